@@ -1,0 +1,1 @@
+"""The start-up hook, the import finder, the patch table and the switch."""

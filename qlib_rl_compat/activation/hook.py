@@ -1,0 +1,59 @@
+"""What runs at interpreter start: two import finders that sleep until Qlib or tianshou is imported."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+started = False
+
+
+class PatchFinder:
+    """First on ``sys.meta_path``: has a module patched as it finishes importing."""
+
+    @staticmethod
+    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if not name.startswith(("qlib.", "tianshou.")) and name != "tianshou":
+            return None
+        from qlib_rl_compat.activation import loader
+
+        return loader.patched_spec(name, path, target)
+
+
+class FallbackFinder:
+    """Last on ``sys.meta_path``: supplies ``tianshou.policy`` where tianshou no longer has it."""
+
+    @staticmethod
+    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if not name.startswith("tianshou.policy"):
+            return None
+        from qlib_rl_compat.activation import loader
+
+        return loader.supplied_spec(name)
+
+
+def add_finders() -> None:
+    if PatchFinder not in sys.meta_path:
+        sys.meta_path.insert(0, PatchFinder)
+        sys.meta_path.append(FallbackFinder)
+
+
+def start() -> None:
+    """The entry point of the ``.pth`` file, which a virtual environment runs twice."""
+    global started
+    if started:
+        return
+    started = True
+    if os.environ.get("QLIB_RL_COMPAT"):
+        from qlib_rl_compat.activation import switch
+
+        try:
+            if not switch.read().kinds:
+                return
+        except ValueError as error:
+            print(f"qlib-rl-compat: {error} No patch is applied.", file=sys.stderr)
+            return
+    add_finders()

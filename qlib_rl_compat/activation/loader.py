@@ -1,0 +1,77 @@
+"""Import machinery: loaders that patch a module once it has run, or supply one that is missing."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import CodeType, ModuleType
+from typing import Any
+
+from qlib_rl_compat.activation import hook, registry
+
+
+class PatchingLoader:
+    """Stands in for a module's real loader until the module has been executed."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_real"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._real
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._real
+        registry.before_import(module)
+        self._real.exec_module(module)
+        registry.after_import(module)
+
+    def get_code(self, name: str) -> CodeType:
+        # `python -m` asks for code and never calls exec_module.
+        source = f"__import__('importlib').import_module({__name__!r}).run_as_main({name!r}, globals())"
+        return compile(source, "<qlib-rl-compat>", "exec")
+
+
+def run_as_main(name: str, namespace: dict[str, Any]) -> None:
+    """Import a module, which patches it, then run only its ``if __name__ == "__main__"`` block."""
+    module = importlib.import_module(name)
+    namespace.update({key: value for key, value in vars(module).items() if not key.startswith("__")})
+    loader: Any = module.__loader__
+    tree = ast.parse(loader.get_source(name))
+    tree.body = [node for node in tree.body if isinstance(node, ast.If) and "'__main__'" in ast.dump(node.test)]
+    exec(compile(tree, str(module.__file__), "exec"), namespace)
+
+
+def patched_spec(name: str, path: Any, target: Any) -> ModuleSpec | None:
+    if not registry.is_target(name):
+        return None
+    for finder in sys.meta_path:
+        if finder is hook.PatchFinder or not hasattr(finder, "find_spec"):
+            continue
+        spec = finder.find_spec(name, path, target)
+        if spec is not None:
+            if hasattr(spec.loader, "exec_module"):
+                spec.loader = PatchingLoader(spec.loader)  # type: ignore[assignment]
+            return spec
+    return None
+
+
+class SupplyingLoader:
+    """Makes ``tianshou.policy`` and the modules below it."""
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        from qlib_rl_compat.policies import namespace
+
+        namespace.populate(module)
+
+
+def supplied_spec(name: str) -> ModuleSpec | None:
+    if name.split(".")[:2] != ["tianshou", "policy"] or not registry.is_on("policy_package"):
+        return None
+    return ModuleSpec(name, SupplyingLoader(), is_package=True)  # type: ignore[arg-type]

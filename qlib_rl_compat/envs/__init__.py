@@ -1,0 +1,1 @@
+"""The finite vector env, its workers, spaces and rewards."""

@@ -1,0 +1,1 @@
+"""Order execution: repairs, the fast path, projects and reports."""

@@ -1,0 +1,74 @@
+"""The only place that looks at versions. Everything else asks for a named capability."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from functools import lru_cache
+from importlib import metadata
+
+NEWEST_TIANSHOU = "2.1.0"
+
+# capability: (distribution, first release that has it)
+CAPABILITIES = {
+    "huber_loss": ("tianshou", "0.4.9"),
+    "buffer_has_truncated": ("tianshou", "0.4.10"),
+    "actor_takes_info": ("tianshou", "0.4.11"),
+    "advantage_epsilon": ("tianshou", "0.4.11"),
+    "reset_returns_info": ("tianshou", "0.5.0"),
+    "stats_objects": ("tianshou", "1.0.0"),
+    "keyword_policies": ("tianshou", "1.0.0"),
+    "training_step_flag": ("tianshou", "1.1.0"),
+    "collector_needs_reset": ("tianshou", "1.1.0"),
+    "collector_hooks": ("tianshou", "1.2.0"),
+    "algorithms": ("tianshou", "2.0.0"),
+    "numpy_weak_scalars": ("numpy", "2.0"),
+    "pandas_datetime_units": ("pandas", "2.0"),
+    "pandas_copy_on_write": ("pandas", "3.0"),
+}
+
+
+@lru_cache(maxsize=None)
+def version(distribution: str) -> str | None:
+    """The installed version, found without importing the distribution."""
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _release(text: str) -> tuple[int, ...]:
+    """The numeric part, so that a pre-release counts as the release it leads to."""
+    match = re.match(r"\d+(\.\d+)*", text)
+    numbers = tuple(map(int, match.group().split("."))) if match else ()
+    return (*numbers, 0, 0, 0)[:3]
+
+
+@lru_cache(maxsize=None)
+def has(capability: str) -> bool:
+    distribution, first = CAPABILITIES[capability]
+    return _release(version(distribution) or "0") >= _release(first)
+
+
+def satisfies(condition: str) -> bool:
+    """Evaluate a patch's condition: capabilities, each perhaps after ``not``, joined by ``and``."""
+    return all(has(term.split()[-1]) != term.startswith("not ") for term in condition.split(" and "))
+
+
+def first_release(capability: str) -> str:
+    return " ".join(CAPABILITIES[capability])
+
+
+def tianshou_is_unknown() -> bool:
+    return _release(version("tianshou") or "0") > _release(NEWEST_TIANSHOU)
+
+
+@lru_cache(maxsize=None)
+def warn_if_unknown() -> None:
+    if tianshou_is_unknown():
+        warnings.warn(
+            f"tianshou {version('tianshou')} is newer than any release that qlib-rl-compat was tested with, "
+            f"so it is treated as {NEWEST_TIANSHOU}. If results look wrong: pip install tianshou=={NEWEST_TIANSHOU}",
+            RuntimeWarning,
+            stacklevel=2,
+        )

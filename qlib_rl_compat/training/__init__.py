@@ -1,0 +1,1 @@
+"""Initial states, the trainer's life cycle, checkpoints and logs."""
