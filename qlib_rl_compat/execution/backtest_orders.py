@@ -1,0 +1,70 @@
+"""The orders of ``contrib.backtest``: read as written, and checked against the data before any work starts."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.aliases import rebind
+from qlib_rl_compat.execution.data_errors import cannot_execute
+from qlib_rl_compat.patching import require
+
+
+def symbols_as_text(module: ModuleType) -> None:
+    original = require(module, "read_order_file", "order_file")
+
+    @functools.wraps(original)
+    def read_order_file(order_file: Any) -> Any:
+        orders = original(order_file)
+        if not isinstance(order_file, pd.DataFrame) and Path(order_file).suffix == ".csv" and "instrument" in orders:
+            # Otherwise 000001 is the number 1, and NA is missing.
+            symbols = pd.read_csv(order_file, usecols=["instrument"], dtype=str, keep_default_na=False)
+            orders["instrument"] = symbols["instrument"]
+        return orders
+
+    rebind(module, "read_order_file", read_order_file)
+
+
+def check_orders(orders: Any, config: dict[str, Any], with_simulator: bool) -> None:
+    """Raise for the first order that Qlib would drop or stumble over. Qlib must be initialised."""
+    from qlib.config import C
+    from qlib.data.data import Cal
+    from qlib.utils.time import Freq
+
+    source = "the order table" if isinstance(config["order_file"], pd.DataFrame) else config["order_file"]
+    if not len(orders):
+        raise ValueError(f"There are no orders in {source}.")
+
+    calendar = pd.DatetimeIndex(Cal.calendar(freq=config["data_granularity"]))
+    freq = Freq.get_recent_freq(config["data_granularity"], list(C["provider_uri"]))
+    root = C.dpm.get_data_uri(freq)
+    calendar_file = root / "calendars" / f"{freq}.txt"
+    days = set(calendar.normalize().unique())
+    repeated = {stamp.normalize(): stamp for stamp in calendar[calendar.duplicated()]}
+    folders = {stock: root / "features" / str(stock).lower() for stock in orders["instrument"].unique()}
+    unknown = {stock for stock, folder in folders.items() if not folder.is_dir()}
+
+    for stock, when, amount in zip(orders["instrument"], map(pd.Timestamp, orders["datetime"]), orders["amount"]):
+        day = when.normalize()
+        if stock in unknown:
+            raise FileNotFoundError(
+                f"{cannot_execute(stock, day)} {folders[stock]} does not exist. Check the stock's name in {source}."
+            )
+        if day not in days:
+            fault = (
+                f"{calendar_file} has no bars on that day (a holiday, or outside the data). Remove it from {source}."
+            )
+        elif day in repeated:
+            fault = f"{calendar_file} has more than one bar at {repeated[day]}. Remove the duplicated bars."
+        elif not 0 < amount < np.inf:
+            fault = f"its amount is {amount}. Give it a positive amount or remove it from {source}."
+        elif when != day and not with_simulator:
+            fault = f"{source} gives it the time {when.time()}. Give the date alone; start_time sets the hour."
+        else:
+            continue
+        raise ValueError(f"{cannot_execute(stock, day)} {fault}")
