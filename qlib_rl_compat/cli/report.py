@@ -1,0 +1,16 @@
+"""Compare a project's trained policies with TWAP, in a table and an HTML page."""
+
+from __future__ import annotations
+
+import argparse
+
+from qlib_rl_compat.cli._projects import call
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", metavar="DIR", help="a folder with trained runs")
+    parser.add_argument("--out", metavar="FILE", help="the page (default: DIR/report.html)")
+
+
+def run(args: argparse.Namespace) -> int:
+    return call("report", args)

@@ -1,0 +1,1 @@
+"""Projects: folders of data, orders and configs that Qlib's order-execution commands can run."""

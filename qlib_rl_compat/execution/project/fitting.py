@@ -1,0 +1,120 @@
+"""One run, from its config to its result."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+from pathlib import Path
+from typing import Any, Iterator
+
+import torch
+from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
+from qlib.rl.trainer.callbacks import Callback
+
+from qlib_rl_compat.execution.project import folder, settings
+from qlib_rl_compat.execution.project.agent import Agent
+from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.project.evaluation import evaluate
+from qlib_rl_compat.execution.project.runs import Run
+
+
+class Record(Callback):
+    """Keeps the learning curve, and the weights that had the best validation PA. Its state is part of a checkpoint."""
+
+    def __init__(self, best_path: Path) -> None:
+        self.best_path = best_path
+        self.history: list[dict[str, Any]] = []
+        self.best: dict[str, Any] | None = None
+        self.stopped_early = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "best": self.best, "stopped_early": self.stopped_early}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history, self.best, self.stopped_early = (state_dict[key] for key in self.state_dict())
+
+    def on_fit_start(self, trainer: Any, vessel: Any) -> None:
+        # A finished run goes on if max_epoch was raised.
+        trainer.should_stop = self.stopped_early or trainer.current_iter >= trainer.max_iters
+
+    def on_iter_end(self, trainer: Any, vessel: Any) -> None:
+        row = {"iteration": trainer.current_iter}
+        for name in ("reward", "pa", "val/reward", "val/pa"):
+            if math.isfinite(trainer.metrics.get(name, math.nan)):
+                row[name] = float(trainer.metrics[name])
+        self.history.append(row)
+        self.stopped_early = trainer.should_stop and trainer.current_iter < trainer.max_iters
+        # Until the first validation, the latest weights are the best known.
+        if self.best is None or "val/pa" not in self.best or row.get("val/pa", -math.inf) > self.best["val/pa"]:
+            self.best = row
+            self.best_path.parent.mkdir(exist_ok=True)
+            torch.save(vessel.policy.state_dict(), self.best_path)
+
+
+class Exploration(Callback):
+    """DQN takes random actions in training, and none in validation."""
+
+    def __init__(self, epsilon: float) -> None:
+        self.epsilon = epsilon
+
+    def on_train_start(self, trainer: Any, vessel: Any) -> None:
+        vessel.policy.set_eps(self.epsilon)
+
+    def on_train_end(self, trainer: Any, vessel: Any) -> None:
+        vessel.policy.set_eps(0.0)
+
+
+def fit(run: Run, written: dict[str, Any]) -> None:
+    """Train on from the run's latest checkpoint, if it has one, then evaluate the best."""
+    config = settings.located(written, run.project)
+    settings.use_extra_modules(config)
+    options = config["trainer"]
+    agent = Agent(config, run.seed)
+    record = Record(run.best)
+    callbacks = [record]
+    if "epsilon" in options:
+        if not hasattr(agent.policy, "set_eps"):
+            raise ProjectError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
+        callbacks.append(Exploration(options["epsilon"]))
+    if "earlystop_patience" in options:
+        callbacks.append(EarlyStopping("val/pa", patience=options["earlystop_patience"]))
+    every = options.get("checkpoint_every_n_iters", 1)
+    callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
+    vessel = TrainingVessel(
+        simulator_fn=agent.simulator,
+        train_initial_states=agent.orders("train"),
+        val_initial_states=agent.orders("valid"),
+        buffer_size=options.get("buffer_size", 20_000),
+        episode_per_iter=options["episode_per_collect"],
+        update_kwargs={"batch_size": options["batch_size"], "repeat": options["repeat_per_collect"]},
+        **agent.parts,
+    )
+    run.path.mkdir(parents=True, exist_ok=True)
+    run.result.unlink(missing_ok=True)
+    folder.write_json(run.config, {"config": written})
+    trainer = Trainer(
+        max_iters=options["max_epoch"],
+        val_every_n_iters=options.get("val_every_n_epoch"),
+        callbacks=callbacks,
+        finite_env_type=config["env"]["parallel_mode"],
+        concurrency=config["env"]["concurrency"],
+    )
+    with _without_qlib_chatter():
+        trainer.fit(vessel, run.latest if run.latest.exists() else None)
+        agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
+        orders, schedules = evaluate(agent)
+    folder.write_text(run.orders, orders.to_csv(index=False).replace("\r\n", "\n"))
+    folder.write_json(run.result, {**record.state_dict(), **schedules})
+
+
+@contextlib.contextmanager
+def _without_qlib_chatter() -> Iterator[None]:
+    """Qlib logs a dozen lines in every iteration. Warnings still show."""
+    logger = logging.getLogger("qlib")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,102 @@
+"""The files that Qlib reads: binary data for its backtest, and pickles for its trainer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterable
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from qlib_rl_compat.execution.project import features
+from qlib_rl_compat.execution.project import portable_pickle as portable
+from qlib_rl_compat.execution.project.days import Stock
+from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.project.hours import TradingDay, clock
+from qlib_rl_compat.execution.project.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
+from qlib_rl_compat.execution.project.reading.stamps import DAY, date_text
+
+QUOTES = ["$close0", "$volume0"]
+
+
+def frequency(trading_day: TradingDay) -> str:
+    """Qlib's backtest opens only 1min and 5min data, but steps through whatever times the calendar lists."""
+    return "1min" if trading_day.bar_size % 5 else "5min"
+
+
+def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> None:
+    calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
+    positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
+    if sum(int(own[-1] - own[0]) for own in positions) * len(trading_day.starts) > 5 * MAX_BARS:
+        raise ProjectError(
+            f"With the gaps between their days, the symbols span more than {5 * MAX_BARS:,} bars, and Qlib stores "
+            "the gaps too. Use fewer symbols or a shorter period."
+        )
+    _write_listings(data / "bin", calendar, stocks, trading_day)
+    for stock, own in zip(tqdm(stocks, desc="Writing", unit=" symbols", disable=None, leave=False), positions):
+        _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, frequency(trading_day))
+        today, yesterday = stock.values[stock.tradable], stock.values[stock.tradable - 1]
+        stamps = (stock.days[stock.tradable, None] * DAY + trading_day.starts * 60).ravel()
+        for kind, values, columns in (
+            ("feature", features.features(today, yesterday), features.TODAY + features.YESTERDAY),
+            ("backtest", today[:, :, [CLOSE, VOLUME]], QUOTES),
+        ):
+            dataset = _dataset(stock.symbol, stamps, values.reshape(len(stamps), -1), columns)
+            portable.dump(dataset, data / "pickle" / kind / f"{stock.symbol}.pkl")
+
+
+def write_orders(path: Path, orders: pd.DataFrame) -> None:
+    (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
+    levels = [portable.times(days.to_numpy() * DAY), [str(name) for name in symbols]]
+    data = {"amount": portable.array(orders["amount"], "<f8"), "order_type": portable.array(orders["direction"], "<i8")}
+    index = portable.multi_index(["date", "instrument"], levels, [day, symbol])
+    portable.dump(portable.frame(data, index, list(data)), path)
+
+
+def _write_listings(folder: Path, calendar: Any, stocks: list[Stock], trading_day: TradingDay) -> None:
+    times = [f"{clock(minute)}:00" for minute in trading_day.starts]
+    # The backtest ends each day at the start of the next, which it looks up in the "future" calendar.
+    following = np.busday_offset(np.datetime64(int(calendar[-1]) + 1, "D"), 0, "forward").astype(np.int64)
+    for suffix, days in (("", calendar), ("_future", [*calendar, following])):
+        lines = (f"{date} {time}" for date in map(date_text, days) for time in times)
+        _write_lines(folder / "calendars" / f"{frequency(trading_day)}{suffix}.txt", lines)
+    spans = (f"{s.symbol}\t{date_text(s.days[0])} {times[0]}\t{date_text(s.days[-1])} {times[-1]}" for s in stocks)
+    _write_lines(folder / "instruments" / "all.txt", spans)
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(line + "\n" for line in lines)
+
+
+def _write_binary(folder: Path, stock: Stock, positions: Any, freq: str) -> None:
+    """Each file is float32: the calendar position of the first value, then the values."""
+    folder.mkdir(parents=True)
+    width = stock.values.shape[1]
+    first = positions[0] * width
+    while int(np.float32(first)) != first:  # Past 2**24, float32 skips integers.
+        first -= 1
+    lead = [first, *[np.nan] * (positions[0] * width - first)]
+    for name, values in (*zip(FIELDS, np.moveaxis(stock.values, 2, 0)), ("factor", 1.0)):
+        span = np.full((positions[-1] - positions[0] + 1, width), np.nan, "<f4")
+        span[positions - positions[0]] = values
+        (folder / f"{name}.{freq}.bin").write_bytes(np.array(lead, "<f4").tobytes() + span.tobytes())
+
+
+def _dataset(symbol: str, stamps: Any, values: Any, columns: list[str]) -> portable.Instance:
+    codes = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
+    index = portable.multi_index(["instrument", "datetime"], [[symbol], portable.times(stamps)], codes)
+    handler = portable.Instance(
+        "qlib.data.dataset.handler.DataHandler",
+        {
+            "_data": portable.frame(portable.array(values, "<f4"), index, columns),
+            "_dump_all": True,
+            "fetch_orig": True,
+            **dict.fromkeys(("data_loader", "instruments", "start_time", "end_time")),
+        },
+    )
+    return portable.Instance(
+        "qlib.data.dataset.DatasetH", {"handler": handler, "segments": {}, "fetch_kwargs": {}, "_dump_all": True}
+    )

@@ -1,0 +1,49 @@
+"""Symbols, which Qlib uses as file names."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from qlib_rl_compat.execution.project.errors import ProjectError
+
+LONGEST = 50
+WINDOWS_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)")
+
+
+def tidy(text: str) -> str:
+    """Upper case, without the ="000001" or '000001 that keeps leading zeros in a spreadsheet."""
+    text = unicodedata.normalize("NFKC", text).strip().upper()
+    return re.sub(r"""^(?:="(.*)"|'(.*))$""", lambda match: match[1] or match[2] or "", text)
+
+
+def safe(symbol: str) -> str:
+    """A name that is one plain file name on every system, and no formula in a spreadsheet."""
+    name = re.sub(r"[^\w.^=&+-]|^[.=+-]|\.$", "_", symbol)
+    return "_" + name if WINDOWS_DEVICE.match(name) else name
+
+
+class Symbols:
+    """Numbers the symbols in order of appearance."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.renamed: dict[str, str] = {}
+        self._codes: dict[str, int] = {}
+        self._by_folder: dict[str, str] = {}
+
+    def code(self, text: str, where: str) -> int:
+        symbol = tidy(text)
+        if symbol not in self._codes:
+            if not 0 < len(symbol) <= LONGEST:
+                cause = f"is longer than {LONGEST} characters" if symbol else "is empty"
+                raise ProjectError(f"{where}: the symbol {cause}.")
+            name = safe(symbol)
+            rival = self._by_folder.setdefault(name.casefold(), symbol)
+            if rival != symbol:
+                raise ProjectError(f"{where}: {symbol!r} and {rival!r} would share the file name {name}. Rename one.")
+            if name != symbol:
+                self.renamed[symbol] = name
+            self._codes[symbol] = len(self.names)
+            self.names.append(name)
+        return self._codes[symbol]
