@@ -35,6 +35,8 @@ class TradingDay:
     stamp_is_assumed: bool
     step: int
     """Minutes between two decisions of the policy."""
+    auctions: frozenset[int]
+    """The openings and closings that are the market's own, not just those of the chosen hours."""
 
     @property
     def starts(self) -> Any:
@@ -52,7 +54,7 @@ class TradingDay:
         for start, end in self.sessions:
             # An auction stamped on the very edge of a session joins the bar beside it.
             edge, inside = (start * 60 - 1, start) if ends else (end * 60, end - 1)
-            if 0 <= edge < DAY and self.source_seconds <= 300:
+            if 0 <= edge < DAY and self.source_seconds <= 300 and (start if ends else end) in self.auctions:
                 place[edge] = np.searchsorted(self.starts, inside, side="right") - 1
         for position, start in enumerate(self.starts):
             place[start * 60 : (start + self.bar_size) * 60] = position
@@ -95,22 +97,14 @@ def find_trading_day(
     if size * 60 % source:
         raise ProjectError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
 
-    if sessions is None:
-        if bars.in_utc:
-            _refuse_daylight_saving(bars)
-        readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
-        scores = {name: _plausibility(found) for name, found in readings.items()}
-    else:
-        second = bars.stamp % DAY
-        scores = {
-            "start": sum(int(((second >= a * 60) & (second < b * 60)).sum()) for a, b in sessions),
-            "end": sum(
-                int((((second - 1) % DAY >= a * 60) & ((second - 1) % DAY < b * 60)).sum()) for a, b in sessions
-            ),
-        }
+    readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
+    if sessions is None and bars.in_utc:
+        _refuse_daylight_saving(bars)
+    scores = {name: (found == sessions, _plausibility(found)) for name, found in readings.items()}
     assumed = stamp is None and scores["start"] == scores["end"]
     stamp = stamp or max(scores, key=scores.__getitem__)
-    sessions = sessions or _rounded(readings[stamp], source, stamp)
+    usual = _rounded(readings[stamp], source, stamp)
+    sessions = sessions or usual
 
     if any((end - start) % size for start, end in sessions):
         raise ProjectError(
@@ -121,7 +115,8 @@ def find_trading_day(
             f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
             "Use shorter bars, or set --hours."
         )
-    return TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step))
+    auctions = frozenset(edge for session in usual for edge in session)
+    return TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions)
 
 
 def _source_seconds(bars: Bars) -> int:

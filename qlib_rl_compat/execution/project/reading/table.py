@@ -224,7 +224,9 @@ class ParquetTable(Table):
         try:
             import pyarrow.parquet
         except ImportError as error:
-            raise ProjectError(f"Reading {self.path} needs pyarrow ({error}): pip install pyarrow") from None
+            raise ProjectError(
+                f'Reading {self.path} needs pyarrow ({error}). With NumPy 1 or 2: pip install "pyarrow<26"'
+            ) from None
         try:
             return pyarrow.parquet.ParquetFile(file)
         except (ValueError, OSError) as error:
