@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from typing import Any, Callable, TypeVar
+import sys
+from typing import Any, Callable, Iterator, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,11 +38,21 @@ def replace(owner: Any, name: str) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         if hasattr(owner, name):
-            functools.update_wrapper(function, getattr(owner, name))
+            original = getattr(owner, name)
+            functools.update_wrapper(function, original)
+            if inspect.ismodule(owner) and getattr(original, "__module__", None) == owner.__name__:
+                _rebind_aliases(name, original, function)
         setattr(owner, name, function)
         return function
 
     return decorate
+
+
+def _rebind_aliases(name: str, original: Any, function: Any) -> None:
+    """After a late ``install()``, Qlib's other modules and the user's notebook have imported the function already."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] in ("qlib", "__main__") and module and vars(module).get(name) is original:
+            setattr(module, name, function)
 
 
 def wrap(owner: Any, name: str) -> Callable[[Function], Function]:
@@ -56,3 +68,18 @@ def wrap(owner: Any, name: str) -> Callable[[Function], Function]:
         return function
 
     return decorate
+
+
+@contextlib.contextmanager
+def shadowing(instance: Any, name: str, value: Any) -> Iterator[None]:
+    """Give one object its own `name` for the length of a block."""
+    attributes, missing = vars(instance), object()
+    previous = attributes.get(name, missing)
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        if previous is missing:
+            attributes.pop(name, None)
+        else:
+            attributes[name] = previous

@@ -1,0 +1,97 @@
+"""Errors that keep their type, message and traceback on their way out of a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import traceback
+from typing import Any, NamedTuple
+
+
+class Exhausted(StopIteration):
+    """Every initial state has run. The only StopIteration that ``collector_guard()`` swallows."""
+
+
+class WorkerDiedError(RuntimeError):
+    pass
+
+
+class Context(Exception):
+    """Text to print above an error: the worker's traceback, or which episode it came from."""
+
+
+def describe(value: Any, limit: int = 300) -> str:
+    try:
+        text = repr(value)
+    except Exception:
+        text = object.__repr__(value)
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def stray_stop_iteration() -> RuntimeError:
+    return RuntimeError(
+        "StopIteration escaped from user code, where Qlib would take it for the end of the data and drop the "
+        "remaining episodes. Look for a next() without a default in the traceback above."
+    )
+
+
+def add_note(error: BaseException, note: str) -> None:
+    if hasattr(error, "add_note"):
+        error.add_note(note)
+    else:
+        context = Context(note)
+        context.__cause__ = error.__cause__ or error.__context__
+        error.__cause__ = context
+
+
+def _without_constructor(cls: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
+    error = cls.__new__(cls)
+    error.args = args
+    vars(error).update(attributes)
+    return error
+
+
+class _Parts(NamedTuple):
+    """Unpickles as an error whose constructor is never called."""
+
+    cls: type[BaseException]
+    args: tuple[Any, ...]
+    attributes: dict[str, Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _without_constructor, tuple(self)
+
+
+class Failure(NamedTuple):
+    """An error in a form that always survives pickling."""
+
+    candidates: list[bytes]
+    summary: str
+    trace: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        from qlib_rl_compat.envs.transport import dumps
+
+        notes = {key: value for key, value in vars(error).items() if key == "__notes__"}
+        forms = (error, _Parts(type(error), error.args, vars(error)), _Parts(type(error), (str(error),), notes))
+        candidates = []
+        for form in forms:
+            with contextlib.suppress(Exception):
+                candidates.append(dumps(form))
+        trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        return cls(candidates, f"{type(error).__name__}: {error}", trace)
+
+    def rebuild(self) -> BaseException:
+        error: BaseException = RuntimeError(self.summary)
+        for candidate in self.candidates:
+            with contextlib.suppress(Exception):
+                rebuilt = pickle.loads(candidate)
+                if f"{type(rebuilt).__name__}: {rebuilt}" == self.summary:
+                    error = rebuilt
+                    break
+        # A worker that calls sys.exit() must not end the parent quietly.
+        if not isinstance(error, Exception):
+            error = WorkerDiedError(f"A worker process stopped with {self.summary}")
+        error.__cause__ = Context(f"In the worker process:\n{self.trace}")
+        return error

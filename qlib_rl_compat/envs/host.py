@@ -1,0 +1,116 @@
+"""One environment, wherever it runs, behind one protocol. Its methods are the commands that a worker takes."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any, Callable, Dict, Optional, Tuple
+
+from qlib_rl_compat import patching
+from qlib_rl_compat.envs import markers, seeding, spaces
+from qlib_rl_compat.envs.errors import add_note, describe, stray_stop_iteration
+from qlib_rl_compat.envs.rewards import as_reward
+
+Start = Optional[Tuple[Any, Dict[str, Any]]]
+"""An observation and its info, or None where the environment has run out."""
+Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
+
+
+class EnvHost:
+    def __init__(self) -> None:
+        self.factory: Any = None
+        self.env: Any = None
+        self._wrapper: Any = None
+        """Qlib's EnvWrapper, if `env` is one or wraps one."""
+        self._dealt: tuple[Any, ...] = ()
+
+    def run(self, command: str, *args: Any) -> Any:
+        try:
+            try:
+                return getattr(self, command)(*args)
+            except StopIteration as stop:
+                raise stray_stop_iteration() from stop
+        except Exception as error:
+            status = getattr(self._wrapper, "status", None)
+            known = self._dealt or ((status["initial_state"],) if status and command == "step" else ())
+            if known and command in ("reset", "step"):
+                add_note(error, f"The initial state of this episode was {describe(known[0])}")
+            raise
+
+    def build(self, factory: Callable[[], Any] | bytes | None, seeds: tuple[int, ...] | None) -> Any:
+        """Make the environment, from the last factory if none is given. Returns its action space."""
+        from qlib.rl.utils.env_wrapper import EnvWrapper
+
+        if factory is not None:
+            self.factory = factory
+        if isinstance(self.factory, bytes):
+            self.factory = pickle.loads(self.factory)
+        if seeds is not None:
+            seeding.apply(seeds)
+        self.env = self.factory()
+        if not (hasattr(self.env, "reset") and hasattr(self.env, "step")):
+            raise TypeError(
+                f"The factory returned {describe(self.env)}, which is no environment. Return "
+                "EnvWrapper(simulator_fn, state_interpreter, action_interpreter, initial_states, reward) or a gym env."
+            )
+        core = getattr(self.env, "unwrapped", self.env)
+        self._wrapper = core if isinstance(core, EnvWrapper) else None
+        self._dealt = ()
+        return getattr(self.env, "action_space", None)
+
+    def reset(self, dealt: tuple[Any, ...], options: dict[str, Any]) -> Start:
+        """Begin an episode, from ``dealt[0]`` if the parent deals the initial states."""
+        self._dealt = dealt
+        if dealt:
+            self._wrapper.seed_iterator = iter(dealt)
+        markers_before = markers.made
+        result = self.env.reset(**options)
+        observation, info = result if self._has_info(result) else (result, {})
+        if self._wrapper is None:
+            ended = markers.made != markers_before or markers.looks_like_marker(observation)
+        else:
+            ended = self._wrapper.seed_iterator is None
+        if ended and dealt:
+            raise stray_stop_iteration()
+        return None if ended else (observation, info)
+
+    def _has_info(self, result: Any) -> bool:
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            return False
+        space = getattr(self.env, "observation_space", None)
+        return not (spaces.kind(space) == "Tuple" and space.contains(result))  # type: ignore[union-attr]
+
+    def step(self, action: Any) -> Step:
+        result = self.env.step(action)
+        if len(result) == 5:
+            observation, reward, terminated, truncated, info = result
+        else:
+            observation, reward, done, info = result
+            truncated = done and info.get("TimeLimit.truncated", False)
+            terminated = done and not truncated
+        if self.env is self._wrapper and "reward_values" in patching.applied:
+            reward = as_reward(reward, self.env.reward_fn)  # it may be a plain function, which is not patched
+        return observation, reward, bool(terminated), bool(truncated), info
+
+    def get(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def set(self, name: str, value: Any) -> None:
+        setattr(getattr(self.env, "unwrapped", self.env), name, value)
+
+    def seed(self, seed: int | None) -> Any:
+        self.env.action_space.seed(seed)
+        if hasattr(self.env, "seed"):
+            return self.env.seed(seed)
+        if self._wrapper is None:  # an EnvWrapper has nothing to seed, and would lose an initial state
+            self.env.reset(seed=seed)
+        return [seed]
+
+    def render(self, options: dict[str, Any]) -> Any:
+        return self.env.render(**options)
+
+    def inspect_factory(self, function: Callable[[Any], Any]) -> Any:
+        return function(self.factory)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()

@@ -1,0 +1,149 @@
+"""A worker in a child process, under fork, forkserver or spawn."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from multiprocessing.connection import wait
+from multiprocessing.util import Finalize
+from typing import Any, Callable, Sequence
+
+from qlib_rl_compat.envs import transport
+from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
+from qlib_rl_compat.envs.host import EnvHost
+from qlib_rl_compat.envs.workers import Worker
+
+_WATCH_SECONDS = 0.5
+_GRACE_SECONDS = 5
+
+
+def forks() -> bool:
+    return multiprocessing.get_start_method() == "fork"
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([parent.sentinel])
+    os._exit(1)
+
+
+def _serve(connection: Any, factory: Any, shared: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.freeze()  # a collection would write to, and so copy, every page shared with the parent
+    import torch
+
+    import qlib_rl_compat
+
+    torch.set_num_threads(1)  # the parent's thread pool does not survive a fork
+    with contextlib.suppress(ValueError):  # a misspelt switch has been reported already
+        qlib_rl_compat.install()
+    host = EnvHost()
+    host.factory = factory
+    command = ""
+    while command != "close":
+        try:
+            data = connection.recv_bytes()
+        except (EOFError, OSError):
+            return
+        try:
+            command, args = pickle.loads(data)
+            reply = host.run(command, *args)
+            if command == "close":
+                sys.stdout.flush()
+                sys.stderr.flush()
+            transport.send_reply(connection, reply, shared)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                transport.send_reply(connection, Failure.of(error), shared)
+
+
+def _stop(process: Any, connection: Any) -> None:
+    process.kill()
+    process.join()
+    connection.close()
+
+
+class ProcessWorker(Worker):
+    def __init__(self, factory: Callable[[], Any], share_memory: bool, siblings: Sequence[Any]) -> None:
+        super().__init__()
+        self._forked = forks()
+        self._shared = multiprocessing.RawArray("B", transport.SHARED_BYTES) if share_memory else None
+        self._connection, far_end = multiprocessing.Pipe()
+        self._episode: tuple[Any, ...] = ()
+        argument = factory if self._forked else transport.Inherited(factory)
+        self.process = multiprocessing.Process(target=_serve, args=(far_end, argument, self._shared), daemon=True)
+        with far_end:
+            self.process.start()
+        self._stop = Finalize(self, _stop, (self.process, self._connection), exitpriority=0)
+        # A sibling that dies holding a shared lock leaves this one waiting for ever, so all are watched.
+        self._watched: list[Any] = siblings[0]._watched if siblings else []
+        self._watched.append(self.process)
+
+    def begin(self, command: str, *args: Any) -> None:
+        if self.is_closed:
+            raise RuntimeError("This vector env's workers were stopped by an earlier error. Make a new vector env.")
+        if command == "reset":
+            self._episode = args[0]
+        try:
+            data = transport.dumps((command, args), by_value=not self._forked and command != "step")
+        except Exception as error:
+            what = f"The initial state {describe(args[0][0])}" if command == "reset" and args[0] else describe(args)
+            raise TypeError(
+                f"{what} cannot be pickled for a worker process ({error}). "
+                'Leave out what cannot be pickled, or use finite_env_type="dummy".'
+            ) from error
+        try:
+            self._connection.send_bytes(data)
+        except OSError:
+            raise self._death(self.process) from None
+
+    def finish(self) -> Any:
+        try:
+            while not self._connection.poll(_WATCH_SECONDS):
+                for process in self._watched:
+                    if not process.is_alive():
+                        raise self._death(process)
+            data = self._connection.recv_bytes()
+        except (EOFError, OSError):
+            raise self._death(self.process) from None
+        reply = transport.read_reply(data, self._shared)
+        if isinstance(reply, Failure):
+            raise reply.rebuild()
+        return reply
+
+    def _death(self, process: Any) -> WorkerDiedError:
+        process.join(_GRACE_SECONDS)
+        code = process.exitcode
+        if code is not None and code < 0:
+            cause = f"was killed by signal {-code}. If memory ran out, lower concurrency"
+        else:
+            cause = f"died with exit code {code}. Its own message, if any, is above"
+            if not self._forked and self.action_space is None:
+                cause += '; a script must start training under `if __name__ == "__main__":`'
+        episode = f" Its initial state was {describe(self._episode[0])}." if self._episode else ""
+        return WorkerDiedError(f"Worker process {process.pid} {cause}.{episode if process is self.process else ''}")
+
+    def abort(self) -> None:
+        self.is_closed = True
+        if self.process in self._watched:
+            self._watched.remove(self.process)
+        self._stop()
+
+    def ask_to_close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.send_bytes(transport.dumps(("close", ())))
+
+    def close_env(self) -> None:
+        self.ask_to_close()
+        # Its answer is enough. Waiting for the exit would cost a second of interpreter shutdown under spawn.
+        with contextlib.suppress(OSError):
+            self._connection.poll(_GRACE_SECONDS)
+        self.abort()

@@ -1,0 +1,50 @@
+"""Many environments' observations as one value that every tianshou's Batch can hold."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+from tianshou.data import Batch
+
+_SCALARS = (bool, int, float, np.number, np.bool_)
+_NUMERIC = (np.ndarray, *_SCALARS)
+
+
+def object_array(items: Sequence[Any]) -> np.ndarray[Any, Any]:
+    array = np.empty(len(items), dtype=object)
+    for index, item in enumerate(items):
+        array[index] = item
+    return array
+
+
+def _without_tuples(value: Any) -> Any:
+    """A tuple of like numbers becomes one array, as in tianshou; any other a dict with keys "0", "1", ..."""
+    if isinstance(value, dict):
+        return {key: _without_tuples(part) for key, part in value.items()}
+    if not isinstance(value, tuple):
+        return value
+    parts = [_without_tuples(part) for part in value]
+    if all(isinstance(part, _NUMERIC) for part in parts) and len({np.shape(part) for part in parts}) == 1:
+        return np.array(parts)
+    return {str(index): part for index, part in enumerate(parts)}
+
+
+def stack(values: Sequence[Any], as_batch: bool = False) -> Any:
+    """Dicts give an array of dicts or, `as_batch`, the Batch that the collector would slowly make of it."""
+    first = values[0]
+    if isinstance(first, tuple):
+        return stack([_without_tuples(value) for value in values], as_batch)
+    if isinstance(first, dict):
+        plain = as_batch and all(isinstance(part, (dict, tuple, str, *_NUMERIC)) for part in first.values())
+        if plain and all(value.keys() == first.keys() for value in values):
+            return Batch({key: stack([value[key] for value in values], True) for key in first})
+        return object_array([_without_tuples(value) for value in values])
+    if isinstance(first, str):
+        return object_array(values)  # an array of fixed width would cut longer text short later
+    if isinstance(first, _SCALARS) or (isinstance(first, np.ndarray) and not first.ndim):
+        return np.array(values)
+    try:
+        return np.stack(values)
+    except ValueError:
+        return object_array(values)

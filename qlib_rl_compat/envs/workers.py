@@ -1,0 +1,130 @@
+"""What the vector env sees of a worker, and the worker that runs in this process."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Sequence
+
+from tianshou.env.worker import EnvWorker
+
+from qlib_rl_compat.envs import seeding
+from qlib_rl_compat.envs.host import EnvHost
+
+MODES = ("dummy", "subproc", "shmem", "ray")
+
+
+class Worker(EnvWorker):
+    """Takes an EnvHost command with `begin` and gives its result with `finish`, so that workers run side by side."""
+
+    def __init__(self) -> None:
+        # tianshou's constructor would wait for the environment, and so start the workers one after another.
+        self.is_closed = False
+        self.action_space: Any = None
+
+    def begin(self, command: str, *args: Any) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> Any:
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        """Stop at once, because commands may be left unanswered."""
+
+    def ask_to_close(self) -> None:
+        """Start closing, without waiting."""
+
+    def call(self, command: str, *args: Any) -> Any:
+        self.begin(command, *args)
+        return self.finish()
+
+    def get_env_attr(self, key: str) -> Any:
+        return self.call("get", key)
+
+    def set_env_attr(self, key: str, value: Any) -> None:
+        self.call("set", key, value)
+
+    def send(self, action: Any, **kwargs: Any) -> None:
+        self.begin(*(("reset", (), kwargs) if action is None else ("step", action)))
+
+    def recv(self) -> Any:
+        return self.finish()
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self.call("reset", (), kwargs)
+
+    def seed(self, seed: int | None = None) -> Any:
+        return self.call("seed", seed)
+
+    def render(self, **kwargs: Any) -> Any:
+        return self.call("render", kwargs)
+
+    def close_env(self) -> None:
+        self.call("close")
+
+
+class LocalWorker(Worker):
+    def __init__(self, factory: Callable[[], Any]) -> None:
+        super().__init__()
+        self._host = EnvHost()
+        self._result: Any = None
+        self.action_space = self._host.run("build", factory, None)
+
+    @property
+    def env(self) -> Any:
+        return self._host.env
+
+    def begin(self, command: str, *args: Any) -> None:
+        self._result = self._host.run(command, *args)
+
+    def finish(self) -> Any:
+        return self._result
+
+
+def build(workers: Sequence[Worker], factories: Sequence[Any], occasion: object) -> None:
+    """Seed the workers' generators and have each make its environment."""
+    for worker, factory, seeds in zip(workers, factories, seeding.derive(len(workers), occasion)):
+        worker.begin("build", factory, seeds)
+    for worker in workers:
+        worker.action_space = worker.finish()
+
+
+def check_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise ValueError(f"Unknown finite_env_type {mode!r}. Use one of {', '.join(MODES)}.")
+
+
+def start(mode: str, factories: Sequence[Callable[[], Any]], occasion: object = "") -> list[Worker]:
+    check_mode(mode)
+    if not factories:
+        raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
+    if mode == "dummy":
+        return [LocalWorker(factory) for factory in factories]
+    workers: list[Worker] = []
+    try:
+        for factory in factories:
+            if mode == "ray":
+                from qlib_rl_compat.envs.ray_worker import RayWorker
+
+                workers.append(RayWorker(factory))
+            else:
+                from qlib_rl_compat.envs.process_worker import ProcessWorker
+
+                workers.append(ProcessWorker(factory, mode == "shmem", workers))
+        build(workers, [None] * len(workers), occasion)
+    except BaseException:
+        for worker in workers:
+            worker.abort()
+        raise
+    return workers
+
+
+def close(workers: Sequence[Worker]) -> None:
+    """As closing each in turn, but they wind down side by side."""
+    try:
+        running = [worker for worker in workers if not worker.is_closed]
+        for worker in running:
+            worker.ask_to_close()
+        for worker in running:
+            worker.close()
+    finally:
+        for worker in workers:
+            worker.abort()
