@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any
 
+from qlib_rl_compat import patching
 from qlib_rl_compat.activation import hook, registry
 
 
@@ -72,6 +73,8 @@ class SupplyingLoader:
 
 
 def supplied_spec(name: str) -> ModuleSpec | None:
-    if name.split(".")[:2] != ["tianshou", "policy"] or not registry.is_on("policy_package"):
+    from qlib_rl_compat.policies import supply
+
+    if "policy_package" not in patching.applied or not supply.existed(name):
         return None
     return ModuleSpec(name, SupplyingLoader(), is_package=True)  # type: ignore[arg-type]

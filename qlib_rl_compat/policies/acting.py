@@ -1,0 +1,84 @@
+"""How a 0.4-style policy acts and prepares its batch, where later releases differ."""
+
+from __future__ import annotations
+
+import inspect
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any, Callable
+
+import numpy as np
+import torch
+from tianshou.data import Batch, to_torch_as
+
+from qlib_rl_compat import stack
+from qlib_rl_compat.envs import spaces
+
+_ACTION_TYPES = {"Discrete": "discrete", "MultiDiscrete": "discrete", "MultiBinary": "discrete", "Box": "continuous"}
+
+
+def is_classic(policy: Any) -> bool:
+    """Whether the policy has 0.4's API."""
+    return "_old_style" in getattr(policy, "__dict__", ()) or not stack.has("keyword_policies")
+
+
+def action_type(space: Any) -> str:
+    return _ACTION_TYPES.get(spaces.kind(space), "")
+
+
+@lru_cache(maxsize=256)
+def _takes_info(function: Callable[..., Any]) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return False
+    return any(each.name == "info" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def sample_or_best(policy: Any, batch: Batch, state: Any) -> Batch:
+    """A stochastic policy's forward pass. The module's mode alone decides whether it explores."""
+    actor = policy.actor
+    forward = getattr(actor, "forward", actor)
+    extra = {}
+    if stack.has("actor_takes_info") and _takes_info(getattr(forward, "__func__", forward)):
+        extra["info"] = batch.get("info", Batch())
+    output, next_state = actor(batch.obs, state=state, **extra)
+    arguments = output if isinstance(output, tuple) else (output,)
+    distribution = policy.dist_fn(*arguments)
+    if policy.training or not policy._deterministic_eval:
+        action = distribution.sample()
+    elif policy.action_type:
+        action = output.argmax(-1) if policy.action_type == "discrete" else output[0]
+    else:
+        raise ValueError("deterministic_eval=True needs to know the kind of action: pass action_space= to the policy.")
+    return Batch(logits=output, act=action, state=next_state, dist=distribution)
+
+
+def with_advantages(policy: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+    prepared = policy._compute_returns(batch, buffer, indices)
+    prepared.act = to_torch_as(prepared.act, prepared.v_s)
+    return prepared
+
+
+def prepare_for_ppo(policy: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+    if policy._recompute_adv:
+        policy._buffer, policy._indices = buffer, indices
+    prepared = with_advantages(policy, batch, buffer, indices)
+    # In chunks, as 0.4.10 has it: each pass draws random numbers, so one large pass would change the run.
+    with torch.no_grad():
+        chunks = prepared.split(policy._batch, shuffle=False, merge_last=True)
+        prepared.logp_old = torch.cat([policy(chunk).dist.log_prob(chunk.act) for chunk in chunks])
+    return prepared
+
+
+def map_box_action(native: Callable[..., Any], policy: Any, action: Any) -> Any:
+    """Call tianshou's `map_action` or its inverse, which know the Box of one family only."""
+    if spaces.kind(policy.action_space) != "Box":
+        return action
+    stand_in = SimpleNamespace(
+        action_space=spaces.convert(policy.action_space, "gymnasium" if stack.has("reset_returns_info") else "gym"),
+        action_scaling=policy.action_scaling,
+        action_bound_method=policy.action_bound_method,
+        _action_to_numpy=np.asarray,
+    )
+    return native(stand_in, action)

@@ -1,0 +1,236 @@
+"""tianshou 0.4's five policy classes, as bundles of methods. Returns and losses are left to `engine`.
+
+On 1.x these methods are grafted on to the native classes, and on 2.x mixed into new ones. So they inherit
+nothing and call one another by name: ``super()`` would not survive the move.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from tianshou.data import Batch, to_numpy, to_torch_as
+from tianshou.utils import RunningMeanStd
+from tianshou.utils.net.common import ActorCritic
+
+from qlib_rl_compat.patching import shadowing
+from qlib_rl_compat.policies import acting, engine
+
+
+def _check(holds: bool, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)  # the type that 0.4 raises
+
+
+def _sample(buffer: Any, size: int) -> Any:
+    """From NumPy's global generator; from 1.2 on, each buffer has one of its own."""
+    with contextlib.ExitStack() as stack:
+        for part in (buffer, *vars(buffer).get("buffers", ())):
+            stack.enter_context(shadowing(part, "_random_state", np.random))
+        return buffer.sample(size)
+
+
+class Base:
+    def __init__(
+        self: Any,
+        observation_space: Any = None,
+        action_space: Any = None,
+        action_scaling: bool = False,
+        action_bound_method: str = "",
+        lr_scheduler: Any = None,
+    ) -> None:
+        _check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
+        torch.nn.Module.__init__(self)
+        self._old_style = True
+        self.action_type = acting.action_type(action_space)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.action_scaling, self.action_bound_method = action_scaling, action_bound_method
+        self.lr_scheduler = lr_scheduler
+        self.agent_id = 0
+        self.updating = self.is_within_training_step = False
+
+    def map_action(self: Any, act: Any) -> Any:
+        return acting.map_box_action(engine.native("map_action"), self, act) if isinstance(act, np.ndarray) else act
+
+    def map_action_inverse(self: Any, act: Any) -> Any:
+        return acting.map_box_action(engine.native("map_action_inverse"), self, act)
+
+    def post_process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> None:
+        if "weight" in batch and hasattr(buffer, "update_weight"):
+            buffer.update_weight(indices, batch.weight)
+
+    def update(self: Any, sample_size: int, buffer: Any, **kwargs: Any) -> Any:
+        if buffer is None:
+            return {}
+        sampled, indices = _sample(buffer, sample_size)
+        with shadowing(self, "updating", True):
+            prepared = self.process_fn(sampled, buffer, indices)
+            losses = self.learn(prepared, **kwargs)
+            self.post_process_fn(prepared, buffer, indices)
+            if self.lr_scheduler is not None:
+                self.lr_scheduler.step()
+        return losses
+
+
+class PG:
+    def __init__(
+        self: Any,
+        model: torch.nn.Module,
+        optim: Any,
+        dist_fn: Any,
+        discount_factor: float = 0.99,
+        reward_normalization: bool = False,
+        action_scaling: bool = True,
+        action_bound_method: str = "clip",
+        deterministic_eval: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        _check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
+        Base.__init__(self, action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        self.actor, self.optim, self.dist_fn = model, optim, dist_fn
+        self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
+        self._rew_norm, self.ret_rms, self._eps = reward_normalization, RunningMeanStd(), 1e-8
+
+    def forward(self: Any, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
+        return acting.sample_or_best(self, batch, state)
+
+    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+        return engine.run("returns", self, batch, buffer, indices, eps=self._eps)
+
+    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return engine.learn("PG", self, batch, batch_size, repeat)
+
+
+class A2C:
+    def __init__(
+        self: Any,
+        actor: torch.nn.Module,
+        critic: torch.nn.Module,
+        optim: Any,
+        dist_fn: Any,
+        vf_coef: float = 0.5,
+        ent_coef: float = 0.01,
+        max_grad_norm: float | None = None,
+        gae_lambda: float = 0.95,
+        max_batchsize: int = 256,
+        **kwargs: Any,
+    ) -> None:
+        _check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
+        PG.__init__(self, actor, optim, dist_fn, **kwargs)
+        self.critic, self._actor_critic = critic, ActorCritic(actor, critic)
+        self._weight_vf, self._weight_ent = vf_coef, ent_coef
+        self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
+
+    def _compute_returns(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+        return engine.run("advantages", self, batch, buffer, indices)
+
+    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+        return acting.with_advantages(self, batch, buffer, indices)
+
+    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return engine.learn("A2C", self, batch, batch_size, repeat)
+
+
+class PPO:
+    def __init__(
+        self: Any,
+        actor: torch.nn.Module,
+        critic: torch.nn.Module,
+        optim: Any,
+        dist_fn: Any,
+        eps_clip: float = 0.2,
+        dual_clip: float | None = None,
+        value_clip: bool = False,
+        advantage_normalization: bool = True,
+        recompute_advantage: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        _check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
+        A2C.__init__(self, actor, critic, optim, dist_fn, **kwargs)
+        self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
+        self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
+
+    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+        return acting.prepare_for_ppo(self, batch, buffer, indices)
+
+    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return engine.learn("PPO", self, batch, batch_size, repeat)
+
+
+class DQN:
+    def __init__(
+        self: Any,
+        model: torch.nn.Module,
+        optim: Any,
+        discount_factor: float = 0.99,
+        estimation_step: int = 1,
+        target_update_freq: int = 0,
+        reward_normalization: bool = False,
+        is_double: bool = True,
+        clip_loss_grad: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        _check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
+        _check(estimation_step > 0, "estimation_step must be 1 or more.")
+        Base.__init__(self, **kwargs)
+        self.model, self.optim, self.eps = model, optim, 0.0
+        self._gamma, self._n_step, self._rew_norm = discount_factor, estimation_step, reward_normalization
+        self._is_double, self._clip_loss_grad = is_double, clip_loss_grad
+        self._freq, self._target, self._iter = target_update_freq, target_update_freq > 0, 0
+        if self._target:
+            self.model_old = copy.deepcopy(model).eval()
+
+    def set_eps(self: Any, eps: float) -> None:
+        self.eps = eps
+
+    def train(self: Any, mode: bool = True) -> Any:
+        """The target network stays in evaluation mode."""
+        self.training = self.model.train(mode).training
+        return self
+
+    def sync_weight(self: Any) -> None:
+        self.model_old.load_state_dict(self.model.state_dict())
+
+    def compute_q_value(self: Any, logits: torch.Tensor, mask: Any) -> torch.Tensor:
+        if mask is None:
+            return logits
+        return logits - to_torch_as(1 - mask, logits) * (logits.max() - logits.min() + 1)
+
+    def forward(
+        self: Any, batch: Batch, state: Any = None, model: str = "model", input: str = "obs", **kwargs: Any
+    ) -> Batch:
+        seen = batch[input]
+        values, next_state = getattr(self, model)(getattr(seen, "obs", seen), state=state, info=batch.get("info", {}))
+        allowed = self.compute_q_value(values, getattr(seen, "mask", None))
+        vars(self).setdefault("max_action_num", allowed.shape[1])
+        return Batch(logits=values, act=to_numpy(allowed.argmax(dim=1)), state=next_state)
+
+    def _target_q(self: Any, buffer: Any, indices: Any) -> torch.Tensor:
+        transitions = buffer[indices]
+        online = self(transitions, input="obs_next")
+        values = (self(transitions, model="model_old", input="obs_next") if self._target else online).logits
+        return values[np.arange(len(values)), online.act] if self._is_double else values.amax(dim=1)
+
+    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+        options = self._gamma, self._n_step, self._rew_norm
+        return self.compute_nstep_return(batch, buffer, indices, self._target_q, *options)
+
+    def learn(self: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        if self._clip_loss_grad:
+            batch.pop("weight", None)  # the Huber loss ignores priorities before 2.1
+        return engine.learn("DQN", self, batch)
+
+    def exploration_noise(self: Any, act: Any, batch: Batch) -> Any:
+        if not isinstance(act, np.ndarray) or np.isclose(self.eps, 0):
+            return act
+        # Two draws of these shapes, in this order, or a seeded run would differ from 0.4's.
+        explores = np.random.rand(len(act)) < self.eps
+        lottery = np.random.rand(len(act), self.max_action_num) + getattr(batch.obs, "mask", 0)
+        np.copyto(act, lottery.argmax(axis=1), where=explores)
+        return act
+
+
+BUNDLES = {"BasePolicy": Base, "PGPolicy": PG, "A2CPolicy": A2C, "PPOPolicy": PPO, "DQNPolicy": DQN}

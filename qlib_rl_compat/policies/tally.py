@@ -1,0 +1,59 @@
+"""What a collector adds to its buffer: counted for 0.4's statistics, and rid of filler rows."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Iterator
+
+import numpy as np
+
+from qlib_rl_compat.envs.fleet import Fleet
+from qlib_rl_compat.patching import shadowing
+
+
+class Tally:
+    """Stands in for ``buffer.add``, the only place where a row can be left out: no collector hook can."""
+
+    def __init__(self, add: Callable[..., Any]) -> None:
+        self._add = add
+        self.filler_from: Fleet | None = None
+        self.steps = 0
+        self.episodes: list[tuple[Any, int, int]] = []
+        """Return, length and first row of each."""
+
+    def __call__(self, batch: Any, buffer_ids: Any) -> Any:
+        real = None if self.filler_from is None else self.filler_from.real_rows
+        if real is None:
+            return self._add_rows(batch, buffer_ids)
+        answers = [np.zeros(len(real), dtype) for dtype in (int, float, int, int)]
+        if any(real):
+            rows = np.flatnonzero(real)
+            for column, part in enumerate(self._add_rows(batch[rows], np.asarray(buffer_ids)[rows])):
+                answers[column] = np.zeros((len(real), *part.shape[1:]), part.dtype)
+                answers[column][rows] = part
+        return tuple(answers)
+
+    def _add_rows(self, batch: Any, buffer_ids: Any) -> Any:
+        answers = _, returns, lengths, starts = self._add(batch, buffer_ids=buffer_ids)
+        self.steps += len(lengths)
+        self.episodes.extend((returns[row], lengths[row], starts[row]) for row in lengths.nonzero()[0])
+        return answers
+
+    def statistics(self) -> dict[str, Any]:
+        returns, lengths, starts = (
+            np.array([episode[column] for episode in self.episodes], dtype)
+            for column, dtype in enumerate((float, int, int))
+        )
+        flat = {"n/ep": len(returns), "n/st": self.steps, "rews": returns, "lens": lengths, "idxs": starts}
+        for suffix, summary in (("", np.mean), ("_std", np.std)):
+            for name, values in (("rew", returns), ("len", lengths)):
+                flat[name + suffix] = summary(values) if self.episodes else 0  # type: ignore[operator]
+        return flat
+
+
+@contextlib.contextmanager
+def tallying(buffer: Any) -> Iterator[Tally]:
+    """Nested blocks share one tally."""
+    tally = buffer.add if isinstance(buffer.add, Tally) else Tally(buffer.add)
+    with shadowing(buffer, "add", tally):
+        yield tally

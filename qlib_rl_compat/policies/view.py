@@ -1,0 +1,39 @@
+"""Runs tianshou's own methods on a 0.4-style policy, whose attributes have other names."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+
+class View:
+    """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once."""
+
+    def __init__(self, policy: Any, old_names: Mapping[str, str], native: type = object, /, **fixed: Any) -> None:
+        vars(self).update(fixed, _policy=policy, _old_names=old_names, _native=native)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return getattr(self._policy, self._old_names.get(name, name))
+        except AttributeError:
+            if not hasattr(self._native, name):
+                raise
+        return getattr(self._native, name).__get__(self)  # a helper method or property of the native class
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._policy, self._old_names.get(name, name), value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._policy(*args, **kwargs)
+
+
+class EpsilonIfZero:
+    """PPO divides advantages by ``std + eps`` from 0.4.11 on, which moves the weights when rewards are tiny.
+
+    This adds it only to a deviation of zero, where 0.4.10 gives NaN.
+    """
+
+    def __init__(self, epsilon: float) -> None:
+        self._epsilon = epsilon
+
+    def __radd__(self, deviation: Any) -> Any:
+        return deviation + self._epsilon * (deviation == 0)
