@@ -1,0 +1,74 @@
+"""An iteration's replay buffer, which loses no step as long as their total fits."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from types import ModuleType
+from typing import Any, Callable
+
+import numpy as np
+from tianshou.data import ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
+
+from qlib_rl_compat.patching import require, wrap
+
+
+class IterationBuffer(VectorReplayBuffer):
+    """tianshou gives each worker an equal ring. This copies a ring before it wraps, and puts it back when sampled."""
+
+    def __init__(self, total_size: int, buffer_num: int, **kwargs: Any) -> None:
+        super().__init__(total_size, buffer_num, **kwargs)
+        self._room, self._ring = total_size, self.buffers[0].maxsize
+        self._counts = np.zeros(buffer_num, int)
+        self._full_rings: list[tuple[int, int, Any]] | None = []
+        """Worker, steps before the ring, and its rows. None once the total no longer fits."""
+
+    def add(self, batch: Any, buffer_ids: Any = None) -> Any:
+        if self._full_rings is not None:
+            workers = np.arange(self.buffer_num) if buffer_ids is None else np.asarray(buffer_ids)
+            counts = self._counts[workers]
+            if counts.max() >= self._ring:
+                for worker in workers[(counts > 0) & (counts % self._ring == 0)]:
+                    rows = copy.deepcopy(self[self._offset[worker] + np.arange(self._ring)])
+                    self._full_rings.append((worker, self._counts[worker] - self._ring, rows))
+            self._counts[workers] += 1
+            if self._counts.sum() > self._room:
+                self._full_rings = None
+        return super().add(batch, buffer_ids)
+
+    def sample_indices(self, batch_size: Any) -> Any:
+        if self._full_rings:
+            self._restore(self._full_rings)
+        return super().sample_indices(batch_size)
+
+    def _restore(self, full_rings: list[tuple[int, int, Any]]) -> None:
+        counts = self._counts
+        starts = np.cumsum(counts) - counts
+        rows = self[np.concatenate([offset + np.arange(n) % self._ring for offset, n in zip(self._offset, counts)])]
+        for worker, before, ring in full_rings:
+            rows[starts[worker] + before + np.arange(self._ring)] = ring
+        whole = ReplayBufferManager([ReplayBuffer(max(count, 1), **self.options) for count in counts])
+        for step in range(counts.max()):
+            workers = np.flatnonzero(counts > step)
+            whole.add(rows[starts[workers] + step], workers)
+        vars(self).update(vars(whole), _full_rings=None)
+
+
+def lose_no_step(module: ModuleType) -> None:
+    require(module, "VectorReplayBuffer")
+    require(module, "TrainingVessel.train", "self", "vector_env")
+    vars(module)["VectorReplayBuffer"] = IterationBuffer
+
+    @wrap(module.TrainingVessel, "train")
+    def train(original: Callable[..., Any], self: Any, vector_env: Any) -> Any:
+        result = original(self, vector_env)
+        steps = (result or {}).get("n/st", 0)
+        if steps > self.buffer_size and not vars(self).get("_warned_of_overflow"):
+            self._warned_of_overflow = True
+            warnings.warn(
+                f"This iteration collected {steps} steps, but buffer_size is {self.buffer_size}, so the earliest "
+                f"were not trained on. Raise buffer_size to at least {steps}, or lower episode_per_iter.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return result

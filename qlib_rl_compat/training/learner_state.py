@@ -1,0 +1,98 @@
+"""What a policy learns besides its weights: optimizers, schedulers, return statistics and counters.
+
+Plain numbers are saved only if training changed them. So an annealed epsilon resumes where it was, while a
+learning rate that the user has since edited is not overruled by the checkpoint.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, Iterator
+
+import numpy as np
+import torch
+
+_NUMBERS = (int, float, np.number)
+_NOT_LEARNT = ("training", "updating", "is_within_training_step")
+
+
+def _holders(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Every object below the policy that can hold such state, under a path that is the same on every stack."""
+    if isinstance(value, (list, tuple)):
+        for index, part in enumerate(value[:64]):
+            yield from _holders(part, f"{path}.{index}", seen)
+        return
+    is_helper = type(value).__module__.startswith(("tianshou.", "torch.optim")) or isinstance(value, torch.nn.Module)
+    is_optimizer = isinstance(value, torch.optim.Optimizer)
+    is_data = type(value).__module__.startswith("tianshou.data")
+    if (
+        not (is_helper or is_optimizer or _is_scheduler(value))
+        or is_data
+        or id(value) in seen
+        or not hasattr(value, "__dict__")
+    ):
+        return
+    seen.add(id(value))
+    yield path, value
+    if not is_optimizer:
+        attributes = {**vars(value), **vars(value).get("_modules", {})}
+        for name in sorted(attributes, key=lambda name: (name.startswith("_"), name != "optim", name)):
+            yield from _holders(attributes[name], f"{path}.{name}", seen)
+
+
+def _is_scheduler(value: Any) -> bool:
+    return isinstance(getattr(value, "__dict__", {}).get("optimizer"), torch.optim.Optimizer)
+
+
+def _tables(policy: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    for path, holder in _holders(policy, "policy", set()):
+        if isinstance(holder, torch.optim.Optimizer):
+            yield from ((f"{path}.group{index}", group) for index, group in enumerate(holder.param_groups))
+        else:
+            yield path, vars(holder)
+
+
+def numbers(policy: Any) -> dict[str, Any]:
+    """Copies of the policy's plain numbers, and of tensors that are in no state dict (SAC's temperature)."""
+    found = {}
+    for path, table in _tables(policy):
+        for name, value in table.items():
+            if isinstance(value, _NUMBERS) and name not in _NOT_LEARNT:
+                found[f"{path}:{name}"] = value
+            elif isinstance(value, torch.Tensor) and value.numel() == 1:
+                found[f"{path}:{name}"] = value.detach().clone()
+    return found
+
+
+def _optimizers(policy: Any) -> dict[str, Any]:
+    return {path: each for path, each in _holders(policy, "policy", set()) if isinstance(each, torch.optim.Optimizer)}
+
+
+def capture(policy: Any, at_start: dict[str, Any]) -> dict[str, Any]:
+    changed = {
+        key: value
+        for key, value in numbers(policy).items()
+        # The return statistics always count: the policy may have been trained before this run.
+        if key not in at_start or at_start[key] != value or ".ret_rms:" in key
+    }
+    states = {path: each.state_dict()["state"] for path, each in _optimizers(policy).items()}
+    return {"numbers": changed, "optimizers": states}
+
+
+def restore(policy: Any, saved: dict[str, Any]) -> None:
+    optimizers = _optimizers(policy)
+    for path, state in saved["optimizers"].items():
+        if path in optimizers:
+            optimizers[path].load_state_dict({**optimizers[path].state_dict(), "state": state})
+        else:
+            warnings.warn(
+                f"This policy has no {path}, so that optimizer of the checkpoint is not resumed.", stacklevel=2
+            )
+    tables = dict(_tables(policy))
+    for key, value in saved["numbers"].items():
+        path, name = key.rsplit(":", 1)
+        current = tables.get(path, {}).get(name)
+        if isinstance(current, torch.Tensor) and isinstance(value, torch.Tensor):
+            current.data.copy_(value)  # in place, as an optimizer may hold it
+        elif path in tables:
+            tables[path][name] = value

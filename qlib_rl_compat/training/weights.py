@@ -1,0 +1,98 @@
+"""Weights from any stack's file into any stack's policy."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import re
+from types import ModuleType
+from typing import Any, Callable, Iterator, Mapping
+
+from qlib_rl_compat.patching import replace, require, wrap
+from qlib_rl_compat.training import checkpoint_files
+
+_OPTIMIZERS = "_optimizers"
+
+
+class _Weights(collections.OrderedDict):  # type: ignore[type-arg]
+    """A state dict that remembers its file, for the error message. It pickles as a plain one."""
+
+    source: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        metadata = {key: value for key, value in vars(self).items() if key == "_metadata"}
+        return collections.OrderedDict, (), metadata or None, None, iter(self.items())
+
+
+def _common_name(key: str) -> str:
+    """0.4 and 1.x list actor and critic twice; a 2.x Algorithm nests the actor and wraps the target network."""
+    return re.sub(r"^(_actor_critic|policy)\.", "", key).replace("_old.module.", "_old.")
+
+
+def translate(weights: Mapping[str, Any], policy: Any) -> Any:
+    """A copy of `weights` under the names that `policy` has for them. Names that it lacks stay, to be reported."""
+    wanted = policy.state_dict()
+    if set(wanted) == set(weights):
+        return copy.copy(weights)  # a 2.x Algorithm takes entries out of the dict that it is given
+    by_name = {_common_name(key): value for key, value in weights.items()}
+    known = {_OPTIMIZERS, *map(_common_name, wanted)}
+    translated = collections.OrderedDict((key, part) for key, part in weights.items() if _common_name(key) not in known)
+    for key in wanted:
+        if _common_name(key) in by_name:
+            translated[key] = weights.get(key, by_name[_common_name(key)])
+    if _OPTIMIZERS in wanted:
+        translated.setdefault(_OPTIMIZERS, wanted[_OPTIMIZERS])
+    return translated
+
+
+@contextlib.contextmanager
+def blaming(source: Any, policy: Any) -> Iterator[None]:
+    """Around a load: if the weights do not fit, leave the policy as it was and name the file."""
+    before = copy.deepcopy(policy.state_dict())
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        policy.load_state_dict(before)
+        raise RuntimeError(
+            f"The weights{f' in {source}' if source else ''} do not fit this {type(policy).__name__}: they are for "
+            f"another network. Build the policy as it was built for that run.\n{error}"
+        ) from error
+
+
+def weights_in(saved: Any, source: Any) -> Mapping[str, Any]:
+    weights = saved["vessel"].get("policy") if isinstance(saved, Mapping) and "vessel" in saved else saved
+    if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
+        raise RuntimeError(
+            f"{source} holds no weights. Save them with Checkpoint, or torch.save(policy.state_dict(), ...)."
+        )
+    return weights
+
+
+def read_with_allow_list(module: ModuleType) -> None:
+    require(module, "Trainer.get_policy_state_dict", "ckpt_path")
+
+    def get_policy_state_dict(ckpt_path: Any) -> Any:
+        found = weights_in(checkpoint_files.load(ckpt_path), ckpt_path)
+        weights = _Weights(found)
+        vars(weights).update(getattr(found, "__dict__", {}), source=ckpt_path)
+        return weights
+
+    module.Trainer.get_policy_state_dict = staticmethod(get_policy_state_dict)
+
+
+def translate_for_vessel(module: ModuleType) -> None:
+    require(module, "TrainingVesselBase.load_state_dict", "self", "state_dict")
+
+    @wrap(module.TrainingVesselBase, "load_state_dict")
+    def load_state_dict(original: Callable[..., None], self: Any, state_dict: dict[str, Any]) -> None:
+        original(self, {**state_dict, "policy": translate(state_dict["policy"], self.policy)})
+
+
+def translate_weight_file(module: ModuleType) -> None:
+    require(module, "set_weight", "policy", "loaded_weight")
+
+    @replace(module, "set_weight")
+    def set_weight(policy: Any, loaded_weight: Mapping[str, Any]) -> None:
+        with blaming(getattr(loaded_weight, "source", None), policy):
+            policy.load_state_dict(translate(loaded_weight, policy))
