@@ -67,6 +67,21 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "HighFreqNorm writes into an array that pandas 3 makes read-only.",
         "pandas_copy_on_write",
     ),
+    # These two replace methods outright, so they come before the rows that wrap those methods.
+    Patch(
+        "array_simulator",
+        "speed",
+        _SIMULATOR,
+        "execution.fast_simulator:array_simulator",
+        "The simulator steps on arrays, and builds its history frames only when they are read.",
+    ),
+    Patch(
+        "array_observations",
+        "speed",
+        _INTERPRETER,
+        "execution.fast_interpreters:array_observations",
+        "FullHistoryStateInterpreter masks an array, not a DataFrame.",
+    ),
     Patch(
         "order_amounts",
         "compat",
@@ -237,5 +252,34 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         _BACKTEST,
         "execution.backtest_warnings:drop_false_alarms",
         "Two false alarms are no longer logged for every stock.",
+    ),
+    Patch(
+        "interpreter_spaces",
+        "speed",
+        _INTERPRETER,
+        "execution.fast_interpreters:spaces_once",
+        "Each interpreter builds its space once, not at every step.",
+    ),
+    Patch(
+        "array_rewards",
+        "speed",
+        "qlib.rl.order_execution.reward",
+        "execution.fast_rewards:array_rewards",
+        "PAPenaltyReward and PPOReward do not have the history frames built.",
+        needs=("array_simulator",),
+    ),
+    Patch(
+        "stock_arrays",
+        "speed",
+        _NATIVE,
+        "execution.fast_data:days_from_arrays",
+        "A stock is unpickled once, into an array that all workers read single days from.",
+    ),
+    Patch(
+        "short_recurrence",
+        "speed",
+        "qlib.rl.order_execution.network",
+        "execution.recurrent:short_recurrence",
+        "On the CPU, Recurrent steps its cells only as far as each sample needs.",
     ),
 )

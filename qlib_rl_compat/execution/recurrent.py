@@ -1,0 +1,106 @@
+"""Qlib's ``Recurrent`` network, stepping each sample's cells only as far as the one output it uses."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+from torch import nn
+
+from qlib_rl_compat.execution.overrides import unchanged
+from qlib_rl_compat.patching import require, wrap
+
+_CELLS: dict[str, Callable[..., Any]] = {
+    "GRU": torch.gru_cell,
+    "LSTM": torch.lstm_cell,
+    "RNN_TANH": torch.rnn_tanh_cell,
+    "RNN_RELU": torch.rnn_relu_cell,
+}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# Below this many samples, torch's own loop over the whole batch costs less than calling cells from Python.
+_FEW_SAMPLES = 16
+
+
+def _is_bare(module: Any, *kinds: Any) -> bool:
+    return type(module) in kinds and "forward" not in vars(module) and not any(getattr(module, h, None) for h in _HOOKS)
+
+
+def _can_shorten(embed: Any, rnn: Any) -> bool:
+    """Whether an output depends only on the inputs up to it, and nobody watches the others."""
+    return (
+        _is_bare(embed, nn.Sequential)
+        and all(_is_bare(layer, nn.Linear, nn.ReLU) for layer in embed)
+        and _is_bare(rnn, nn.GRU, nn.LSTM, nn.RNN)
+        and rnn.batch_first
+        and not (rnn.bidirectional or rnn.dropout or getattr(rnn, "proj_size", 0))
+    )
+
+
+def output_at(embed: Any, rnn: Any, inputs: Any, last: Any) -> Any:
+    """``rnn(embed(inputs))[0][i, last[i]]`` for each sample ``i``."""
+    samples, length = len(last), int(last.max()) + 1
+    if samples < _FEW_SAMPLES:
+        return rnn(embed(inputs[:, :length]))[0][torch.arange(samples), last]
+
+    # Longest first, so that the samples still running at any time are the first rows.
+    last, order = last.sort(descending=True)
+    running = torch.arange(length).unsqueeze(1) <= last
+    counts = running.sum(1).tolist()
+    times, rows = running.nonzero(as_tuple=True)
+    sequence = inputs[order[rows], times].split(counts)
+
+    cell, has_memory = _CELLS[rnn.mode], rnn.mode == "LSTM"
+    layers = rnn.all_weights
+    zeros = layers[0][0].new_zeros(samples, rnn.hidden_size)
+    hidden, memory, finished = [zeros] * len(layers), [zeros] * len(layers), []
+    for value, count, remaining in zip(sequence, counts, [*counts[1:], 0]):
+        value = embed(value)
+        for depth, weights in enumerate(layers):
+            if has_memory:
+                value, memory[depth] = cell(value, (hidden[depth], memory[depth]), *weights)
+            else:
+                value = cell(value, hidden[depth], *weights)
+            hidden[depth] = value
+        if remaining < count:
+            finished.append(value[remaining:])
+            hidden, memory = [state[:remaining] for state in hidden], [state[:remaining] for state in memory]
+    return torch.cat(finished[::-1])[order.argsort()]
+
+
+def _within(positions: Any, length: int) -> bool:
+    return positions.dim() == 1 and len(positions) > 0 and int(positions.min()) >= 0 and int(positions.max()) < length
+
+
+def short_recurrence(module: ModuleType) -> None:
+    network = require(module, "Recurrent")
+    require(network, "forward", "self", "batch")
+    has_stock_features = unchanged(network, "_source_features")
+
+    @wrap(network, "forward")
+    def forward(original: Any, self: Any, batch: Any) -> Any:
+        bars = batch["data_processed"]
+        if not (
+            bars.device.type == "cpu"  # On a GPU, cuDNN runs whole sequences in one kernel.
+            and has_stock_features(self)
+            and self.num_sources == 3
+            and not torch.jit.is_tracing()  # A trace would keep this batch's lengths.
+            and _can_shorten(self.raw_fc, self.raw_rnn)
+            and _can_shorten(self.pri_fc, self.pri_rnn)
+        ):
+            return original(self, batch)
+        held, tick, step = batch["position_history"], batch["cur_tick"].long(), batch["cur_step"].long()
+        if not (_within(tick, bars.shape[1] + 1) and _within(step, held.shape[1])):
+            return original(self, batch)
+
+        # A bar of zeros comes first, so that the output at a tick has not seen that tick.
+        market = nn.functional.pad(bars[:, : int(tick.max())], (0, 0, 1, 0))
+        progress = torch.arange(held.shape[1]).float() / batch["num_step"].unsqueeze(1).float()
+        own = torch.stack([(held / batch["target"].unsqueeze(1)).float(), progress], 2)
+        buying = batch["acquiring"]
+        sources = [
+            output_at(self.raw_fc, self.raw_rnn, market, tick),
+            output_at(self.pri_fc, self.pri_rnn, own, step),
+            self.dire_fc(torch.stack([buying, 1 - buying], 1).float()),
+        ]
+        return self.fc(torch.cat(sources, 1))
