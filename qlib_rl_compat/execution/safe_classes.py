@@ -6,7 +6,7 @@ from types import ModuleType
 
 from qlib_rl_compat.patching import require
 
-_NEEDED = {
+CLASSES = {
     "qlib.data.dataset": ["DatasetH"],
     "qlib.data.dataset.loader": ["QlibDataLoader"],
     "qlib.data.dataset.processor": ["TimeRangeFlt"],
@@ -21,6 +21,6 @@ def allow_example_classes(module: ModuleType) -> None:
     require(module, "restricted_pickle_load")
     from qlib.utils.pickle_utils import add_safe_class
 
-    for module_name, names in _NEEDED.items():
+    for module_name, names in CLASSES.items():
         for name in names:
             add_safe_class(module_name, name)

@@ -115,7 +115,7 @@ class Market:
         weights = {
             name: random.uniform(-3, 3, shape) / shape[-1] ** 0.5 * (len(shape) == 2) for name, shape in shapes.items()
         }
-        weights.update({name.replace("actor", "critic"): w for name, w in weights.items() if "extractor" in name})
+        weights.update({name.replace("actor", "critic", 1): w for name, w in weights.items() if "extractor" in name})
         weights.update({"actor.layer_out.0.bias": [1.5, 1.5, 0.0, -1.0, -1.0], "critic.value_out.bias": [0.0]})
         tensors = {name: torch.tensor(weight, dtype=torch.float32) for name, weight in weights.items()}
         torch.save(tensors, self.root / "weights.pth")
