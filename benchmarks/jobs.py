@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 from qlib.backtest.decision import Order, OrderDir
+from qlib.data.cache import H
 from qlib.rl.contrib import backtest as backtest_command
 from qlib.rl.contrib import train_onpolicy
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
@@ -45,11 +46,20 @@ def some_orders(market, count):
     return orders.iloc[np.random.RandomState(0).permutation(len(orders))[:count]]
 
 
+def warm_up_market(folder):
+    """Other stocks than the timed ones. A run on them finishes the lazy imports and numba's compiling."""
+    market = Market(Path(folder, "warm-up"), day_count=2)
+    market.stocks = ["W0", "W1"]
+    return market.write()
+
+
 def prepare(folder, stocks, days):
     market_in(folder, stocks, days)
 
 
 def evaluate(folder, stocks, days, orders, envs=ENVIRONMENTS, mode="dummy"):
+    warm_up = warm_up_market(folder).training_config(Path(folder, "evaluation"), envs=1)
+    train_onpolicy.main(warm_up, run_training=False, run_backtest=True)
     market = market_in(folder, stocks, days)
     market.save_orders(some_orders(market, orders))
     config = market.training_config(Path(folder, "evaluation"), envs=envs, mode=mode)
@@ -65,16 +75,17 @@ def train(folder, stocks, days, episodes):
         config = market.training_config(Path(folder, "training"), trained=False, envs=ENVIRONMENTS, **schedule)
         train_onpolicy.main(config, run_training=True, run_backtest=False)
 
-    # On other stocks and days, so that numba has compiled and no data is cached.
-    other = Market(Path(folder, "warm-up"))
-    other.stocks = ["W0", "W1"]
-    iteration(other.write(), ENVIRONMENTS)
+    iteration(warm_up_market(folder), ENVIRONMENTS)
     market = market_in(folder, stocks, days)
     with timed():
         iteration(market, episodes)
 
 
 def backtest(folder, stocks, days, orders, learned):
+    other = warm_up_market(folder)
+    other.save_orders(other.orders(other.days[:1]))
+    backtest_command.backtest(other.backtest_config(Path(folder, "backtest"), learned))
+    H.clear()  # Stock Qlib would keep that calendar.
     market = market_in(folder, stocks, days)
     market.save_orders(market.orders(market.days[: max(orders // stocks, 1)]))
     with timed():

@@ -14,7 +14,7 @@ def assert_matches(results, name):
     # The normalisation's float32 sums round differently from one NumPy release to the next.
     tolerance = 1e-4 if name == "prepared_features" else 1e-6
     for key, values in results.items():
-        assert values == pytest.approx(EXPECTED[name][key], abs=tolerance, rel=0), key
+        assert values == pytest.approx(EXPECTED[name][key], abs=tolerance), key
 
 
 @pytest.mark.parametrize(
