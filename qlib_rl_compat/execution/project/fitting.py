@@ -8,7 +8,6 @@ import math
 from pathlib import Path
 from typing import Any, Iterator
 
-import torch
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 
@@ -17,6 +16,7 @@ from qlib_rl_compat.execution.project.agent import Agent
 from qlib_rl_compat.execution.project.errors import ProjectError
 from qlib_rl_compat.execution.project.evaluation import evaluate
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.training import checkpoint_files
 
 
 class Record(Callback):
@@ -34,10 +34,6 @@ class Record(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self.best, self.stopped_early = (state_dict[key] for key in self.state_dict())
 
-    def on_fit_start(self, trainer: Any, vessel: Any) -> None:
-        # A finished run goes on if max_epoch was raised.
-        trainer.should_stop = self.stopped_early or trainer.current_iter >= trainer.max_iters
-
     def on_iter_end(self, trainer: Any, vessel: Any) -> None:
         row = {"iteration": trainer.current_iter}
         for name in ("reward", "pa", "val/reward", "val/pa"):
@@ -49,7 +45,7 @@ class Record(Callback):
         if self.best is None or "val/pa" not in self.best or row.get("val/pa", -math.inf) > self.best["val/pa"]:
             self.best = row
             self.best_path.parent.mkdir(exist_ok=True)
-            torch.save(vessel.policy.state_dict(), self.best_path)
+            checkpoint_files.save(vessel.policy.state_dict(), self.best_path)
 
 
 class Exploration(Callback):

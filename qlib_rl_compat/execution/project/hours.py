@@ -98,7 +98,7 @@ def find_trading_day(
         raise ProjectError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
 
     readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
-    if sessions is None and bars.in_utc:
+    if sessions is None and bars.zoned:
         _refuse_daylight_saving(bars)
     scores = {name: (found == sessions, _plausibility(found)) for name, found in readings.items()}
     assumed = stamp is None and scores["start"] == scores["end"]
@@ -137,7 +137,7 @@ def _refuse_daylight_saving(bars: Bars) -> None:
     seen = set(zip(by_day["min"], by_day["max"]))
     if any((first + 3600, last + 3600) in seen for first, last in seen):
         raise ProjectError(
-            "The times are in UTC, and the trading hours move with daylight saving. "
+            "On the clock that the times are written in, the trading hours move with daylight saving. "
             "Name the exchange's time zone, as with --timezone America/New_York."
         )
 

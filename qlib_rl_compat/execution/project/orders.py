@@ -117,7 +117,7 @@ def read(path: Path, market: Market, dialect: Dialect) -> tuple[pd.DataFrame, li
     if dropped:
         notes.append(f"Dropped {counted(len(dropped), 'order')} on days that are left out: {path}, {some(dropped, 3)}.")
     if table.skipped:
-        notes.append(f"Skipped remarks or totals in {path}: line {some(table.skipped)}.")
+        notes.append(f"Skipped remarks or totals in {path}: line {some(sorted(table.skipped))}.")
     return pd.DataFrame(orders, columns=COLUMNS), notes
 
 

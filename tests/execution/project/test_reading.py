@@ -122,10 +122,11 @@ def test_daylight_saving():
     local = bars["datetime"].dt.tz_localize("America/New_York")
     expected = contents(prepare(save(bars), out="naive").path)
     assert contents(prepare(save(bars.assign(datetime=local)), out="offsets").path) == expected
-    file = save(bars.assign(datetime=local.dt.tz_convert("UTC")))
-    assert contents(prepare(file, out="utc", timezone="America/New_York").path) == expected
-    with pytest.raises(ValueError, match=r"daylight saving.*--timezone"):
-        prepare(file, out="p")
+    for zone in ("UTC", "Asia/Kolkata"):
+        file = save(bars.assign(datetime=local.dt.tz_convert(zone)))
+        assert contents(prepare(file, out=zone, timezone="America/New_York").path) == expected
+        with pytest.raises(ValueError, match=r"daylight saving.*--timezone"):
+            prepare(file, out="p")
 
 
 def test_one_file_for_each_stock(clean):
@@ -177,7 +178,7 @@ def test_symbol_and_column():
         prepare(file, out="p")
     named = prepare(file, out="p", symbol="000001", columns={"volume": "COUNT"})
     assert contents(named.path) == contents(prepare(save(BARS), out="q", symbol="000001").path)
-    with pytest.raises(ValueError, match="no column 'volum'.*Did you mean 'volume'"):
+    with pytest.raises(ValueError, match=r"no column 'volum'.*Did you mean 'volume'"):
         prepare(file, out="r", columns={"volume": "volum"})
 
 
@@ -193,6 +194,7 @@ REFUSED = {
     "line 48: datetime is '2024-02-30 09:30'": changed(48, datetime="2024-02-30 09:30"),
     "line 49: datetime is ''": changed(49, datetime=""),
     "line 50: the symbol is empty": changed(50, symbol=""),
+    "line 51: the symbol '0\\t1' contains a control character": changed(51, symbol="0\t1"),
     "line 14: close is 0": "Title\n\n" + csv_text(changed(7, close="0").assign(note="two\nlines")),
     "line 98: a second bar for 000001 at 2024-01-10 09:45:00, with volume 7.0 against 12037.0 in bars.csv, line 3": (
         TEXT + LINES[2].replace("12037", "7")
@@ -225,10 +227,10 @@ def test_the_limit_is_checked_before_any_row_is_parsed(monkeypatch):
 
 
 def test_symbols_stay_inside_the_project():
-    hostile = ["../../../../up", "/root", "..", "C:\\x", "con", "=1+1", "btc/usd", "NA"]
+    hostile = ["../../../../up", "/root", "../", "C:\\x", "con", "=1+1", "btc/usd", "NA"]
     prepared = prepare(save(make_bars(hostile, days=4)), out="a/b/c/d/p")
     assert prepared.manifest["symbols"] == sorted(
-        ["_._.._.._.._UP", "_ROOT", "__", "C__X", "_CON", "_1+1", "BTC_USD", "NA"]
+        ["_._.._.._.._UP", "_ROOT", "_._", "C__X", "_CON", "_1+1", "BTC_USD", "NA"]
     )
     assert all(name == "bars.csv" or name.startswith("a/b/c/d/p/") for name in contents("."))
     with pytest.raises(ValueError, match="'A_B' and 'A/B' would share the file name"):

@@ -47,7 +47,8 @@ class Bars:
     """Seconds since 1970 on the exchange's clock."""
     values: Any
     """One float32 column for each of FIELDS."""
-    in_utc: bool = False
+    zoned: bool = False
+    """Whether times came with an offset from UTC, and no time zone was named to convert them to."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -115,7 +116,7 @@ class _Reader:
         symbol = np.array([rank[name] for name in self.symbols.names], np.int32)[self.symbol[: self.size]]
         rows = self._sorted_rows(symbol)
         self._take_notes()
-        return Bars(names, symbol[rows], self.stamp[rows], self.values[rows], set(self.offsets) == {0}, self.notes)
+        return Bars(names, symbol[rows], self.stamp[rows], self.values[rows], bool(self.offsets), self.notes)
 
     def _read_table(self, number: int, progress: Any) -> None:
         table = self.tables[number]
@@ -183,7 +184,7 @@ class _Reader:
         )
 
     def _take_notes(self) -> None:
-        skipped = [table.where(line) for table in self.tables for line in table.skipped]
+        skipped = [table.where(line) for table in self.tables for line in sorted(table.skipped)]
         unnamed = [table.path.name for table in self.tables if "symbol" not in table.roles and not self.dialect.symbol]
         absent = [role for role in FIELDS if any(role not in table.roles for table in self.tables)]
         renamed = [f"{old!r} to {new}" for old, new in self.symbols.renamed.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import functools
 import re
@@ -21,6 +22,7 @@ ABSENT = -(10**9)
 """In place of a day or an offset from UTC that a cell does not give."""
 SPREADSHEET_EPOCH = 25_569
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?(?:\n|\Z))+", re.ASCII)
 CLOCK = re.compile(
     r"(?P<hour>\d\d?):(?P<minute>\d\d?)(:(?P<second>\d\d?)([.,]\d+)?)? *(?P<half>[ap]m)? *"
     r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|(?P<zone>[a-z_/]{3,}))"
@@ -95,7 +97,13 @@ class StampReader:
         self.roles = [role for role in ("time", "date") if role in table.roles]
         self.order = order or self._find_order()
         self.offsets: set[int] = set()
-        self._clock_digits = 0
+
+    @functools.cached_property
+    def _clock_digits(self) -> int:
+        """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""
+        cells = {cell for chunk in self.table.chunks() for cell in chunk.cells["time"]}
+        longest = max(len(cell.strip().partition(".")[0]) for cell in cells)
+        return 4 if longest <= 4 else 6 if longest <= 6 else 9
 
     def _find_order(self) -> str:
         """The one order of day, month and year under which every date is valid."""
@@ -139,11 +147,11 @@ class StampReader:
         cells = chunk.cells[role]
         if cells.dtype != object:
             return self._typed_column(chunk, role)
+        if ISO_COLUMN.fullmatch("\n".join(cells)):  # the usual form, which NumPy reads ten times faster
+            with contextlib.suppress(ValueError):
+                seconds = cells.astype("datetime64[s]").astype(np.int64)
+                return np.stack([*np.divmod(seconds, DAY), np.full(len(cells), ABSENT)])
         codes, distinct = pd.factorize(cells)
-        if role == "time" and not self._clock_digits:
-            # 1000 is 10:00 beside 930, but 00:10:00 beside 93000.
-            longest = max((len(cell.strip()) for cell in distinct if cell.strip().isdigit()), default=0)
-            self._clock_digits = 4 if longest <= 4 else 6 if longest <= 6 else 9
         parsed = [self._parse(cell, role) for cell in distinct]
         if None in parsed:
             code = parsed.index(None)

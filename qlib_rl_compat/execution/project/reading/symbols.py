@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 
@@ -13,7 +14,7 @@ WINDOWS_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)")
 
 def tidy(text: str) -> str:
     """Upper case, without the ="000001" or '000001 that keeps leading zeros in a spreadsheet."""
-    text = unicodedata.normalize("NFKC", text).strip().upper()
+    text = unicodedata.normalize("NFKC", text).replace("\0", "").strip().upper().rstrip(".")
     return re.sub(r"""^(?:="(.*)"|'(.*))$""", lambda match: match[1] or match[2] or "", text)
 
 
@@ -21,6 +22,18 @@ def safe(symbol: str) -> str:
     """A name that is one plain file name on every system, and no formula in a spreadsheet."""
     name = re.sub(r"[^\w.^=&+-]|^[.=+-]|\.$", "_", symbol)
     return "_" + name if WINDOWS_DEVICE.match(name) else name
+
+
+def _fault(symbol: str) -> str | None:
+    if not 0 < len(symbol) <= LONGEST:
+        return f"is longer than {LONGEST} characters" if symbol else "is empty"
+    if re.search(r"[\x00-\x1f]", symbol):
+        return f"{symbol!r} contains a control character"
+    try:
+        os.fsencode(safe(symbol))
+    except UnicodeError:
+        return f"{symbol!r} cannot be a file name in this locale. Set PYTHONUTF8=1"
+    return None
 
 
 class Symbols:
@@ -35,9 +48,9 @@ class Symbols:
     def code(self, text: str, where: str) -> int:
         symbol = tidy(text)
         if symbol not in self._codes:
-            if not 0 < len(symbol) <= LONGEST:
-                cause = f"is longer than {LONGEST} characters" if symbol else "is empty"
-                raise ProjectError(f"{where}: the symbol {cause}.")
+            fault = _fault(symbol)
+            if fault:
+                raise ProjectError(f"{where}: the symbol {fault}.")
             name = safe(symbol)
             rival = self._by_folder.setdefault(name.casefold(), symbol)
             if rival != symbol:

@@ -16,7 +16,7 @@ import pandas as pd
 from qlib_rl_compat.execution.project.errors import ProjectError, some
 from qlib_rl_compat.execution.project.reading import columns
 
-CHUNK_ROWS = 20_000
+CHUNK_ROWS = 4096
 HEADER_WITHIN_LINES = 100
 SEPARATORS = ",;\t|， "
 SUMMARY_ROW = re.compile(r"\s*((grand |sub)?totals?|sum|average|合计|总计|小计)\W*$", re.IGNORECASE)
@@ -49,7 +49,7 @@ class Table:
     roles: dict[str, int]
     rows: int
     """An upper bound, known before any row is parsed."""
-    skipped: list[int]
+    skipped: set[int]
     """The lines below the header that hold remarks, units or totals."""
     separator = ","
     unit = "line"
@@ -101,7 +101,7 @@ class TextTable(Table):
         self, path: Path, names: columns.Names, chosen: Mapping[str, str], encodings: list[str], limit: int
     ) -> None:
         self.path = path
-        self.skipped = []
+        self.skipped = set()
         for self.encoding in encodings:
             try:
                 lines = self._count_lines(limit + HEADER_WITHIN_LINES)
@@ -154,7 +154,6 @@ class TextTable(Table):
             )
 
     def chunks(self) -> Iterator[Chunk]:
-        self.skipped = []
         with self._open() as file:
             below_header = itertools.islice(file, self.header_line, None)
             reader = csv.reader(below_header, delimiter=self.separator, skipinitialspace=True, strict=True)
@@ -201,7 +200,7 @@ class TextTable(Table):
         is_summary = not re.search(r"\d", row[when]) and any(map(SUMMARY_ROW.match, filled))
         if has_numbers and not is_summary:
             return True
-        self.skipped.append(int(line))
+        self.skipped.add(int(line))
         return False
 
 
@@ -214,7 +213,7 @@ class ParquetTable(Table):
 
     def __init__(self, path: Path, names: columns.Names, chosen: Mapping[str, str]) -> None:
         self.path = path
-        self.skipped = []
+        self.skipped = set()
         with path.open("rb") as file:
             parquet = self._parquet(file)
             self.header, self.rows = parquet.schema_arrow.names, parquet.metadata.num_rows
@@ -236,7 +235,7 @@ class ParquetTable(Table):
         first = 1
         wanted = {role: self.header[position] for role, position in self.roles.items()}
         with self.path.open("rb") as file:
-            for batch in self._parquet(file).iter_batches(10 * CHUNK_ROWS, columns=sorted(set(wanted.values()))):
+            for batch in self._parquet(file).iter_batches(50 * CHUNK_ROWS, columns=sorted(set(wanted.values()))):
                 cells = {role: _cells(role, batch.column(name).to_pandas()) for role, name in wanted.items()}
                 yield Chunk(np.arange(first, first + batch.num_rows), cells)
                 first += batch.num_rows
