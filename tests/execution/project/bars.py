@@ -62,3 +62,6 @@ def edit(project, name="opds", **values):
 def shorten(project, name="opds", **values):
     small = {"max_epoch": 2, "episode_per_collect": 8, "val_every_n_epoch": 1, "concurrency": 2}
     edit(project, name, **{**small, **values})
+    for config in (name, f"backtest_{name}"):
+        # No action is TWAP's pace, so that even an untrained policy has a PA worth comparing.
+        edit(project, config, values=[0.01, 0.4, 0.7])

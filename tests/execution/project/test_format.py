@@ -1,0 +1,83 @@
+"""A project is a stored format: it opens on every stack, wherever it is moved, with Qlib's commands too.
+
+format_1/ was prepared from `make_bars(days=5)` and trained with a tiny network on the reference stack.
+Never regenerate it.
+"""
+
+import json
+import pickletools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from qlib.rl.contrib.backtest import backtest
+from qlib.rl.contrib.naive_config_parser import get_backtest_config_fromfile
+
+from qlib_rl_compat.execution import prepare, report, train
+from tests.execution.project.bars import contents, edit, make_bars, save, shorten, table
+
+STORED = Path(__file__).with_name("format_1")
+RUN = "runs/opds/seed-1"
+
+
+def qlibs_backtest(name, with_simulator=False):
+    return backtest(get_backtest_config_fromfile(f"configs/{name}.yml"), with_simulator).sort_index()
+
+
+def own_results(project="."):
+    return pd.read_csv(Path(project, RUN, "test.csv")).sort_values(["symbol", "date"])
+
+
+def test_every_stack_writes_the_same_data():
+    prepare(save(make_bars(days=5)), out="p")
+    new, stored = contents("p/data"), contents(STORED / "data")
+    assert new.keys() == stored.keys()
+    # Logarithms may differ in the last bit between processors.
+    assert [name for name in new if new[name] != stored[name] and not name.startswith("pickle/feature/")] == []
+    pd.testing.assert_frame_equal(table("p", "feature", "000001"), table(STORED, "feature", "000001"), rtol=1e-6)
+
+
+def test_pickles_name_only_public_classes():
+    pickles = [data for name, data in contents(STORED / "data").items() if name.endswith(".pkl")]
+    assert {name for data in pickles for op, name, _ in pickletools.genops(data) if "GLOBAL" in op.name} == {
+        "numpy array",
+        "numpy ndarray",
+        "pandas DataFrame",
+        "pandas DatetimeIndex",
+        "pandas MultiIndex",
+        "qlib.data.dataset DatasetH",
+        "qlib.data.dataset.handler DataHandler",
+    }
+
+
+@pytest.mark.core
+def test_a_stored_project_works_after_a_move(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, Path("a new place (副本)").resolve()))
+    expected = own_results(STORED)
+    assert expected["pa"].abs().min() > 0.01
+    assert report(".").table.loc["opds", "pa"] == pytest.approx(expected["pa"].mean())
+    np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], expected["pa"], atol=1e-3)
+    train(".", resume=True)
+    np.testing.assert_allclose(own_results()["pa"], expected["pa"], atol=1e-6)
+    edit(".", max_epoch=3)
+    assert train(".", resume=True).table["iterations"].tolist() == [3]
+
+
+def test_a_newer_format_is_refused():
+    manifest = Path(shutil.copytree(STORED, "p"), "project.json")
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 2}))
+    for command in (train, report):
+        with pytest.raises(ValueError, match=r"has format 2.*Upgrade"):
+            command("p")
+
+
+def test_qlibs_backtest_agrees_on_new_york_hours(monkeypatch):
+    prepare(save(make_bars(["AAPL"], 5, range(570, 960, 5))), out="p")
+    monkeypatch.chdir("p")
+    shorten(".", max_epoch=1)
+    assert abs(train(".").table["test_pa"].item()) > 0.01
+    np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], own_results()["pa"], atol=1e-3)
+    twap = qlibs_backtest("twap", with_simulator=True)
+    np.testing.assert_allclose(twap[["pa", "ffr"]], [[0, 1]], atol=1e-3)
