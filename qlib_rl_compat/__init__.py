@@ -12,9 +12,11 @@ _PUBLIC = {
     "FiniteDummyVectorEnv": "qlib.rl.utils.finite_env",
     "FiniteSubprocVectorEnv": "qlib.rl.utils.finite_env",
     "FiniteShmemVectorEnv": "qlib.rl.utils.finite_env",
+    "make_env": "qlib_rl_compat.envs.gymnasium_env",
+    "ProgressBar": "qlib_rl_compat.tracking.progress",
 }
 
-__all__ = ["install", *_PUBLIC]  # noqa: PLE0604
+__all__ = ["install", *_PUBLIC]
 
 
 def install() -> None:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from importlib import metadata
 
 NEWEST_TIANSHOU = "2.1.0"
+_OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "gymnasium": "0.26", "torch": "1.8"}
 
 # capability: (distribution, first release that has it)
 CAPABILITIES = {
@@ -72,3 +73,21 @@ def warn_if_unknown() -> None:
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def known_good_command() -> str:
+    return f'pip install --upgrade "pyqlib==0.9.7" "tianshou<={NEWEST_TIANSHOU}"'
+
+
+def problems() -> list[tuple[str, str]]:
+    """Installed versions that cannot work, each with the command that mends it."""
+    found = []
+    for distribution, oldest in _OLDEST.items():
+        installed = version(distribution)
+        # A checkout of Qlib without its tags calls itself 0.1.dev1.
+        if installed is None or (_release(installed) < _release(oldest) and "dev" not in installed):
+            cause = f"{distribution} {installed} is too old" if installed else f"{distribution} is not installed"
+            found.append((f"{cause}.", f'pip install "{distribution}>={oldest}"'))
+    if has("numpy_weak_scalars") and has("keyword_policies") and not has("algorithms"):
+        found.append(("tianshou 1.x does not support NumPy 2.", 'pip install "numpy<2"'))
+    return found

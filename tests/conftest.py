@@ -15,3 +15,14 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def local_ray():
+    from qlib_rl_compat.envs import ray_cluster
+
+    os.environ.pop("RAY_ADDRESS", None)
+    ray = ray_cluster.connect()
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    yield ray
+    ray.shutdown()

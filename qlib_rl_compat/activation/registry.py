@@ -29,10 +29,6 @@ def _obstacle(patch: Patch) -> str:
     return ""
 
 
-def is_on(name: str) -> bool:
-    return not _obstacle(_BY_NAME[name])
-
-
 def is_target(module_name: str) -> bool:
     return any(patch.target == module_name for patch in PATCHES)
 

@@ -87,6 +87,11 @@ PATCHES: tuple[Patch, ...] = (
           "From torch 2.6 on Qlib cannot read its own checkpoints; before, they can run any code."),
     Patch("exact_resume", "repair", _TRAINER, "training.resume:resume_exactly",
           "A resume loses the optimizer, the statistics and the generators, and runs any code in the file."),
+    # Tracking
+    Patch("writers", "repair", _LOG, "tracking.hooks:fill_in_writers",
+          "TensorboardWriter, MlflowWriter and PickleWriter are empty classes that silently write nothing."),
+    Patch("writer_events", "repair", _TRAINER, "tracking.hooks:inform_writers",
+          "Those writers hear neither of the losses nor of the stage and iteration.", needs=("writers",)),
     # Qlib's policies
     Patch("either_discrete", "compat", _POLICY, "policies.qlib_policies:accept_either_discrete",
           "PPO and DQN refuse the other family's Discrete."),

@@ -7,6 +7,8 @@ import pickle
 import traceback
 from typing import Any, NamedTuple
 
+from qlib_rl_compat.envs.transport import dumps
+
 
 class Exhausted(StopIteration):
     """Every initial state has run. The only StopIteration that ``collector_guard()`` swallows."""
@@ -71,8 +73,6 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> Failure:
-        from qlib_rl_compat.envs.transport import dumps
-
         notes = {key: value for key, value in vars(error).items() if key == "__notes__"}
         forms = (error, _Parts(type(error), error.args, vars(error)), _Parts(type(error), (str(error),), notes))
         candidates = []

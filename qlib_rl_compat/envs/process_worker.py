@@ -17,7 +17,7 @@ from typing import Any, Callable, Sequence
 from qlib_rl_compat.envs import transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.workers import Worker
+from qlib_rl_compat.envs.workers import RemoteWorker
 
 _WATCH_SECONDS = 0.5
 _GRACE_SECONDS = 5
@@ -71,13 +71,12 @@ def _stop(process: Any, connection: Any) -> None:
     connection.close()
 
 
-class ProcessWorker(Worker):
+class ProcessWorker(RemoteWorker):
     def __init__(self, factory: Callable[[], Any], share_memory: bool, siblings: Sequence[Any]) -> None:
-        super().__init__()
         self._forked = forks()
+        super().__init__(by_value=not self._forked)
         self._shared = multiprocessing.RawArray("B", transport.SHARED_BYTES) if share_memory else None
         self._connection, far_end = multiprocessing.Pipe()
-        self._episode: tuple[Any, ...] = ()
         argument = factory if self._forked else transport.Inherited(factory)
         self.process = multiprocessing.Process(target=_serve, args=(far_end, argument, self._shared), daemon=True)
         with far_end:
@@ -87,25 +86,13 @@ class ProcessWorker(Worker):
         self._watched: list[Any] = siblings[0]._watched if siblings else []
         self._watched.append(self.process)
 
-    def begin(self, command: str, *args: Any) -> None:
-        if self.is_closed:
-            raise RuntimeError("This vector env's workers were stopped by an earlier error. Make a new vector env.")
-        if command == "reset":
-            self._episode = args[0]
+    def post(self, message: bytes) -> None:
         try:
-            data = transport.dumps((command, args), by_value=not self._forked and command != "step")
-        except Exception as error:
-            what = f"The initial state {describe(args[0][0])}" if command == "reset" and args[0] else describe(args)
-            raise TypeError(
-                f"{what} cannot be pickled for a worker process ({error}). "
-                'Leave out what cannot be pickled, or use finite_env_type="dummy".'
-            ) from error
-        try:
-            self._connection.send_bytes(data)
+            self._connection.send_bytes(message)
         except OSError:
             raise self._death(self.process) from None
 
-    def finish(self) -> Any:
+    def collect(self) -> Any:
         try:
             while not self._connection.poll(_WATCH_SECONDS):
                 for process in self._watched:
@@ -114,10 +101,7 @@ class ProcessWorker(Worker):
             data = self._connection.recv_bytes()
         except (EOFError, OSError):
             raise self._death(self.process) from None
-        reply = transport.read_reply(data, self._shared)
-        if isinstance(reply, Failure):
-            raise reply.rebuild()
-        return reply
+        return transport.read_reply(data, self._shared)
 
     def _death(self, process: Any) -> WorkerDiedError:
         process.join(_GRACE_SECONDS)
@@ -128,7 +112,7 @@ class ProcessWorker(Worker):
             cause = f"died with exit code {code}. Its own message, if any, is above"
             if not self._forked and self.action_space is None:
                 cause += '; a script must start training under `if __name__ == "__main__":`'
-        episode = f" Its initial state was {describe(self._episode[0])}." if self._episode else ""
+        episode = f" Its initial state was {describe(self.episode[0])}." if self.episode else ""
         return WorkerDiedError(f"Worker process {process.pid} {cause}.{episode if process is self.process else ''}")
 
     def abort(self) -> None:

@@ -1,4 +1,4 @@
-"""What the vector env sees of a worker, and the worker that runs in this process."""
+"""What the vector env sees of a worker, and what all workers in other processes share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any, Callable, Sequence
 
 from tianshou.env.worker import EnvWorker
 
-from qlib_rl_compat.envs import seeding
+from qlib_rl_compat.envs import seeding, transport
+from qlib_rl_compat.envs.errors import Failure, describe
 from qlib_rl_compat.envs.host import EnvHost
 
 MODES = ("dummy", "subproc", "shmem", "ray")
@@ -77,6 +78,43 @@ class LocalWorker(Worker):
 
     def finish(self) -> Any:
         return self._result
+
+
+class RemoteWorker(Worker):
+    """A worker in another process. Subclasses carry the pickled messages."""
+
+    def __init__(self, by_value: bool) -> None:
+        super().__init__()
+        self._by_value = by_value
+        """Whether the other side lacks the classes that the user's script or notebook defines."""
+        self.episode: tuple[Any, ...] = ()
+
+    def post(self, message: bytes) -> None:
+        raise NotImplementedError
+
+    def collect(self) -> Any:
+        raise NotImplementedError
+
+    def begin(self, command: str, *args: Any) -> None:
+        if self.is_closed:
+            raise RuntimeError("This vector env's workers have been stopped. Make a new vector env.")
+        if command == "reset":
+            self.episode = args[0]
+        try:
+            message = transport.dumps((command, args), self._by_value and command != "step")
+        except Exception as error:
+            what = f"The initial state {describe(args[0][0])}" if command == "reset" and args[0] else describe(args)
+            raise TypeError(
+                f"{what} cannot be pickled for a worker process ({error}). "
+                'Leave out what cannot be pickled, or use finite_env_type="dummy".'
+            ) from error
+        self.post(message)
+
+    def finish(self) -> Any:
+        reply = self.collect()
+        if isinstance(reply, Failure):
+            raise reply.rebuild()
+        return reply
 
 
 def build(workers: Sequence[Worker], factories: Sequence[Any], occasion: object) -> None:

@@ -1,0 +1,82 @@
+"""What ``doctor`` reports."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import platform
+import sys
+from typing import Any
+
+import qlib_rl_compat
+from qlib_rl_compat import stack
+from qlib_rl_compat.activation import hook, registry, switch
+from qlib_rl_compat.activation.table import PATCHES
+
+_SHOWN = ("pyqlib", "tianshou", "gym", "gymnasium", "numpy", "pandas", "torch", "numba")
+_DISTRIBUTIONS = {"qlib": "pyqlib", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
+
+
+def _import_targets() -> list[tuple[str, str]]:
+    """Importing is what applies the patches. Returns the first failure and its fix."""
+    for target in dict.fromkeys(patch.target for patch in PATCHES):
+        try:
+            importlib.import_module(target)
+        except ModuleNotFoundError as error:
+            package = (error.name or target).partition(".")[0]
+            if error.name == target and package in sys.modules:
+                continue  # this Qlib has no such module
+            if package not in sys.modules:
+                return [
+                    (f"{target} cannot be imported: {error}", f"pip install {_DISTRIBUTIONS.get(package, package)}")
+                ]
+            return [(f"{target} cannot be imported: {error}", _general_fix())]
+        except Exception as error:
+            return [(f"{target} cannot be imported: {error!r}", _general_fix())]
+    return []
+
+
+def _general_fix() -> str:
+    return f"unset {switch.VARIABLE}" if os.environ.get(switch.VARIABLE) else stack.known_good_command()
+
+
+def _try_training() -> list[tuple[str, str]]:
+    try:
+        from qlib_rl_compat.training import demo
+
+        demo.train_and_score(iterations=1, episodes=4, show_progress=False)
+    except Exception as error:
+        return [(f"A small training run failed: {error!r}", _general_fix())]
+    return []
+
+
+def diagnose() -> dict[str, Any]:
+    hook_active = hook.started and hook.PatchFinder in sys.meta_path
+    problems = stack.problems()
+    try:
+        qlib_rl_compat.install()
+    except ValueError as error:
+        problems.append((str(error), f"unset {switch.VARIABLE}"))
+        outcomes = [("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)
+    else:
+        with contextlib.redirect_stdout(sys.stderr):  # keeps --json clean of what libraries print
+            failures = _import_targets() or _try_training()
+        problems = problems or failures
+        outcomes = [registry.outcome(patch) for patch in PATCHES]
+    patches = [
+        {"name": patch.name, "kind": patch.kind, "target": patch.target, "reason": patch.reason} for patch in PATCHES
+    ]
+    for patch, (state, detail) in zip(patches, outcomes):
+        patch.update(state="skipped" if state == "pending" else state, detail=detail)
+        if state == "failed":
+            problems.append((f"The patch {patch['name']} failed: {detail}", stack.known_good_command()))
+    versions = {"qlib-rl-compat": qlib_rl_compat.__version__, "python": platform.python_version()}
+    return {
+        "ok": not problems,
+        "versions": {**versions, **{name: stack.version(name) for name in _SHOWN}},
+        "hook_active": hook_active,
+        "switch": os.environ.get(switch.VARIABLE, ""),
+        "patches": patches,
+        "problems": [{"cause": cause, "fix": fix} for cause, fix in problems],
+    }

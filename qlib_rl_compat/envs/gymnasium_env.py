@@ -1,0 +1,74 @@
+"""A Qlib simulator as a ``gymnasium.Env``, for any other RL library."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Callable, Sequence
+
+import gymnasium
+import numpy as np
+from qlib.rl.utils import EnvWrapper
+
+from qlib_rl_compat.envs import spaces
+from qlib_rl_compat.envs.errors import describe
+from qlib_rl_compat.envs.host import EnvHost
+
+
+def _conform(value: Any, space: Any) -> Any:
+    """A copy of `value` with exactly the types that gymnasium promises for `space`."""
+    kind = spaces.kind(space)
+    if kind == "Dict":
+        return {key: _conform(value[key], part) for key, part in space.spaces.items()}
+    if kind == "Tuple":
+        return tuple(_conform(each, part) for each, part in zip(value, space.spaces))
+    if kind == "Text":
+        return value
+    return np.int64(value) if kind == "Discrete" else np.array(value, dtype=space.dtype)
+
+
+class QlibEnv(gymnasium.Env):
+    metadata: dict[str, Any] = {"render_modes": []}
+
+    def __init__(self, factory: Callable[[], Any], initial_states: Sequence[Any]) -> None:
+        self._initial_states = initial_states
+        self._host = EnvHost()
+        self.action_space = copy.deepcopy(spaces.convert(self._host.run("build", factory, None), "gymnasium"))
+        self.observation_space = copy.deepcopy(spaces.convert(self._host.env.observation_space, "gymnasium"))
+        self._running = False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start from an initial state drawn at random, or from ``options["initial_state"]``."""
+        super().reset(seed=seed)
+        self._host.env.np_random = self.np_random
+        if options and "initial_state" in options:
+            state = options["initial_state"]
+        else:
+            state = self._initial_states[int(self.np_random.integers(len(self._initial_states)))]
+        observation, info = self._host.run("reset", (copy.deepcopy(state),), {})
+        self._running = True
+        return _conform(observation, self.observation_space), info
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._running:
+            raise gymnasium.error.ResetNeeded("No episode is under way: call reset() first.")
+        observation, reward, terminated, truncated, info = self._host.run("step", action)
+        self._running = not (terminated or truncated)
+        info = {**info, "log": {name: value for name, (_, value) in info["log"].items()}}
+        return _conform(observation, self.observation_space), float(reward), terminated, truncated, info
+
+
+def make_env(
+    simulator_fn: Callable[[Any], Any],
+    state_interpreter: Any,
+    action_interpreter: Any,
+    initial_states: Sequence[Any],
+    reward: Any = None,
+) -> gymnasium.Env:
+    """A ``gymnasium.Env`` whose resets draw from `initial_states`, with replacement, and so never run out.
+
+    The interpreters and the reward are copied, so one set of them can serve many environments.
+    """
+    if not (hasattr(initial_states, "__len__") and hasattr(initial_states, "__getitem__") and len(initial_states)):
+        raise ValueError(f"initial_states must be a list or dataset that is not empty; got {describe(initial_states)}.")
+    state, action, pay = map(copy.deepcopy, (state_interpreter, action_interpreter, reward))
+    return QlibEnv(lambda: EnvWrapper(simulator_fn, state, action, (), pay), initial_states)

@@ -1,0 +1,70 @@
+"""A worker that is a Ray actor."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+from typing import Any
+
+from qlib_rl_compat.envs import ray_cluster, transport
+from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
+from qlib_rl_compat.envs.host import EnvHost
+from qlib_rl_compat.envs.workers import RemoteWorker
+
+_GRACE_SECONDS = 5
+
+
+class _Actor:
+    def __init__(self, whereabouts: tuple[str, list[str]], factory: bytes) -> None:
+        ray_cluster.settle_in(*whereabouts)
+        self._host = EnvHost()
+        self._host.factory = factory
+
+    def answer(self, message: bytes) -> bytes:
+        try:
+            command, args = pickle.loads(message)
+            return transport.dumps(self._host.run(command, *args))
+        except BaseException as error:
+            return transport.dumps(Failure.of(error))
+
+
+class RayWorker(RemoteWorker):
+    def __init__(self, factory: Any) -> None:
+        super().__init__(by_value=True)
+        self._ray = ray_cluster.connect()
+        switches = {name: value for name, value in os.environ.items() if name.startswith("QLIB_RL_COMPAT")}
+        # No CPU is reserved: with more environments than CPUs, the last actors would wait for ever.
+        options = {
+            "num_cpus": 0,
+            "scheduling_strategy": "SPREAD",
+            "runtime_env": {"env_vars": switches} if switches else None,
+        }
+        pickled = factory if isinstance(factory, bytes) else transport.dumps(factory, by_value=True)
+        self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.whereabouts(), pickled)
+        self._pending: Any = None
+
+    def post(self, message: bytes) -> None:
+        self._pending = self._actor.answer.remote(message)
+
+    def collect(self) -> Any:
+        try:
+            return pickle.loads(self._ray.get(self._pending))
+        except self._ray.exceptions.RayActorError as error:
+            episode = f" Its initial state was {describe(self.episode[0])}." if self.episode else ""
+            raise WorkerDiedError(f"A Ray worker process died; Ray's account is above.{episode}") from error
+
+    def abort(self) -> None:
+        self.is_closed = True
+        if self._actor is not None and self._ray.is_initialized():
+            self._ray.kill(self._actor)
+        self._actor = None
+
+    def ask_to_close(self) -> None:
+        self.post(transport.dumps(("close", ())))
+
+    def close_env(self) -> None:
+        self.ask_to_close()
+        with contextlib.suppress(self._ray.exceptions.RayError):
+            self._ray.get(self._pending, timeout=_GRACE_SECONDS)
+        self.abort()

@@ -1,0 +1,1 @@
+"""TensorBoard, MLflow, stored episodes and progress."""

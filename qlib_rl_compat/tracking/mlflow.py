@@ -1,0 +1,117 @@
+"""What ``qlib.rl.utils.log.MlflowWriter`` does."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from typing import Any
+
+from qlib.rl.utils.log import LogLevel
+
+from qlib_rl_compat.extras import import_extra
+from qlib_rl_compat.tracking.stages import MetricWriter
+
+_KEY_LENGTH = 250
+_BATCH = 100
+
+
+def legal_key(name: str) -> str:
+    """MLflow's keys must be short, and safe as paths. One that has to change gets a hash, so that no two merge."""
+    parts = [re.sub(r"[^\w\-. ]|^\.", "_", part) or "_" for part in name.split("/")]
+    key = "/".join(parts)
+    if key == name and len(key.encode()) <= _KEY_LENGTH:
+        return key
+    shortened = key.encode()[: _KEY_LENGTH - 7].decode(errors="ignore")
+    return f"{shortened}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _active_recorder() -> Any:
+    from qlib.workflow import R
+
+    try:
+        recorder = R.exp_manager.active_experiment.active_recorder
+    except AttributeError:
+        recorder = None
+    if recorder is None:
+        raise RuntimeError(
+            "MlflowWriter has nowhere to write. Train inside `with R.start(experiment_name=...):`, "
+            'or name an experiment: MlflowWriter(experiment="...").'
+        )
+    return recorder
+
+
+class MlflowRun(MetricWriter):
+    def __init__(
+        self,
+        experiment: str | None = None,
+        hparams: Any = None,
+        tracking_uri: str | None = None,
+        loglevel: int = LogLevel.PERIODIC,
+    ) -> None:
+        super().__init__(hparams, loglevel)
+        import_extra("mlflow.tracking", "MlflowWriter", "mlflow")
+        self.experiment, self.tracking_uri = experiment, tracking_uri
+        self.run_id: str | None = None
+        self._client: Any = None
+
+    def open(self, resumed_after: int) -> None:
+        from mlflow.tracking import MlflowClient
+
+        if self._client is not None:
+            return
+        if self.experiment is None:
+            recorder = _active_recorder()
+            client, self.run_id = recorder.client, recorder.id
+        else:
+            client = MlflowClient(self.tracking_uri)
+            found = client.get_experiment_by_name(self.experiment)
+            experiment_id = found.experiment_id if found else client.create_experiment(self.experiment)
+            if not self._run_is_in(client, experiment_id):
+                self.run_id = client.create_run(experiment_id).info.run_id
+        self._client = client
+        self._write_hparams(resumed_after)
+
+    def _run_is_in(self, client: Any, experiment_id: str) -> bool:
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self.run_id is not None and bool(client.get_run(self.run_id).info.experiment_id == experiment_id)
+        except MlflowException:  # the checkpoint came from another store
+            return False
+
+    def _write_hparams(self, resumed_after: int) -> None:
+        from mlflow.entities import Param
+        from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+
+        known = self._client.get_run(self.run_id).data.params
+        params = []
+        for name, value in self.hparams.items():
+            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], legal_key(name)
+            if known.get(key, text) != text:  # MLflow never lets a parameter change
+                key = legal_key(f"{name} from iteration {resumed_after + 1}")
+            if key not in known:
+                params.append(Param(key, text))
+        self._log("params", params)
+
+    def _log(self, kind: str, entries: list[Any]) -> None:
+        for start in range(0, len(entries), _BATCH):
+            self._client.log_batch(self.run_id, **{kind: entries[start : start + _BATCH]})
+
+    def write(self, scalars: dict[str, float]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        self._log("metrics", [Metric(legal_key(tag), value, now, self.iteration) for tag, value in scalars.items()])
+
+    def close(self) -> None:
+        if self._client is not None and self.experiment is not None:
+            self._client.set_terminated(self.run_id)
+        self._client = None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "run_id": self.run_id}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.run_id, self._client = state_dict.get("run_id"), None

@@ -1,0 +1,88 @@
+"""A progress bar for ``Trainer.fit`` and ``Trainer.test``."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from qlib.rl.trainer.callbacks import Callback
+from qlib.rl.utils.log import LogLevel, LogWriter
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _Listener(LogWriter):
+    """Only writers hear of single episodes."""
+
+    def __init__(self, bar: Any, trainer: Any) -> None:
+        super().__init__(LogLevel.CRITICAL)
+        self.bar, self._trainer = bar, trainer
+        self.shown: dict[str, str] = {}
+        self._started = time.monotonic()
+
+    def log_episode(self, length: int, rewards: list[float], contents: Any) -> None:
+        validating = self._trainer.current_stage == "val"
+        self.shown["steps/s"] = f"{self.global_step / max(time.monotonic() - self._started, 1e-9):.0f}"
+        if not validating:
+            self.shown["reward"] = f"{sum(rewards):.4g}"
+        self.bar.set_postfix(self.shown, refresh=False)
+        self.bar.update(0 if validating else 1)
+
+
+class ProgressBar(Callback):
+    """Shows episodes, steps per second, the time left and the latest reward.
+
+    It is quiet unless its output is a terminal or a notebook. Keyword arguments go to tqdm.
+    """
+
+    def __init__(self, **tqdm_options: Any) -> None:
+        self.tqdm_options = tqdm_options
+
+    def _start(self, trainer: Any, **options: Any) -> None:
+        from tqdm.auto import tqdm
+
+        class Bar(tqdm):
+            monitor_interval = 0  # no thread, which might hold a lock when a worker is forked
+
+        self._stop(trainer)
+        bar = Bar(**{"unit": "ep", "disable": False if _in_notebook() else None, **options, **self.tqdm_options})
+        trainer.loggers.append(_Listener(bar, trainer))
+
+    def _stop(self, trainer: Any) -> None:
+        for listener in _listeners(trainer):
+            listener.bar.close()
+            trainer.loggers.remove(listener)
+
+    def on_fit_start(self, trainer: Any, vessel: Any) -> None:
+        each = trainer.fast_dev_run or getattr(vessel, "episode_per_iter", 0)
+        self._start(
+            trainer, desc="train", total=each * (trainer.max_iters or 0) or None, initial=each * trainer.current_iter
+        )
+
+    def on_iter_end(self, trainer: Any, vessel: Any) -> None:
+        for listener in _listeners(trainer):
+            listener.shown.update(
+                {key: f"{trainer.metrics[key]:.4g}" for key in ("reward", "val/reward") if key in trainer.metrics}
+            )
+            listener.bar.set_postfix(listener.shown)
+
+    def on_fit_end(self, trainer: Any, vessel: Any) -> None:
+        self._stop(trainer)
+
+    def on_test_start(self, trainer: Any, vessel: Any) -> None:
+        states = getattr(vessel, "test_initial_states", None)
+        self._start(
+            trainer,
+            desc="test",
+            total=None if states is None else min(len(states), trainer.fast_dev_run or len(states)),
+        )
+
+    def on_test_end(self, trainer: Any, vessel: Any) -> None:
+        self._stop(trainer)
+
+
+def _listeners(trainer: Any) -> list[_Listener]:
+    return [logger for logger in trainer.loggers if isinstance(logger, _Listener)]
