@@ -74,7 +74,10 @@ def array_observations(module: ModuleType) -> None:
             stock_id=order.stock_id, date=day, feature_dim=self.data_dim, time_index=ticks
         )
         steps = history.unread_steps(state, "history_steps")
-        past = state.history_steps["position"].to_numpy() if steps is None else [step.position for step in steps]
+        if steps is None:
+            past = state.history_steps["position"].to_numpy()
+        else:
+            past = [step.value("history_steps", "position") for step in steps]
         positions = np.zeros(self.max_step + 1, np.float32)
         positions[0] = order.amount
         positions[1 : len(past) + 1] = past

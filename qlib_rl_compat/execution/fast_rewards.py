@@ -28,10 +28,9 @@ def array_rewards(module: ModuleType) -> None:
     @wrap(module.PAPenaltyReward, "reward")
     def penalised(original: Any, self: Any, simulator_state: Any) -> Any:
         steps = history.unread_steps(simulator_state, "history_steps")
-        whole = simulator_state.order.amount
-        if not (steps and history.unread_steps(simulator_state, "history_exec") and whole > 0):
+        last, whole = steps[-1] if steps else None, simulator_state.order.amount
+        if not (isinstance(last, history.Step) and history.unread_steps(simulator_state, "history_exec") and whole > 0):
             return original(self, simulator_state)
-        last = steps[-1]
         advantage = _price_advantage(last) * float(last.amount) / whole
         penalty = -self.penalty * ((last.deal_amount / whole) ** 2).sum()
         if not math.isfinite(advantage + penalty):

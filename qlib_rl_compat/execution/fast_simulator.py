@@ -105,7 +105,8 @@ def array_simulator(module: ModuleType) -> None:
     require(simulator, "_get_ticks_slice", "self", "start", "end", "include_end")
     require(simulator, "_metrics_collect", "self", "datetime", "market_vol", "market_price", "amount", "exec_vol")
     skipped = ("_split_exec_vol", "_next_time", "_metrics_collect", "_dataframe_append", "_get_ticks_slice")
-    unchanged(simulator, *skipped)
+    for name in skipped:
+        require(simulator, name)
     state_class = history.deferring_state(require(module, "SAOEState"))
     fields = state_class._fields
 

@@ -17,6 +17,8 @@ TABLES = ("history_exec", "history_steps")
 
 
 class Step(NamedTuple):
+    """A step of the simple simulator."""
+
     order: Any
     twap_price: float
     time: Any
@@ -31,34 +33,52 @@ class Step(NamedTuple):
     position_before: Any
     position: Any
 
+    def value(self, table: str, name: str) -> Any:
+        return getattr(self, name)
 
-def _rows(table: str, step: Step) -> Any:
-    from qlib.rl.order_execution import simulator_simple
+    def appended_to(self, table: str, frame: Any) -> Any:
+        from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 
-    order, price, dealt = step.order, step.market_price, step.deal_amount
-    if table == "history_steps":
-        then = SimpleNamespace(order=order, position=step.position, twap_price=step.twap_price)
-        summarise = simulator_simple.SingleAssetOrderExecutionSimple._metrics_collect
-        return [summarise(then, step.time, step.market_volume, price, step.amount, dealt)]
-    return {
-        "stock_id": order.stock_id,
-        "datetime": step.ticks_index[step.ticks],
-        "direction": order.direction,
-        "market_volume": step.market_volume,
-        "market_price": price,
-        **dict.fromkeys(("amount", "inner_amount", "deal_amount"), dealt),
-        "trade_price": price,
-        "trade_value": price * dealt,
-        "position": step.position_before - dealt.cumsum(),
-        "ffr": dealt / order.amount,
-        "pa": simulator_simple.price_advantage(price, step.twap_price, order.direction),
-    }
+        if table == "history_exec":
+            return Simulator._dataframe_append(frame, self._tick_rows())
+        then = SimpleNamespace(order=self.order, position=self.position, twap_price=self.twap_price)
+        row = Simulator._metrics_collect(
+            then, self.time, self.market_volume, self.market_price, self.amount, self.deal_amount
+        )
+        return Simulator._dataframe_append(frame, [row])
+
+    def _tick_rows(self) -> dict[str, Any]:
+        from qlib.rl.order_execution.simulator_simple import price_advantage
+
+        order, price, dealt = self.order, self.market_price, self.deal_amount
+        return {
+            "stock_id": order.stock_id,
+            "datetime": self.ticks_index[self.ticks],
+            "direction": order.direction,
+            "market_volume": self.market_volume,
+            "market_price": price,
+            **dict.fromkeys(("amount", "inner_amount", "deal_amount"), dealt),
+            "trade_price": price,
+            "trade_value": price * dealt,
+            "position": self.position_before - dealt.cumsum(),
+            "ffr": dealt / order.amount,
+            "pa": price_advantage(price, self.twap_price, order.direction),
+        }
 
 
-def _append(table: str, frame: Any, step: Step) -> Any:
-    from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple
+class Rows(NamedTuple):
+    """A step in a backtest, as Qlib's adapter has worked it out."""
 
-    return SingleAssetOrderExecutionSimple._dataframe_append(frame, _rows(table, step))
+    ticks: dict[str, Any]
+    whole: dict[str, Any]
+
+    def value(self, table: str, name: str) -> Any:
+        return (self.ticks if table == "history_exec" else self.whole)[name]
+
+    def appended_to(self, table: str, frame: Any) -> Any:
+        from qlib.rl.order_execution.utils import dataframe_append
+
+        return dataframe_append(frame, self.ticks if table == "history_exec" else [self.whole])
 
 
 @functools.lru_cache(maxsize=None)
@@ -73,14 +93,17 @@ class Deferred:
 
     __slots__ = ("built", "steps", "table")
 
-    def __init__(self, table: str, steps: tuple[Step, ...] = ()) -> None:
+    def __init__(self, table: str, steps: tuple[Step | Rows, ...] = ()) -> None:
         self.table = table
         self.steps = steps
         self.built: Any = None
 
     def frame(self) -> Any:
         if self.built is None:
-            self.built = functools.reduce(functools.partial(_append, self.table), self.steps, _empty_frame().copy())
+            frame = _empty_frame().copy()
+            for step in self.steps:
+                frame = step.appended_to(self.table, frame)
+            self.built = frame
         return self.built
 
     def __reduce__(self) -> Any:
@@ -102,22 +125,24 @@ def stored(owner: Any, table: str) -> Any:
     return getattr(owner, "__dict__", {}).get(table)
 
 
-def unread_steps(owner: Any, table: str) -> tuple[Step, ...] | None:
+def unread_steps(owner: Any, table: str) -> tuple[Step | Rows, ...] | None:
     """The table's steps, or None once there is a DataFrame, which may have been changed."""
     value = stored(owner, table)
     return value.steps if type(value) is Deferred and value.built is None else None
 
 
-def record(simulator: Any, step: Step) -> None:
+def record(simulator: Any, step: Step | Rows) -> None:
     for table in TABLES:
         steps = unread_steps(simulator, table)
-        longer = _append(table, getattr(simulator, table), step) if steps is None else Deferred(table, (*steps, step))
-        setattr(simulator, table, longer)
+        if steps is None:
+            setattr(simulator, table, step.appended_to(table, getattr(simulator, table)))
+        else:
+            setattr(simulator, table, Deferred(table, (*steps, step)))
 
 
 def column(owner: Any, table: str, name: str) -> Any:
     """A column that is also a field of `Step`: an array where that sums and averages as the Series would."""
-    parts = [getattr(step, name) for step in unread_steps(owner, table) or ()]
+    parts = [step.value(table, name) for step in unread_steps(owner, table) or ()]
     if parts and table == "history_exec":
         values = np.concatenate(parts)
     elif parts and all(isinstance(part, (float, np.floating)) for part in parts):

@@ -129,7 +129,7 @@ def twap_step_count(module: ModuleType) -> None:
     @wrap(module.TwapRelativeActionInterpreter, "interpret")
     def interpret(original: Any, self: Any, state: Any, action: Any) -> Any:
         exchange = getattr(state.backtest_data, "_exchange", None)
-        if exchange is not None:
+        if exchange is not None and exchange.freq != "1min":
             # Under Qlib's backtest, ticks_per_step counts minutes and not bars.
             minutes = pd.Timedelta(exchange.freq) // pd.Timedelta(minutes=1)
             state = state._replace(ticks_per_step=max(state.ticks_per_step // minutes, 1))
