@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -10,15 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.aliases import rebind
 from qlib_rl_compat.execution.data_errors import cannot_execute
-from qlib_rl_compat.patching import require
+from qlib_rl_compat.patching import replace, require
 
 
 def symbols_as_text(module: ModuleType) -> None:
     original = require(module, "read_order_file", "order_file")
 
-    @functools.wraps(original)
+    @replace(module, "read_order_file")
     def read_order_file(order_file: Any) -> Any:
         orders = original(order_file)
         if not isinstance(order_file, pd.DataFrame) and Path(order_file).suffix == ".csv" and "instrument" in orders:
@@ -26,8 +24,6 @@ def symbols_as_text(module: ModuleType) -> None:
             symbols = pd.read_csv(order_file, usecols=["instrument"], dtype=str, keep_default_na=False)
             orders["instrument"] = symbols["instrument"]
         return orders
-
-    rebind(module, "read_order_file", read_order_file)
 
 
 def check_orders(orders: Any, config: dict[str, Any], with_simulator: bool) -> None:

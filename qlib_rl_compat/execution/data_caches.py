@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from pathlib import Path
 from types import ModuleType
@@ -10,8 +9,7 @@ from typing import Any, Callable
 
 import cachetools
 
-from qlib_rl_compat.execution.aliases import rebind
-from qlib_rl_compat.patching import require
+from qlib_rl_compat.patching import replace, require
 
 
 def fingerprint(path: Any) -> tuple[Any, ...]:
@@ -23,7 +21,8 @@ def fingerprint(path: Any) -> tuple[Any, ...]:
 def _rekey(module: ModuleType, name: str, key: Callable[..., Any], size: int = 100) -> None:
     cache = cachetools.LRUCache(size)
     cached: Any = cachetools.cached(cache, key=key)(getattr(module, name).__wrapped__)
-    rebind(module, name, cached)
+    controls = dict(vars(cached))  # cache_clear and the like, over which `replace` copies the old cache's.
+    vars(replace(module, name)(cached)).update(controls)
 
 
 def handler_caches(module: ModuleType) -> None:
@@ -82,11 +81,9 @@ def provider_caches(module: ModuleType) -> None:
 
     original = require(module, "init_qlib", "qlib_config")
 
-    @functools.wraps(original)
+    @replace(module, "init_qlib")
     def init_qlib(qlib_config: dict[str, Any]) -> None:
         before = C["provider_uri"]
         original(qlib_config)
         if C["provider_uri"] != before:
             H.clear()
-
-    rebind(module, "init_qlib", init_qlib)

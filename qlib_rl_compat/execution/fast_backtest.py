@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.aliases import rebind
 from qlib_rl_compat.patching import replace, require
 
 _SECOND = pd.Timedelta(seconds=1)
@@ -103,16 +102,13 @@ def calendars(_: ModuleType) -> None:
     resample = require(resam, "resam_calendar", "calendar_raw", "freq_raw", "freq_sam", "region")
     nudge = require(time, "epsilon_change", "date_time", "direction")
 
-    @functools.wraps(resample)
+    @replace(resam, "resam_calendar")
     def resam_calendar(calendar_raw: Any, freq_raw: Any, freq_sam: Any, region: str | None = None) -> Any:
         if len(calendar_raw) and time.Freq(freq_sam).base != time.Freq.NORM_FREQ_MINUTE:
             # Days, weeks and months depend on the dates alone, so one bar of each day will do.
             calendar_raw = np.asarray(calendar_raw)[~pd.DatetimeIndex(calendar_raw).normalize().duplicated()]
         return resample(calendar_raw, freq_raw, freq_sam, region)
 
-    @functools.wraps(nudge)
+    @replace(time, "epsilon_change")
     def epsilon_change(date_time: Any, direction: str = "backward") -> Any:
         return date_time - _SECOND if direction == "backward" else nudge(date_time, direction)
-
-    rebind(resam, "resam_calendar", resam_calendar)
-    rebind(time, "epsilon_change", epsilon_change)

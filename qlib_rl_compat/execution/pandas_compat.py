@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.aliases import rebind
 from qlib_rl_compat.patching import replace, require, wrap
 
 
@@ -47,21 +45,16 @@ def _append_rows(original: Any, df: Any, other: Any) -> Any:
     return rows.reindex(columns=df.columns.union(rows.columns, sort=False))
 
 
-def _keeping_types(original: Any) -> Any:
-    @functools.wraps(original)
-    def append(df: Any, other: Any) -> Any:
-        return _append_rows(original, df, other)
-
-    return append
-
-
 def simulator_history_types(module: ModuleType) -> None:
-    original = require(module, "SingleAssetOrderExecutionSimple._dataframe_append", "df", "other")
-    module.SingleAssetOrderExecutionSimple._dataframe_append = staticmethod(_keeping_types(original))
+    simulator = require(module, "SingleAssetOrderExecutionSimple")
+    require(simulator, "_dataframe_append", "df", "other")
+    wrap(simulator, "_dataframe_append")(_append_rows)
+    simulator._dataframe_append = staticmethod(simulator._dataframe_append)
 
 
 def strategy_history_types(module: ModuleType) -> None:
-    rebind(module, "dataframe_append", _keeping_types(require(module, "dataframe_append", "df", "other")))
+    require(module, "dataframe_append", "df", "other")
+    wrap(module, "dataframe_append")(_append_rows)
 
 
 def fill_operators(module: ModuleType) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from types import ModuleType
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.aliases import rebind
 from qlib_rl_compat.patching import replace, require, wrap
 
 _OTHER_HOURS = "other"
@@ -35,7 +33,7 @@ def step_calendar(module: ModuleType) -> None:
 
     original = require(module, "resam_calendar", "calendar_raw", "freq_raw", "freq_sam", "region")
 
-    @functools.wraps(original)
+    @replace(module, "resam_calendar")
     def resam_calendar(calendar_raw: Any, freq_raw: Any, freq_sam: Any, region: str | None = None) -> Any:
         bar, step = Freq(freq_raw), Freq(freq_sam)
         if len(calendar_raw) and bar.base == step.base == Freq.NORM_FREQ_MINUTE and bar.count <= step.count:
@@ -46,8 +44,6 @@ def step_calendar(module: ModuleType) -> None:
                 traded = (np.arange(len(stamps)) - days.searchsorted(days)) * bar.count
                 return stamps[traded % step.count < bar.count].to_numpy(dtype=object)
         return original(calendar_raw, freq_raw, freq_sam, region)
-
-    rebind(module, "resam_calendar", resam_calendar)
 
 
 def quote_ranges(module: ModuleType) -> None:
@@ -73,7 +69,7 @@ def any_bar_size(module: ModuleType) -> None:
 
     original = require(module, "init_qlib", "qlib_config")
 
-    @functools.wraps(original)
+    @replace(module, "init_qlib")
     def init_qlib(qlib_config: dict[str, Any]) -> None:
         original(qlib_config)
         matches = (re.fullmatch(r"provider_uri_(\d+min)", key) for key in qlib_config)
@@ -82,8 +78,6 @@ def any_bar_size(module: ModuleType) -> None:
             C["provider_uri"] = {**C["provider_uri"], **ignored}
             C["mount_path"] = {**C["mount_path"], **dict.fromkeys(ignored)}
             C.resolve_path()
-
-    rebind(module, "init_qlib", init_qlib)
 
 
 def bar_positions(module: ModuleType) -> None:
