@@ -77,7 +77,7 @@ class ProcessWorker(RemoteWorker):
         super().__init__(by_value=not self._forked)
         self._shared = multiprocessing.RawArray("B", transport.SHARED_BYTES) if share_memory else None
         self._connection, far_end = multiprocessing.Pipe()
-        argument = factory if self._forked else transport.Inherited(factory)
+        argument = factory if self._forked or isinstance(factory, bytes) else transport.Inherited(factory)
         self.process = multiprocessing.Process(target=_serve, args=(far_end, argument, self._shared), daemon=True)
         with far_end:
             self.process.start()

@@ -8,21 +8,23 @@ import sys
 from typing import Any
 
 from qlib_rl_compat.extras import import_extra
+from qlib_rl_compat.patching import shadowing
 
 
 def connect() -> Any:
     """The ``ray`` module, connected: as it already is, to ``RAY_ADDRESS``, or to a private cluster on loopback."""
-    private = not os.environ.get("RAY_ADDRESS") and "ray" not in sys.modules
-    if private:
-        # Ray reads these on import. The first keeps it from swapping loopback for the machine's public address.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     ray = import_extra("ray", "Running on Ray", "ray>=2.10")
-    if not ray.is_initialized():
-        if os.environ.get("RAY_ADDRESS"):
-            ray.init()
-        else:
-            ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="WARNING")
+    if ray.is_initialized():
+        return ray
+    if os.environ.get("RAY_ADDRESS"):
+        ray.init()
+        return ray
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray swaps loopback for the machine's own address unless clusters are switched off. It reads that switch on
+    # import, which tianshou has done already.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    with shadowing(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False):
+        ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="WARNING")
     return ray
 
 

@@ -134,6 +134,8 @@ def keep_real_steps_only(tianshou: ModuleType) -> None:
         fleet = fleet_of(self.env)
         if fleet is None:
             return original(self, n_step, n_episode, *args, **kwargs)
+        if not fleet.alive:  # it ran out just as the previous collect had all its episodes
+            raise Exhausted
         with tallying(self.buffer) as tally:
             tally.filler_from = fleet
             wanted = (lambda: n_episode - len(tally.episodes)) if n_episode else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import time
-from typing import Any
+from typing import Any, Collection
 
 from qlib.rl.utils.log import LogLevel
 
@@ -24,6 +24,14 @@ def legal_key(name: str) -> str:
         return key
     shortened = key.encode()[: _KEY_LENGTH - 7].decode(errors="ignore")
     return f"{shortened}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def unnested(key: str, known: Collection[str]) -> str:
+    """The file store keeps each key in a file of that name, so ``loss`` and ``loss/clip`` cannot both exist."""
+    path, *rest = key.split("/")
+    for part in rest:
+        path += f".{part}" if path in known else f"/{part}"
+    return f"{path}_" if any(other.startswith(f"{path}/") for other in known) else path
 
 
 def _active_recorder() -> Any:
@@ -54,6 +62,7 @@ class MlflowRun(MetricWriter):
         self.experiment, self.tracking_uri = experiment, tracking_uri
         self.run_id: str | None = None
         self._client: Any = None
+        self._metric_keys: set[str] = set()
 
     def open(self, resumed_after: int) -> None:
         from mlflow.tracking import MlflowClient
@@ -84,13 +93,15 @@ class MlflowRun(MetricWriter):
         from mlflow.entities import Param
         from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
-        known = self._client.get_run(self.run_id).data.params
+        logged = self._client.get_run(self.run_id).data
+        known, self._metric_keys = dict(logged.params), set(logged.metrics)
         params = []
         for name, value in self.hparams.items():
-            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], legal_key(name)
+            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], unnested(legal_key(name), known)
             if known.get(key, text) != text:  # MLflow never lets a parameter change
-                key = legal_key(f"{name} from iteration {resumed_after + 1}")
+                key = unnested(legal_key(f"{name} from iteration {resumed_after + 1}"), known)
             if key not in known:
+                known[key] = text
                 params.append(Param(key, text))
         self._log("params", params)
 
@@ -102,7 +113,12 @@ class MlflowRun(MetricWriter):
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        self._log("metrics", [Metric(legal_key(tag), value, now, self.iteration) for tag, value in scalars.items()])
+        metrics = []
+        for tag in sorted(scalars):
+            key = unnested(legal_key(tag), self._metric_keys)
+            self._metric_keys.add(key)
+            metrics.append(Metric(key, scalars[tag], now, self.iteration))
+        self._log("metrics", metrics)
 
     def close(self) -> None:
         if self._client is not None and self.experiment is not None:

@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from qlib_rl_compat import stack
+from tests.processes import python, run
+
+
+@pytest.mark.core
+def test_the_hook_is_active_and_imports_next_to_nothing():
+    assert "PatchFinder" in run("import sys; print(sys.meta_path)").stdout
+    code = """
+        import sys
+        before = set(sys.modules)
+        import qlib_rl_compat.activation.hook as hook
+        hook.start(); hook.start()
+        print(sys.meta_path.count(hook.PatchFinder), *sorted(set(sys.modules) - before))
+    """
+    bare = python("-S", "-c", "import os\n" + "\n".join(map(str.strip, code.splitlines())))
+    assert bare.stdout.split() == ["1", "qlib_rl_compat", "qlib_rl_compat.activation", "qlib_rl_compat.activation.hook"]
+
+
+def test_an_ordinary_backtest_loads_neither_torch_nor_tianshou_and_shows_no_banner():
+    done = run("import sys, qlib.backtest, qlib.rl.interpreter; print({'torch', 'tianshou'} & set(sys.modules))")
+    assert done.stdout.strip() == "set()"
+    assert "unmaintained" not in done.stderr
+
+
+def test_off_adds_no_finder():
+    assert "Finder'>" not in run("import sys; print([f for f in sys.meta_path if 'compat' in repr(f)])", QLIB_RL_COMPAT="off").stdout
+
+
+@pytest.mark.parametrize(("value", "hint"), [("compat,sped", "compat, repair, speed"), ("-numba", "numba_cache")])
+def test_a_misspelt_switch_lists_the_valid_values_once(value, hint):
+    assert run("pass", QLIB_RL_COMPAT=value).stderr.count(hint) == 1
+    doctor = python("-m", "qlib_rl_compat", "doctor", check=False, QLIB_RL_COMPAT=value)
+    assert doctor.returncode == 1
+    assert "Fix: unset QLIB_RL_COMPAT" in doctor.stdout
+
+
+def test_install_rescues_a_live_kernel_after_a_failed_import():
+    done = run(
+        """
+        import os
+        try:
+            from qlib.rl.utils import vectorize_env
+            import qlib.rl.order_execution
+        except ImportError:
+            print("failed first")
+        del os.environ["QLIB_RL_COMPAT"]
+        import qlib_rl_compat
+        qlib_rl_compat.install()
+        qlib_rl_compat.install()
+        import qlib.rl.trainer
+        from tests import task
+        task.fit(task.make_vessel())
+        print(len(task.play(task.games(5)).played), qlib.rl.trainer.trainer.vectorize_env is vectorize_env)
+        print(hasattr(vectorize_env, "__wrapped__"))
+        """,
+        QLIB_RL_COMPAT="off",
+    )
+    assert ("failed first" in done.stdout) == stack.has("algorithms")
+    assert done.stdout.split()[-3:] == ["5", "True", "True"]
+
+
+def test_doctor_accounts_for_every_patch_and_compat_alone_trains():
+    report = json.loads(python("-m", "qlib_rl_compat", "doctor", "--json", QLIB_RL_COMPAT="compat,-gym_banner").stdout)
+    assert report["ok"]
+    assert report["hook_active"]
+    assert report["versions"]["tianshou"] == stack.version("tianshou")
+    states = {patch["name"]: (patch["state"], patch["detail"]) for patch in report["patches"]}
+    assert states["finite_env"] == ("applied", "")
+    assert states["gym_banner"] == states["data_queue"] == ("skipped", "switched off by QLIB_RL_COMPAT")
+    assert {patch["kind"] for patch in report["patches"] if patch["state"] == "applied"} == {"compat"}
+
+
+@pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])
+def test_run_patches_where_the_hook_cannot(target):
+    Path("script.py").write_text("import sys; print(__name__, sys.argv[1:], sys.meta_path[0].__name__); sys.exit(3)")
+    done = python("-S", "-m", "qlib_rl_compat", "run", *target, "--flag", "-m", check=False)
+    assert (done.stdout.strip(), done.returncode) == ("__main__ ['--flag', '-m'] PatchFinder", 3), done.stderr

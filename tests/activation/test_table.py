@@ -1,0 +1,82 @@
+import re
+import sys
+import types
+import warnings
+
+import pytest
+
+from qlib_rl_compat import cli, patching, stack
+from qlib_rl_compat.activation import diagnosis, registry, switch
+from qlib_rl_compat.activation.table import PATCHES, Patch
+from tests.processes import ROOT
+
+pytestmark = pytest.mark.core
+
+
+def test_every_patch_that_this_stack_needs_is_applied():
+    report = diagnosis.diagnose()
+    assert report["problems"] == []
+    unexplained = [
+        patch["name"]
+        for patch in report["patches"]
+        if patch["state"] != "applied" and not patch["detail"].startswith("not needed")
+    ]
+    assert unexplained in ([], ["example_pickles"])  # that one is for Qlib's main branch
+
+
+def test_rows_are_well_formed_and_documented():
+    names = [patch.name for patch in PATCHES]
+    assert len(set(names)) == len(names)
+    assert all(patch.kind in switch.KINDS and set(patch.needs) <= set(names) for patch in PATCHES)
+    listed = re.findall(r"^\| `(\w+)` \| (\w+) \|.*\| ([^|]+) \|$", (ROOT / "docs/patches.md").read_text("utf-8"), re.M)
+    assert listed == [(patch.name, patch.kind, patch.reason) for patch in PATCHES], "run scripts/list_patches.py"
+
+
+@pytest.mark.parametrize(
+    ("reward_class", "detail"),
+    [(None, "does not exist"), (type("Reward", (), {"__call__": lambda self, state, context: 0}), "no longer takes")],
+)
+def test_a_target_of_another_shape_is_left_alone(monkeypatch, reward_class, detail):
+    future = types.ModuleType("future_qlib")
+    if reward_class:
+        future.Reward = reward_class
+    patch = Patch("trial", "repair", "future_qlib", "envs.rewards:check_values", "")
+    monkeypatch.setattr(registry, "PATCHES", (patch,))
+    monkeypatch.setattr(registry, "_outcomes", {})
+    registry.after_import(future)
+    assert registry.outcome(patch)[0] == "skipped"
+    assert detail in registry.outcome(patch)[1]
+    assert "trial" not in patching.applied
+
+
+def test_an_unknown_release_gets_the_newest_adapter_and_one_warning(monkeypatch):
+    monkeypatch.setattr(stack, "version", lambda name: "3.0.0rc1")
+    stack.warn_if_unknown.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        stack.warn_if_unknown()
+        stack.warn_if_unknown()
+    assert len(caught) == 1
+    assert "tianshou 3.0.0rc1 is newer" in str(caught[0].message)
+    assert stack.has.__wrapped__("algorithms")
+
+
+def test_a_stack_that_cannot_work_names_its_fix(monkeypatch, capsys):
+    installed = stack.version
+    monkeypatch.setattr(stack, "version", lambda name: "0.9.1" if name == "pyqlib" else installed(name))
+    assert cli.main(["doctor"]) == 1
+    assert 'pip install "pyqlib>=0.9.6"' in capsys.readouterr().out
+
+
+def test_the_demo_learns(capsys):
+    assert cli.main(["demo"]) == 0
+    before, after = map(float, re.findall(r"training +([\d.]+)", capsys.readouterr().out))
+    assert before < 0.7 < 0.95 < after
+
+
+def test_a_missing_extra_gives_its_install_command(monkeypatch):
+    from tests import task
+
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match='pip install "ray'):
+        task.play(task.games(2), "ray")

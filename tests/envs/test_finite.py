@@ -1,0 +1,102 @@
+import gymnasium
+import numpy as np
+import pytest
+from qlib.rl.order_execution import AllOne
+from qlib.rl.utils import DataQueue, vectorize_env
+from qlib.rl.utils.finite_env import FiniteVectorEnv, check_nan_observation, generate_nan_observation
+from tianshou.data import Collector, VectorReplayBuffer
+
+import qlib_rl_compat
+from qlib_rl_compat import stack
+from tests import task
+from tests.scenarios import OldStyleEnv
+from tests.task import MODES, Recorder, games, make_env, make_policy
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("mode", MODES)
+def test_it_speaks_the_installed_protocol(mode):
+    env = vectorize_env(lambda: OldStyleEnv(iter(games(9, 1)[1:])), mode, 2, [])
+    assert isinstance(env, FiniteVectorEnv)
+    assert type(env) is getattr(qlib_rl_compat, type(env).__name__)
+    assert env.num_envs == len(env) == 2
+    with env.collector_guard():
+        start, step = env.reset(), env.step(np.array([1, 0]))
+    env.close()
+    if stack.has("reset_returns_info"):
+        assert (start[0].shape, list(start[1])) == ((2, 5), [{}, {}])
+        assert [column.tolist() for column in step[1:4]] == [[1, 0], [False, False], [True, True]]
+    else:
+        assert start.shape == (2, 5)
+        assert [column.tolist() for column in step[1:3]] == [[1, 0], [True, True]]
+        assert step[3][0]["TimeLimit.truncated"]
+    assert [info["env_id"] for info in step[-1]] == [0, 1]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("amount", [{"n_episode": 7}, {"n_episode": 10**9}, {"n_step": 3 * 10**9}])
+def test_a_users_collector_runs_a_queue_exactly_once(mode, amount):
+    states, recorder, buffer = games(7, lambda n: 1 + n % 3), Recorder(), VectorReplayBuffer(90, 3)
+    with DataQueue(states) as queue:
+        env = vectorize_env(lambda: make_env(queue), mode, 3, recorder)
+        with env.collector_guard():
+            Collector(make_policy(), env, buffer).collect(**amount)
+        env.close()
+    assert sorted(recorder.played) == states
+    assert sorted(map(tuple, buffer[:].obs[:, 3:].tolist())) == sorted(task.steps_of(states))
+
+
+@pytest.mark.core
+def test_a_worker_that_runs_out_does_not_hang_the_others():
+    shares = iter([games(1), games(9)[1:]])
+    env = vectorize_env(lambda: make_env(next(shares)), "dummy", 2, [])
+    with env.collector_guard():
+        result = Collector(make_policy(), env).collect(n_episode=5)
+    assert (result["n/ep"], result["n/st"], result["len"]) == (5, 15, 3)
+
+
+@pytest.mark.parametrize("space", [gymnasium.spaces.Box(0, 1, (2,)), gymnasium.spaces.Box(0, 1, (2,), bool)])
+def test_the_marker_still_ends_an_env_that_owns_its_data(space):
+    class Three(gymnasium.Env):
+        observation_space, action_space, left = space, gymnasium.spaces.Discrete(2), 3
+
+        def reset(self):
+            self.left -= 1
+            return np.ones(2, space.dtype) if self.left >= 0 else generate_nan_observation(space)
+
+        def step(self, action):
+            return np.ones(2, space.dtype), 1.0, True, {"log": {"number": (30, self.left)}}
+
+    recorder = Recorder()
+    env = vectorize_env(Three, "dummy", 2, recorder)
+    with env.collector_guard():
+        Collector(AllOne(space, None), env).collect(n_step=100)
+    assert len(recorder.played) == 6
+    assert not check_nan_observation("text")
+    with pytest.raises(RuntimeError, match="has run all its initial states"):
+        env.step(np.zeros(2))
+
+
+def test_a_single_env_is_wrapped():
+    result = Collector(make_policy(), make_env(games(4))).collect(n_episode=100)
+    assert result["lens"].tolist() == [3] * 4
+    vessel = task.make_vessel()
+    trainer = task.fit(vessel)
+    assert vessel.train(make_env(games(9)))["n/ep"] == 6
+    assert trainer.current_iter == 1
+
+
+@pytest.mark.parametrize("wrong", [task.Lamps(task.Game(0)), [make_env([])], lambda: make_env([])])
+def test_anything_else_is_shown_the_right_call(wrong):
+    with pytest.raises(TypeError, match=r"vectorize_env\(lambda: EnvWrapper\("):
+        Collector(make_policy(), wrong)
+
+
+def test_bad_settings_are_named():
+    with pytest.raises(ValueError, match="dummy, subproc, shmem, ray"):
+        task.play(games(2), "threads")
+    with pytest.raises(ValueError, match="concurrency"):
+        task.play(games(2), workers=0)
+    with pytest.raises(TypeError, match="vectorize_env"):
+        vectorize_env(make_env([]), "dummy", 2, [])

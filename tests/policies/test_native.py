@@ -1,0 +1,55 @@
+"""Collected from tianshou 1.0 on: earlier releases have no API but the old one."""
+
+import json
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from qlib.rl.order_execution.policy import DQN, PPO, PPOActor, PPOCritic
+from qlib.rl.trainer import Checkpoint
+
+from tests import processes, task
+from tests.policies import natives
+
+SPACE = gymnasium.spaces.Discrete(3)
+
+
+def test_a_native_program_is_untouched():
+    task.fit(task.make_vessel())
+    without = processes.python("-m", "tests.policies.natives", QLIB_RL_COMPAT="off").stdout
+    assert natives.cartpole() == json.loads(without.splitlines()[-1])
+
+
+def native(kind):
+    actor = PPOActor(task.Trunk(), 3)
+    return natives.ppo(actor, PPOCritic(actor.extractor), SPACE, 0.05) if kind is PPO else natives.dqn(actor, SPACE, 0.1)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(("kind", "keys"), [(PPO, {"loss/clip", "loss/vf", "loss/ent"}), (DQN, set())])
+def test_a_native_algorithm_learns_in_qlib_and_resumes_exactly(kind, keys):
+    def train(seed, resume=None):
+        task.seed(seed)
+        vessel = task.make_vessel(native(kind), episode_per_iter=48, update_kwargs={"batch_size": 64, "repeat": 4})
+        task.fit(vessel, 4, workers=12, resume=resume, callbacks=[Checkpoint(Path("run"), every_n_iters=1)])
+        return vessel
+
+    vessel = train(0)
+    assert set(vessel.result) == {*keys, *"n/ep n/st rews lens idxs rew len rew_std len_std loss".split()}
+    assert np.mean(task.play(task.games(6), policy=vessel.policy).rewards) == 1
+    assert torch.equal(task.weights(train(1, "run/002.pth").policy), task.weights(vessel.policy))
+
+
+@pytest.mark.parametrize(("kind", "options"), [(PPO, {}), (DQN, {"target_update_freq": 3})])
+def test_weights_move_between_native_and_qlibs_policies(kind, options):
+    source = native(kind)
+    torch.save(source.state_dict(), "native.pth")
+    qlibs = task.make_policy(kind, weight_file="native.pth", **options)
+    assert torch.equal(task.weights(qlibs), task.weights(source))
+    torch.save(qlibs.state_dict(), "qlib.pth")
+    seen = []
+    watch = task.On(fit_start=lambda trainer, vessel: seen.append(task.weights(vessel.policy)))
+    task.fit(task.make_vessel(native(kind)), resume="qlib.pth", callbacks=[watch])
+    assert torch.equal(seen[0], task.weights(source))

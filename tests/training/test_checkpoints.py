@@ -1,0 +1,206 @@
+import errno
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from qlib.rl.order_execution.policy import DQN, PPO
+from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter
+
+from tests import scenarios, task
+from tests.task import On, Pay, make_policy, make_vessel, weights
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
+POLICIES = {"ppo": (PPO, {}), "dqn": (DQN, {"target_update_freq": 3})}
+
+
+def new_policy(kind, **options):
+    return make_policy(POLICIES[kind][0], **POLICIES[kind][1], **options)
+
+
+def saving(folder="run", **options):
+    return Checkpoint(Path(folder), every_n_iters=1, **options)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("kind", POLICIES)
+@pytest.mark.parametrize("origin", sorted(folder.name for folder in FIXTURES.iterdir()))
+def test_files_from_every_stack_load_and_resume(origin, kind):
+    expected = json.loads((FIXTURES / origin / "expected.json").read_text())[kind]
+    for file, iterations_done in ((f"{kind}.pth", 2), (f"{kind}_weights.pth", 0)):
+        path = FIXTURES / origin / file
+        assert weights(new_policy(kind, weight_file=path)).tolist() == expected
+        seen = []
+        watch = On(iter_start=lambda t, v, seen=seen: seen.append((t.current_iter, weights(v.policy).tolist())))
+        callbacks = [EarlyStopping("val/reward", patience=9), MetricsWriter(Path("metrics")), watch]
+        trainer = task.fit(make_vessel(new_policy(kind)), 3, resume=path, callbacks=callbacks, val_every_n_iters=1)
+        assert (seen[0], trainer.current_iter) == ((iterations_done, expected), 3)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("kind", POLICIES)
+def test_a_run_begun_on_another_stack_ends_as_if_it_had_run_here(kind):
+    def finish(resume):
+        task.seed()
+        vessel = make_vessel(new_policy(kind), cls=task.InOrder)
+        task.fit(vessel, 4, resume=resume, val_every_n_iters=1)
+        return weights(vessel.policy)
+
+    for path in FIXTURES.glob(f"format1-*/{kind}.pth"):
+        np.testing.assert_allclose(finish(path), finish(None), rtol=0, atol=1e-5)
+
+
+def exploring_dqn():
+    policy = new_policy("dqn")
+    policy.set_eps(0.5)
+    return policy
+
+
+def scheduled_ppo():
+    policy = make_policy(scenarios.Annealed)
+    policy.lr_scheduler = torch.optim.lr_scheduler.StepLR(policy.optim, 3, 0.1)
+    return policy
+
+
+@pytest.mark.parametrize(("make", "mode"), [(scheduled_ppo, "dummy"), (exploring_dqn, "dummy"), (make_policy, "subproc")])
+def test_resume_is_exact(make, mode):
+    def run(seed, resume=None):
+        task.seed(seed)
+        vessel = make_vessel(make(), task.games(9), reward=Pay(lambda scene: scene.correct + np.random.rand()))
+        stopping = EarlyStopping("val/reward", patience=9)
+        callbacks = [stopping, MetricsWriter(Path("run")), saving()]
+        task.fit(vessel, 5, mode, resume=resume, callbacks=callbacks, val_every_n_iters=1)
+        tables = [Path("run", name).read_text() for name in ("train_result.csv", "validation_result.csv")]
+        return weights(vessel.policy).tolist(), stopping.state_dict(), tables
+
+    whole = run(1)
+    assert run(2, "run/002.pth") == whole
+    assert run(3, "run/003.pth") == whole  # written by the resumed run
+
+
+def test_an_edited_learning_rate_outlives_a_resume():
+    task.fit(make_vessel(), callbacks=[saving()])
+    vessel = make_vessel(make_policy(lr=0.5))
+    task.fit(vessel, 2, resume="run/latest.pth")
+    assert vessel.policy.optim.param_groups[0]["lr"] == 0.5
+
+
+def test_only_a_run_that_reached_its_limit_goes_on():
+    task.fit(make_vessel(), 2, callbacks=[saving()])
+    assert [task.fit(make_vessel(), limit, resume="run/002.pth").current_iter for limit in (1, 2, 4)] == [2, 2, 4]
+    for limit in (2, 9):
+        options = {"val_every_n_iters": 1, "callbacks": [EarlyStopping("val/reward"), saving()]}
+        assert task.fit(make_vessel(), limit, **options).current_iter == 2
+        assert task.fit(make_vessel(), 20, resume="run/latest.pth", **options).current_iter == 2
+
+
+def test_metrics_rows_survive_a_resume_from_stock_qlibs_checkpoint():
+    task.fit(make_vessel(), 3, callbacks=[MetricsWriter(Path("run"))])
+    before = pd.read_csv("run/train_result.csv")
+    task.fit(make_vessel(), 4, resume=FIXTURES / "stock-numpy1/ppo.pth", callbacks=[MetricsWriter(Path("run"))])
+    after = pd.read_csv("run/train_result.csv")
+    assert (len(after), after.head(2).equals(before.head(2))) == (4, True)
+
+
+class Stateful(On):
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
+def test_our_files_hold_nothing_that_stock_qlib_refuses():
+    vessel, array = make_vessel(), np.arange(6, dtype=np.uint16).reshape(2, 3)
+    task.fit(vessel, callbacks=[Stateful({"array": array}), EarlyStopping("val/reward"), saving()], val_every_n_iters=1)
+    stored = torch.load("run/latest.pth", weights_only=True)
+    assert stored["vessel"]["policy"].keys() == vessel.policy.state_dict().keys()
+    assert b"numpy." not in Path("run/latest.pth").read_bytes()
+    restored = Stateful(None)
+    task.fit(vessel, resume="run/latest.pth", callbacks=[restored])
+    assert restored.state["array"].dtype == array.dtype
+    assert restored.state["array"].tolist() == array.tolist()
+
+
+class Leaves:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zipped):
+    policy, name = make_policy(), f"{os.mkdir.__module__}.mkdir"
+    torch.save({"vessel": {"policy": policy.state_dict()}, "x": Leaves()}, "a.pth", _use_new_zipfile_serialization=zipped)
+    for load in (lambda: make_policy(weight_file="a.pth"), lambda: task.fit(make_vessel(), resume="a.pth")):
+        with pytest.raises(pickle.UnpicklingError, match=f"a.pth needs {name}.*QLIB_RL_COMPAT_TRUST={name}"):
+            load()
+    assert not Path("ran").exists()
+    monkeypatch.setenv("QLIB_RL_COMPAT_TRUST", name)
+    assert torch.equal(weights(make_policy(weight_file="a.pth")), weights(policy))
+    assert Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [("gone", "does not exist"), ("cut", "truncated"), ("empty", "is empty"), ("list", "holds no weights"), ("other", "another network")],
+)
+def test_a_bad_file_is_named_with_the_cause(file, cause):
+    good = (FIXTURES / "stock-numpy1/ppo.pth").read_bytes()
+    Path("cut.pth").write_bytes(good[: len(good) // 2])
+    Path("empty.pth").touch()
+    torch.save([1], "list.pth")
+    task.fit(make_vessel(make_policy(trunk=task.Trunk(torch.nn.Linear(6, 6)))), callbacks=[Checkpoint(".", "other.pth")])
+    vessel = make_vessel()
+    before = weights(vessel.policy)
+    for load in (lambda: make_policy(weight_file=f"{file}.pth"), lambda: task.fit(vessel, resume=f"{file}.pth")):
+        with pytest.raises((RuntimeError, FileNotFoundError), match=f"{file}.pth.*{cause}"):
+            load()
+    assert torch.equal(weights(vessel.policy), before)
+
+
+def test_a_newer_format_is_refused():
+    torch.save({"current_iter": 1, "qlib_rl_compat": {"format": 99}}, "new.pth")
+    with pytest.raises(RuntimeError, match=r"format 99.*Upgrade"):
+        task.fit(make_vessel(), resume="new.pth")
+
+
+@pytest.mark.parametrize("save_latest", ["link", "copy"])
+def test_a_failed_save_leaves_the_last_checkpoint_whole(save_latest):
+    class FullDisk:
+        def __reduce__(self):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    task.fit(make_vessel(), callbacks=[saving(filename="only.pth", save_latest=save_latest)])
+    before = {path.name: path.read_bytes() for path in Path("run").iterdir()}
+    with pytest.raises(OSError, match="No space"):
+        task.fit(make_vessel(), callbacks=[Stateful(FullDisk()), saving(filename="only.pth", save_latest=save_latest)])
+    assert {path.name: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+@pytest.mark.parametrize("folder", [Path, lambda name: Path(name).absolute()])
+@pytest.mark.parametrize("every", [None, 1])
+def test_latest_opens_after_its_folder_moves(folder, every):
+    vessel = make_vessel()
+    task.fit(vessel, callbacks=[Checkpoint(folder("run"), every_n_iters=every)])
+    assert Path("run/latest.pth").exists()
+    shutil.move("run", "moved")
+    assert Path("moved/latest.pth").exists() or (every and folder is not Path)
+    assert torch.equal(weights(make_policy(weight_file="moved/latest.pth")), weights(vessel.policy))
+
+
+def test_latest_is_a_copy_where_links_are_not_allowed(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise PermissionError
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    task.fit(make_vessel(), 2, callbacks=[saving()])
+    assert not Path("run/latest.pth").is_symlink()
+    assert Path("run/latest.pth").read_bytes() == Path("run/002.pth").read_bytes()
