@@ -67,7 +67,7 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "HighFreqNorm writes into an array that pandas 3 makes read-only.",
         "pandas_copy_on_write",
     ),
-    # These two replace methods outright, so they come before the rows that wrap those methods.
+    # These three replace methods outright, so they come before the rows that wrap those methods.
     Patch(
         "array_simulator",
         "speed",
@@ -81,6 +81,13 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         _INTERPRETER,
         "execution.fast_interpreters:array_observations",
         "FullHistoryStateInterpreter masks an array, not a DataFrame.",
+    ),
+    Patch(
+        "order_columns",
+        "speed",
+        _TRAIN,
+        "execution.fast_orders:order_columns",
+        "train_onpolicy reads each order from arrays, and not as a row of a DataFrame.",
     ),
     Patch(
         "order_amounts",
@@ -258,7 +265,7 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "speed",
         _INTERPRETER,
         "execution.fast_interpreters:spaces_once",
-        "Each interpreter builds its space once, not at every step.",
+        "Each interpreter builds its space once, and the largest is checked without walking through it.",
     ),
     Patch(
         "array_rewards",
@@ -316,5 +323,12 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         _BACKTEST,
         "execution.fast_backtest:calendars",
         "The daily calendar is made from one bar a day, and a step ends without building a Timedelta.",
+    ),
+    Patch(
+        "short_averages",
+        "speed",
+        "qlib.rl.utils.log",
+        "execution.fast_logs:short_averages",
+        "The log writers do not call np.mean for each single number.",
     ),
 )

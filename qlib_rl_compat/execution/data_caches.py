@@ -18,6 +18,10 @@ def fingerprint(path: Any) -> tuple[Any, ...]:
     return os.fspath(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def pickle_path(data_dir: Any, stock_id: str, backtest: bool) -> str:
+    return f"{os.fspath(data_dir) or os.curdir}{os.sep}{'backtest' if backtest else 'feature'}{os.sep}{stock_id}.pkl"
+
+
 def _rekey(module: ModuleType, name: str, key: Callable[..., Any], size: int = 100) -> None:
     cache = cachetools.LRUCache(size)
     cached: Any = cachetools.cached(cache, key=key)(getattr(module, name).__wrapped__)
@@ -43,8 +47,13 @@ def handler_caches(module: ModuleType) -> None:
         backtest: bool = False,
         index_only: bool = False,
     ) -> Any:
-        file = fingerprint(os.path.join(data_dir, "backtest" if backtest else "feature", f"{stock_id}.pkl"))
-        return file, date, index_only or (tuple(feature_columns_today), tuple(feature_columns_yesterday))
+        file = fingerprint(pickle_path(data_dir, stock_id, backtest))
+        return (
+            file,
+            date.value,
+            date.tzinfo,
+            index_only or (tuple(feature_columns_today), tuple(feature_columns_yesterday)),
+        )
 
     _rekey(module, "load_handler_intraday_processed_data", day_key)
     _rekey(module, "load_backtest_data", lambda order, trade_exchange, trade_range: (order.key_by_day, trade_exchange))

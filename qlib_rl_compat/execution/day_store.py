@@ -5,12 +5,14 @@ The arrays are files, so all workers share one copy, in memory that the operatin
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import functools
 import hashlib
 import os
 import uuid
 import warnings
+from array import array
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -21,12 +23,13 @@ from qlib_rl_compat.execution import scratch
 from qlib_rl_compat.execution.data_caches import fingerprint
 
 TIME = "datetime"
+_EPOCH = 719163  # The ordinal of 1970-01-01.
 
 
 class _Layout(NamedTuple):
     """Where each day lies in a stock's array file."""
 
-    file: Path
+    file: str
     record: Any
     days: Any
     offsets: Any
@@ -100,7 +103,9 @@ def _layout(source: tuple[Any, ...], stock: str, unpickle: Callable[[Any], Any])
         _warn_once(f"A stock's array cannot be stored ({error}).")
         return None
     days, firsts = np.unique(np.asarray(stored[TIME]).astype("M8[D]"), return_index=True)
-    return _Layout(file, stored.dtype, days, stored.offset + np.append(firsts, len(stored)) * stored.itemsize)
+    offsets = stored.offset + np.append(firsts, len(stored)) * stored.itemsize
+    ordinals = days.astype(np.int64) + _EPOCH
+    return _Layout(str(file), stored.dtype, array("q", ordinals.tolist()), array("q", offsets.tolist()))
 
 
 def read_day(path: str, stock: str, date: Any, unpickle: Callable[[Any], Any]) -> Any:
@@ -108,13 +113,13 @@ def read_day(path: str, stock: str, date: Any, unpickle: Callable[[Any], Any]) -
     layout = _layout(fingerprint(path), stock, unpickle)
     if layout is None:
         return None
-    day = np.datetime64(date.date())
-    position = layout.days.searchsorted(day)
+    day = date.toordinal()
+    position = bisect.bisect_left(layout.days, day)
     if position == len(layout.days) or layout.days[position] != day:
         return None
-    start, stop = layout.offsets[position : position + 2].tolist()
+    start, stop = layout.offsets[position : position + 2]
     try:
-        with open(layout.file, "rb") as stream:
+        with open(layout.file, "rb", buffering=0) as stream:
             stream.seek(start)
             return np.frombuffer(stream.read(stop - start), layout.record)
     except OSError:  # Someone has cleaned the temporary folder.

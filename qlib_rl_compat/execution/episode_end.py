@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from types import ModuleType
 from typing import Any
 
@@ -11,8 +12,6 @@ from qlib_rl_compat.patching import require, wrap
 
 def record_metrics(simulator: Any) -> None:
     """Work out the whole order's metrics and log them."""
-    from qlib.rl.utils.log import LogLevel
-
     volume, price, dealt = (
         column(simulator, "history_exec", name) for name in ("market_volume", "market_price", "deal_amount")
     )
@@ -21,9 +20,9 @@ def record_metrics(simulator: Any) -> None:
     if simulator.env is None:
         return
     logger = simulator.env.logger
-    if getattr(logger, "_min_loglevel", 0) <= LogLevel.DEBUG:
+    if getattr(logger, "_min_loglevel", 0) <= logging.DEBUG:  # LogLevel has the same numbers.
         for name in ("history_steps", "history_exec"):
-            logger.add_any(name, getattr(simulator, name), loglevel=LogLevel.DEBUG)
+            logger.add_any(name, getattr(simulator, name), loglevel=logging.DEBUG)
     for name, value in simulator.metrics.items():
         (logger.add_scalar if isinstance(value, float) else logger.add_any)(name, value)
 

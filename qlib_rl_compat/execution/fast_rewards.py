@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+import sys
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from qlib_rl_compat.execution import history
 from qlib_rl_compat.patching import require, wrap
 
 _EPS = 1e-12
+_total = np.add.reduce
 
 
-def _price_advantage(step: history.Step) -> float:
-    from qlib.rl.order_execution.simulator_simple import price_advantage
-
-    total = step.deal_amount.sum()
-    price = 0.0 if abs(total) < _EPS else float((step.market_price * step.deal_amount).sum() / total)
-    return float(price_advantage(price, step.twap_price, step.order.direction))
+def _mean_price(step: history.Step) -> float:
+    total = _total(step.deal_amount)
+    return 0.0 if abs(total) < _EPS else float(_total(step.market_price * step.deal_amount) / total)
 
 
 def array_rewards(module: ModuleType) -> None:
@@ -31,8 +32,10 @@ def array_rewards(module: ModuleType) -> None:
         last, whole = steps[-1] if steps else None, simulator_state.order.amount
         if not (isinstance(last, history.Step) and history.unread_steps(simulator_state, "history_exec") and whole > 0):
             return original(self, simulator_state)
-        advantage = _price_advantage(last) * float(last.amount) / whole
-        penalty = -self.penalty * ((last.deal_amount / whole) ** 2).sum()
+        simulator = sys.modules["qlib.rl.order_execution.simulator_simple"]
+        per_share = simulator.price_advantage(_mean_price(last), last.twap_price, last.order.direction)
+        advantage = per_share * float(last.amount) / whole
+        penalty = -self.penalty * _total((last.deal_amount / whole) ** 2)
         if not math.isfinite(advantage + penalty):
             return original(self, simulator_state)
         self.log("reward/pa", advantage)

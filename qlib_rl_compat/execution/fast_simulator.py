@@ -5,92 +5,107 @@ Anything unusual (an overridden method, bars out of order, whole-number prices) 
 
 from __future__ import annotations
 
+import math
+from operator import itemgetter
 from types import ModuleType
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution import history
+from qlib_rl_compat.execution import deferred, history
+from qlib_rl_compat.execution.clock import clock_of, midnight
 from qlib_rl_compat.execution.episode_end import record_metrics
 from qlib_rl_compat.execution.overrides import unchanged
 from qlib_rl_compat.patching import replace, require, wrap
 
-_SECOND = np.timedelta64(1, "s")
 _EPS = 1e-12
 _DUST = 1e-6
+_total = np.add.reduce
 
 
-def is_clock(index: Any, *times: Any) -> bool:
-    """Whether a binary search of ``index.values`` for these times finds what pandas would."""
-    return (
-        type(index) is pd.DatetimeIndex
-        and index.is_monotonic_increasing
-        and index.is_unique
-        and all(type(time) is pd.Timestamp and (time.tzinfo is None) == (index.tz is None) for time in times)
-    )
+def _values_on(index: Any, series: Any) -> Any:
+    is_aligned = type(series) is pd.Series and (series.index is index or series.index.equals(index))
+    return series.values if is_aligned else None
 
 
-def _span(index: Any, start: Any, end: Any) -> slice:
-    """The ticks from `start` until a second before `end`."""
-    stamps = index.values
-    return slice(stamps.searchsorted(start.asm8), stamps.searchsorted(end.asm8 - _SECOND, "right"))
+def _quote_reader(data_class: Any) -> Callable[[Any], Any]:
+    has_stock_getters = unchanged(data_class, "get_deal_price", "get_volume")
+
+    def quotes(simulator: Any) -> tuple[Any, Any] | None:
+        """The day's prices and volumes, if they are floats that lie on the simulator's ticks."""
+        data, index = simulator.backtest_data, simulator.ticks_index
+        day = deferred.unread(data, "df")
+        if day is not None and day.index is index and has_stock_getters(data):
+            if data.price_column not in day.names or data.volume_column not in day.names:
+                return None
+            price, volume = day.records[data.price_column], day.records[data.volume_column]
+        else:
+            price, volume = _values_on(index, data.get_deal_price()), _values_on(index, data.get_volume())
+        is_plain = type(price) is type(volume) is np.ndarray and price.dtype.kind == volume.dtype.kind == "f"
+        return (price, volume) if is_plain else None
+
+    return quotes
 
 
-def _floats(series: Any, index: Any) -> Any:
-    """The values of a Series of floats that lies on `index`; otherwise None."""
-    if type(series) is not pd.Series or not (series.index is index or series.index.equals(index)):
-        return None
-    values = series.values
-    return values if type(values) is np.ndarray and values.dtype.kind == "f" else None
-
-
-def _mean_price(simulator: Any) -> float:
-    prices, index, wanted = simulator.backtest_data.get_deal_price(), simulator.ticks_index, simulator.ticks_for_order
-    values = _floats(prices, index)
-    if values is not None and is_clock(index) and is_clock(wanted):
-        positions = index.values.searchsorted(wanted.values)
-        if positions[-1] < len(index) and (index.values[positions] == wanted.values).all():
-            mean = float(values[positions].astype(float).mean())
-            if mean == mean:
-                return mean
-    return float(prices.loc[wanted].astype(float).mean())
-
-
-def _plan(simulator: Any, amount: Any) -> tuple[history.Step, Any] | None:
+def _plan(simulator: Any, amount: Any, quotes: Any) -> tuple[history.Step, Any] | None:
     """The step that trading `amount` makes and the time after it, or None if it is Qlib's to take. Changes nothing."""
-    index, now, order = simulator.ticks_index, simulator.cur_time, simulator.order
-    if not isinstance(amount, (float, int, np.number)) or not is_clock(index, now, order.end_time):
+    now, order, before = simulator.cur_time, simulator.order, simulator.position
+    clock = clock_of(simulator.ticks_index, now, order.end_time)
+    if clock is None or quotes is None or not isinstance(amount, (float, int, np.number)):
         return None
-    stamps = index.values
-    first = int(stamps.searchsorted(now.asm8))
-    if first == len(stamps) or stamps[first] != now.asm8:
+    first, available = clock.ticks_before(now), clock.ticks_before(order.end_time)
+    if first >= available or clock.nanoseconds[first] != now.value:
         return None
     boundary = (first // simulator.ticks_per_step + 1) * simulator.ticks_per_step
-    is_last = boundary >= len(stamps) or stamps[boundary] >= order.end_time.asm8
-    then = order.end_time if is_last else index[boundary]
-    ticks = slice(first, int(stamps.searchsorted(then.asm8 - _SECOND, "right")))
-    volume = _floats(simulator.backtest_data.get_volume(), index)
-    price = _floats(simulator.backtest_data.get_deal_price(), index)
-    count = ticks.stop - first
-    if volume is None or price is None or count < 1:
+    is_last = boundary >= available
+    then = order.end_time if is_last else clock.stamp(boundary)
+    ticks = clock.span(now, then)
+    price, volume = quotes[0][ticks].copy(), quotes[1][ticks].copy()
+    if not len(price):
         return None
-    volume, price = volume[ticks].copy(), price[ticks].copy()
 
-    limit = np.inf if simulator.vol_threshold is None else simulator.vol_threshold * volume
-    dealt = np.minimum(np.full(count, amount / count), limit)
-    if is_last:
-        dealt[-1] += simulator.position - dealt.sum()
+    dealt = np.array([amount / len(price)] * len(price))
+    limit = None if simulator.vol_threshold is None else simulator.vol_threshold * volume
+    if limit is not None:
         dealt = np.minimum(dealt, limit)
-    position = simulator.position - dealt.sum()
-    if abs(position) < _DUST:
-        position = 0.0
-    if dealt.dtype != np.float64 or not (position >= -_EPS and dealt.min() >= -_EPS):
+    if is_last:
+        dealt[-1] += before - _total(dealt)
+        if limit is not None:
+            dealt = np.minimum(dealt, limit)
+    after = before - _total(dealt)
+    if abs(after) < _DUST:
+        after = 0.0
+    if dealt.dtype != np.float64 or not (after >= -_EPS and min(dealt.tolist()) >= -_EPS):
         return None
-    step = history.Step(
-        order, simulator.twap_price, now, index, ticks, volume, price, amount, dealt, simulator.position, position
-    )
-    return step, then
+    twap = simulator.twap_price
+    return history.Step(order, twap, now, clock.index, ticks, volume, price, amount, dealt, before, after), then
+
+
+def _begin(simulator: Any, quotes: Any) -> None:
+    """Set the first tick's time and the order's mean price."""
+    order, ticks = simulator.order, simulator.ticks_for_order
+    clock = clock_of(simulator.ticks_index, order.start_time, order.end_time)
+    if clock is not None and quotes is not None and len(ticks):
+        span = clock.span(order.start_time, order.end_time)
+        if clock.part(span) is ticks:
+            simulator.cur_time = clock.stamp(span.start)
+            simulator.twap_price = float(_total(quotes[0][span].astype(float)) / len(ticks))
+            if not math.isnan(simulator.twap_price):
+                return
+    simulator.cur_time = ticks[0]
+    simulator.twap_price = float(simulator.backtest_data.get_deal_price().loc[ticks].astype(float).mean())
+
+
+def _quicken_price_advantage(module: ModuleType) -> None:
+    @wrap(module, "price_advantage")
+    def price_advantage(original: Any, exec_price: Any, baseline_price: Any, direction: Any) -> Any:
+        if type(exec_price) is type(baseline_price) is float and baseline_price and direction in (0, 1):
+            ratio = exec_price / baseline_price
+            advantage = (1 - ratio if direction else ratio - 1) * 10000
+            if math.isfinite(advantage):
+                return advantage
+        return original(exec_price, baseline_price, direction)
 
 
 def array_simulator(module: ModuleType) -> None:
@@ -107,24 +122,42 @@ def array_simulator(module: ModuleType) -> None:
     skipped = ("_split_exec_vol", "_next_time", "_metrics_collect", "_dataframe_append", "_get_ticks_slice")
     for name in skipped:
         require(simulator, name)
-    state_class = history.deferring_state(require(module, "SAOEState"))
-    fields = state_class._fields
+    state_class = deferred.deferring_state(require(module, "SAOEState"))
+    state_fields = itemgetter(*state_class._fields)
+    require(simulator, "get_backtest_data", "self")
+    require(module, "price_advantage", "exec_price", "baseline_price", "direction")
+    quotes_of = _quote_reader(require(module, "DataframeIntradayBacktestData"))
 
+    _quicken_price_advantage(module)
     for table in history.TABLES:
-        setattr(simulator, table, history.TableAttribute(table))
+        setattr(simulator, table, deferred.FrameAttribute(table))
 
     @wrap(simulator, "_get_ticks_slice")
     def get_ticks_slice(original: Any, self: Any, start: Any, end: Any, include_end: bool = False) -> Any:
-        if include_end or not is_clock(self.ticks_index, start, end):
-            return original(self, start, end, include_end)
-        return self.ticks_index[_span(self.ticks_index, start, end)]
+        clock = None if include_end else clock_of(self.ticks_index, start, end)
+        return original(self, start, end, include_end) if clock is None else clock.part(clock.span(start, end))
 
-    is_stock = unchanged(simulator, *skipped)
+    has_stock_methods = unchanged(simulator, *skipped)
 
-    def may_defer(self: Any) -> bool:
+    def has_plain_fields(self: Any) -> bool:
+        """Whether no subclass has turned part of the state into a property."""
         return type(self) is simulator or all(
-            isinstance(getattr(type(self), table), history.TableAttribute) for table in history.TABLES
+            getattr(type(self), name, None) is getattr(simulator, name, None) for name in state_class._fields
         )
+
+    @wrap(simulator, "get_backtest_data")
+    def get_backtest_data(original: Any, self: Any) -> Any:
+        day, columns = (
+            midnight(self.order.start_time.date()),
+            (self.feature_columns_today, self.feature_columns_yesterday),
+        )
+        try:
+            data = module.load_handler_intraday_processed_data(
+                self.data_dir, self.order.stock_id, day, *columns, True, False
+            )
+        except (AttributeError, FileNotFoundError):
+            return original(self)  # Qlib goes on to try its older file format.
+        return module.DataframeIntradayBacktestData(deferred.unread(data, "today") or data.today)
 
     @replace(simulator, "__init__")
     def init(
@@ -145,16 +178,16 @@ def array_simulator(module: ModuleType) -> None:
         self.backtest_data = self.get_backtest_data()
         self.ticks_index = self.backtest_data.get_time_index()
         self.ticks_for_order = self._get_ticks_slice(self.order.start_time, self.order.end_time)
-        self.cur_time, self.cur_step, self.position = self.ticks_for_order[0], 0, order.amount
-        self.twap_price = _mean_price(self)
+        _begin(self, quotes_of(self) if deferred.unread(self.backtest_data, "df") else None)
+        self.cur_step, self.position = 0, order.amount
         self.metrics = self.market_price = self.market_vol = self.market_vol_limit = None
         for table in history.TABLES:
-            empty = history.Deferred(table)
-            setattr(self, table, empty if may_defer(self) else empty.frame())
+            deferred.assign(self, table, history.Table(table))
 
     @wrap(simulator, "step")
     def step(original: Any, self: Any, amount: Any) -> None:
-        planned = _plan(self, amount) if is_stock(self) and may_defer(self) and not self.done() else None
+        is_plain = has_stock_methods(self) and has_plain_fields(self) and not self.done()
+        planned = _plan(self, amount, quotes_of(self)) if is_plain else None
         if planned is None:
             original(self, amount)
             return
@@ -168,7 +201,4 @@ def array_simulator(module: ModuleType) -> None:
 
     @wrap(simulator, "get_state")
     def get_state(original: Any, self: Any) -> Any:
-        if not may_defer(self):
-            return original(self)
-        own = vars(self)
-        return state_class._make([own[name] if name in history.TABLES else getattr(self, name) for name in fields])
+        return state_class._make(state_fields(vars(self))) if has_plain_fields(self) else original(self)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution import history
+from qlib_rl_compat.execution import deferred, history
 from qlib_rl_compat.patching import require, wrap
 
 _MINUTE = pd.Timedelta(minutes=1)
@@ -26,17 +26,17 @@ def deferred_history(module: ModuleType) -> None:
     require(adapter, "update", "self", "execute_result", "last_step_range")
     require(adapter, "generate_metrics_after_done", "self")
     build_state = require(adapter, "saoe_state.fget")
-    state_class = history.deferring_state(require(module, "SAOEState"))
+    state_class = deferred.deferring_state(require(module, "SAOEState"))
 
     for table in history.TABLES:
-        setattr(adapter, table, history.TableAttribute(table))
+        setattr(adapter, table, deferred.FrameAttribute(table))
 
     @wrap(adapter, "__init__")
     def init(original: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
         if type(self) is adapter:
             for table in history.TABLES:
-                setattr(self, table, history.Deferred(table))
+                setattr(self, table, history.Table(table))
 
     @wrap(adapter, "update")
     def update(original: Any, self: Any, execute_result: list[Any], last_step_range: tuple[int, int]) -> None:

@@ -1,17 +1,15 @@
-"""A simulator's history as a tuple of steps, which becomes Qlib's DataFrame when someone reads it.
-
-From then on that history is an ordinary DataFrame, so whatever its reader does to it has the usual effect.
-"""
+"""The history of an order as a tuple of steps, from which Qlib's two DataFrames are built on demand."""
 
 from __future__ import annotations
 
-import copy
 import functools
 from types import SimpleNamespace
-from typing import Any, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from qlib_rl_compat.execution.deferred import Deferred, unread
 
 TABLES = ("history_exec", "history_steps")
 
@@ -88,47 +86,22 @@ def _empty_frame() -> Any:
     return pd.DataFrame(columns=list(SAOEMetrics.__annotations__)).set_index("datetime")
 
 
-class Deferred:
-    """One of the two tables, not built yet."""
-
-    __slots__ = ("built", "steps", "table")
-
-    def __init__(self, table: str, steps: tuple[Step | Rows, ...] = ()) -> None:
-        self.table = table
+class Table(Deferred):
+    def __init__(self, name: str, steps: tuple[Step | Rows, ...] = ()) -> None:
+        self.name = name
         self.steps = steps
-        self.built: Any = None
 
-    def frame(self) -> Any:
-        if self.built is None:
-            frame = _empty_frame().copy()
-            for step in self.steps:
-                frame = step.appended_to(self.table, frame)
-            self.built = frame
-        return self.built
-
-    def __reduce__(self) -> Any:
-        return copy.copy, (self.frame(),)  # So a pickle holds a DataFrame and nothing of this package.
-
-    def __repr__(self) -> str:
-        return repr(self.frame())
-
-
-def resolved(value: Any) -> Any:
-    return value.frame() if type(value) is Deferred else value
-
-
-def stored(owner: Any, table: str) -> Any:
-    """What a simulator or a state holds for a table, without building it."""
-    if isinstance(owner, tuple):
-        fields = getattr(owner, "_fields", ())
-        return tuple.__getitem__(owner, fields.index(table)) if table in fields else None
-    return getattr(owner, "__dict__", {}).get(table)
+    def build(self) -> Any:
+        frame = _empty_frame().copy()
+        for step in self.steps:
+            frame = step.appended_to(self.name, frame)
+        return frame
 
 
 def unread_steps(owner: Any, table: str) -> tuple[Step | Rows, ...] | None:
-    """The table's steps, or None once there is a DataFrame, which may have been changed."""
-    value = stored(owner, table)
-    return value.steps if type(value) is Deferred and value.built is None else None
+    """The steps in a simulator's or a state's table, or None once it is a DataFrame."""
+    waiting: Table | None = unread(owner, table)
+    return None if waiting is None else waiting.steps
 
 
 def record(simulator: Any, step: Step | Rows) -> None:
@@ -137,7 +110,7 @@ def record(simulator: Any, step: Step | Rows) -> None:
         if steps is None:
             setattr(simulator, table, step.appended_to(table, getattr(simulator, table)))
         else:
-            setattr(simulator, table, Deferred(table, (*steps, step)))
+            setattr(simulator, table, Table(table, (*steps, step)))
 
 
 def column(owner: Any, table: str, name: str) -> Any:
@@ -149,42 +122,4 @@ def column(owner: Any, table: str, name: str) -> Any:
         values = np.array(parts)
     else:
         return getattr(owner, table)[name]
-    return getattr(owner, table)[name] if np.isnan(values).any() else values
-
-
-class TableAttribute:
-    """``simulator.history_exec`` and ``simulator.history_steps``."""
-
-    def __init__(self, table: str) -> None:
-        self._table = table
-
-    def __get__(self, simulator: Any, owner: Any = None) -> Any:
-        if simulator is None:
-            return self
-        if self._table not in vars(simulator):
-            raise AttributeError(self._table)
-        return resolved(vars(simulator)[self._table])
-
-    def __set__(self, simulator: Any, value: Any) -> None:
-        vars(simulator)[self._table] = value
-
-
-def deferring_state(state_class: Any) -> Any:
-    """A subclass of SAOEState that may hold deferred tables, and shows DataFrames however it is read."""
-
-    class SAOEState(state_class):
-        __slots__ = ()
-
-        history_exec = property(lambda self: resolved(stored(self, "history_exec")))
-        history_steps = property(lambda self: resolved(stored(self, "history_steps")))
-
-        def __iter__(self) -> Iterator[Any]:
-            return map(resolved, tuple.__iter__(self))
-
-        def __getitem__(self, key: Any) -> Any:
-            return tuple(self)[key]
-
-        def __reduce__(self) -> Any:
-            return state_class, tuple(self)
-
-    return SAOEState
+    return getattr(owner, table)[name] if np.count_nonzero(np.isnan(values)) else values

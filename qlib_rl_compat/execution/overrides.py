@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, Callable
 
 from qlib_rl_compat.patching import require
@@ -9,10 +10,13 @@ from qlib_rl_compat.patching import require
 
 def unchanged(owner: Any, *names: str) -> Callable[[Any], bool]:
     """A test of whether an instance still has these methods as `owner` has them now."""
-    methods = [(name, require(owner, name)) for name in names]
+    for name in names:
+        require(owner, name)
+    current = attrgetter(*names)
+    methods = current(owner)
 
     def test(instance: Any) -> bool:
         kind, own = type(instance), vars(instance)
-        return all(getattr(kind, name) is method and name not in own for name, method in methods)
+        return own.keys().isdisjoint(names) and current(kind) == methods
 
     return test

@@ -18,8 +18,8 @@ _CELLS: dict[str, Callable[..., Any]] = {
     "RNN_RELU": torch.rnn_relu_cell,
 }
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# Below this many samples, torch's own loop over the whole batch costs less than calling cells from Python.
-_FEW_SAMPLES = 16
+# The backward pass of torch's loop over a packed batch is quadratic. From this size, a loop in Python is faster.
+_MANY_SAMPLES = 200
 
 
 def _is_bare(module: Any, *kinds: Any) -> bool:
@@ -37,25 +37,12 @@ def _can_shorten(embed: Any, rnn: Any) -> bool:
     )
 
 
-def output_at(embed: Any, rnn: Any, inputs: Any, last: Any) -> Any:
-    """``rnn(embed(inputs))[0][i, last[i]]`` for each sample ``i``."""
-    samples, length = len(last), int(last.max()) + 1
-    if samples < _FEW_SAMPLES:
-        return rnn(embed(inputs[:, :length]))[0][torch.arange(samples), last]
-
-    # Longest first, so that the samples still running at any time are the first rows.
-    last, order = last.sort(descending=True)
-    running = torch.arange(length).unsqueeze(1) <= last
-    counts = running.sum(1).tolist()
-    times, rows = running.nonzero(as_tuple=True)
-    sequence = inputs[order[rows], times].split(counts)
-
-    cell, has_memory = _CELLS[rnn.mode], rnn.mode == "LSTM"
-    layers = rnn.all_weights
-    zeros = layers[0][0].new_zeros(samples, rnn.hidden_size)
+def _step_cells(rnn: Any, sequence: Any, counts: list[int]) -> Any:
+    """The last output of each sample of a packed batch."""
+    cell, has_memory, layers = _CELLS[rnn.mode], rnn.mode == "LSTM", rnn.all_weights
+    zeros = sequence.new_zeros(counts[0], rnn.hidden_size)
     hidden, memory, finished = [zeros] * len(layers), [zeros] * len(layers), []
-    for value, count, remaining in zip(sequence, counts, [*counts[1:], 0]):
-        value = embed(value)
+    for value, count, remaining in zip(sequence.split(counts), counts, [*counts[1:], 0]):
         for depth, weights in enumerate(layers):
             if has_memory:
                 value, memory[depth] = cell(value, (hidden[depth], memory[depth]), *weights)
@@ -65,7 +52,22 @@ def output_at(embed: Any, rnn: Any, inputs: Any, last: Any) -> Any:
         if remaining < count:
             finished.append(value[remaining:])
             hidden, memory = [state[:remaining] for state in hidden], [state[:remaining] for state in memory]
-    return torch.cat(finished[::-1])[order.argsort()]
+    return torch.cat(finished[::-1])
+
+
+def output_at(embed: Any, rnn: Any, inputs: Any, last: Any) -> Any:
+    """``rnn(embed(inputs))[0][i, last[i]]`` for each sample ``i``."""
+    # Longest first, so that the samples still running at any time are the first rows.
+    last, order = last.sort(descending=True)
+    running = torch.arange(int(last[0]) + 1).unsqueeze(1) <= last
+    times, rows = running.nonzero(as_tuple=True)
+    sequence, counts = embed(inputs[order[rows], times]), running.sum(1)
+    if len(last) >= _MANY_SAMPLES and torch.is_grad_enabled():
+        outputs = _step_cells(rnn, sequence, counts.tolist())
+    else:
+        _, state = rnn(nn.utils.rnn.PackedSequence(sequence, counts))
+        outputs = (state[0] if rnn.mode == "LSTM" else state)[-1]
+    return outputs[order.argsort()]
 
 
 def _within(positions: Any, length: int) -> bool:

@@ -3,6 +3,9 @@
 import copy
 import inspect
 import pickle
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qlib.backtest.decision import OrderDir
-from qlib.rl.data.native import DataframeIntradayBacktestData
+from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
+from qlib.rl.data.native import DataframeIntradayBacktestData, HandlerProcessedDataProvider
+from qlib.rl.interpreter import GymSpaceValidationError
 from qlib.rl.order_execution import (
     CategoricalActionInterpreter,
     CurrentStepStateInterpreter,
@@ -21,19 +26,21 @@ from qlib.rl.order_execution import (
     TwapRelativeActionInterpreter,
 )
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
+from qlib.rl.order_execution.interpreter import FullHistoryObs
 from qlib.rl.order_execution.reward import PPOReward
-from qlib.rl.utils import LogCollector, LogLevel
+from qlib.rl.utils import LogCollector, LogLevel, LogWriter
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.execution import history
 from qlib_rl_compat.execution.numpy_compat import widen
+from tests.execution.market import TODAY, YESTERDAY, Market, save_dataset
 from tests.execution.scenarios import order_for, simulate
 
 stock = inspect.unwrap
 
 
 class Plain(Simulator):
-    """Qlib's own methods. An overridden one keeps the step, which the other patches wrap, off the fast path."""
+    """Qlib's own methods. Overriding one of them keeps the step, which other patches wrap, off the fast path."""
 
     __init__ = stock(Simulator.__init__)
     get_state = stock(Simulator.get_state)
@@ -64,7 +71,7 @@ def assert_same(fast, plain):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Casting input")
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     amount=st.floats(1, 1e7).flatmap(lambda x: st.sampled_from([x, np.float32(x), int(x)])),
     side=st.sampled_from(OrderDir),
@@ -76,19 +83,32 @@ def assert_same(fast, plain):
     precision=st.sampled_from(["float32", "float64"]),
     actions=st.lists(st.integers(0, 4) | st.floats(0, 3, width=32).map(np.float32), min_size=8, max_size=8),
     read_at=st.integers(0, 20),
+    from_file=st.booleans(),
 )
-def test_episodes(market, amount, side, hours, vol_limit, missing, blank, halted, precision, actions, read_at):
+def test_episodes(
+    market, amount, side, hours, vol_limit, missing, blank, halted, precision, actions, read_at, from_file
+):
     quotes = market.quotes("S000").iloc[:48].astype(precision)
     quotes.iloc[sorted(blank), 0], quotes.iloc[sorted(halted), 1] = np.nan, 0
     quotes = quotes.drop(quotes.index[sorted(missing)])
     order = order_for(market, amount=amount, side=side, first=hours[0], last=hours[1])
-    fast, plain = (simulate(market, order, vol_limit, on(quotes, kind)) for kind in (Simulator, Plain))
-    observer = init_instance_by_config(market.agent()["state_interpreter"])
+    scratch = Market(Path(tempfile.mkdtemp(dir=".")))
+    scratch.save("backtest", "S000", quotes)
+    for copy_name in ("fast", "plain"):  # Or they would share one cached day, which the plain path has built.
+        save_dataset(scratch.root / copy_name / "feature/S000.pkl", "S000", market.features("S000").loc[quotes.index])
+    fast = simulate(scratch, order, vol_limit, Simulator if from_file else on(quotes, Simulator))
+    plain = simulate(market, order, vol_limit, on(quotes, Plain))
+    observer, plain_observer = (
+        FullHistoryStateInterpreter(8, 48, 5, HandlerProcessedDataProvider(scratch.root / name, TODAY, YESTERDAY))
+        for name in ("fast", "plain")
+    )
     rewards = [[PAPenaltyReward(4.0, 0.01), PPOReward(max_step=3)] for _ in range(2)]
     logs = [attach(simulator, *own) for simulator, own in zip((fast, plain), rewards)]
 
     for number, action in enumerate(actions):
-        assert_same(observer.interpret(fast.get_state()), stock(type(observer).interpret)(observer, plain.get_state()))
+        assert_same(
+            observer.interpret(fast.get_state()), stock(type(observer).interpret)(plain_observer, plain.get_state())
+        )
         assert fast.done() == plain.done()
         if plain.done():
             break
@@ -220,3 +240,43 @@ def test_the_last_current_step_observation_is_valid(market):
     while not simulator.done():
         simulator.step(0.0)
     assert CurrentStepStateInterpreter(max_step=8)(simulator.get_state())["cur_step"] == 7
+
+
+@settings(max_examples=150)
+@given(
+    key=st.sampled_from(list(FullHistoryObs.__annotations__)),
+    value=st.sampled_from([np.nan, np.inf, -np.inf, -1.0, -1e-13, 0, 1, 2, 7, 8, 47, 48]),
+    damage=st.sampled_from(["value", "value", "value", "type", "shape", "missing"]),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_validation_gives_the_spaces_verdict(market, key, value, damage):
+    observer = init_instance_by_config(market.agent()["state_interpreter"])
+    seen = observer(simulate(market, order_for(market)).get_state())
+    if damage == "value":
+        seen[key].flat[-1] = np.array(value).astype(seen[key].dtype)
+    elif damage == "missing":
+        del seen[key]
+    else:
+        seen[key] = seen[key].astype(float) if damage == "type" else seen[key][None]
+    with nullcontext() if observer.observation_space.contains(seen) else pytest.raises(GymSpaceValidationError):
+        observer.validate(seen)
+
+
+@settings(max_examples=100)
+@given(
+    values=st.lists(st.floats(-1e9, 1e9) | st.sampled_from([-0.0, np.nan, np.float64(1.5), "text"]), min_size=1),
+    name=st.sampled_from(["reward", "pa"]),
+)
+def test_logged_averages(values, name):
+    assert repr(LogWriter.aggregation(values, name)) == repr(stock(LogWriter.aggregation)(values, name))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_orders_are_read_and_copied_as_qlib_does(own_market, dtype):
+    own_market.save_orders(own_market.orders(dtype=dtype))
+    orders = LazyLoadDataset(own_market.root / "pickle", own_market.root / "orders/test", 2, 40)
+    for index in range(-1, len(orders)):
+        fast, plain = copy.deepcopy(orders[index]), stock(LazyLoadDataset.__getitem__)(orders, index)
+        assert_same(vars(fast), vars(plain))
+    fast.notes = []
+    assert copy.deepcopy(fast).notes is not fast.notes

@@ -38,7 +38,7 @@ def with_gradients(forward, network, batch):
 @pytest.mark.parametrize("rnn_type", ["gru", "lstm", "rnn"])
 @given(
     layers=st.integers(1, 3),
-    count=st.sampled_from([1, 5, 40, 150]),
+    count=st.sampled_from([1, 5, 40, 210]),
     last_tick=st.integers(0, TICKS),
     seed=st.integers(0, 99),
 )
@@ -51,7 +51,7 @@ def test_outputs_and_gradients_are_stock(rnn_type, layers, count, last_tick, see
         torch.testing.assert_close(network(batch), plain[0])
 
 
-@pytest.mark.parametrize("count", [1, 150])
+@pytest.mark.parametrize("count", [1, 210])
 def test_later_bars_are_not_read(count):
     network, batch = make(), observations(count, last_tick=4)
     batch["data_processed"][:, 5:] = float("nan")
@@ -65,13 +65,13 @@ def test_a_subclass_gets_whole_sequences():
             sources, sequence = super()._source_features(obs, device)
             return [sequence.mean(1), *sources[1:]], sequence
 
-    network, batch = make(Attending), observations(150)
+    network, batch = make(Attending), observations(20)
     assert torch.equal(network(batch), stock_forward(network, batch))
 
 
 @pytest.mark.parametrize("change", ["hook", "bidirectional", "normalised"])
 def test_a_changed_network_runs_as_stock(change):
-    network, batch = make(), observations(150)
+    network, batch = make(), observations(20)
     if change == "hook":
         network.raw_rnn.register_forward_hook(lambda module, inputs, output: (output[0] * 2, output[1]))
     elif change == "bidirectional":
