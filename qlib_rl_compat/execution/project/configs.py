@@ -16,8 +16,8 @@ TITLES = {
     "dqn": "DQN, rewarded at every step for its price advantage.",
 }
 # Iterations, orders in each and learning rate, for a day of 48 bars and 8 steps.
-SCHEDULES = {"opds": (30, 256, 0.003), "ppo": (30, 256, 0.003), "dqn": (150, 64, 0.003)}
-VALIDATIONS = 10
+SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (90, 32, 0.01)}
+VALIDATIONS = 6
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 
 

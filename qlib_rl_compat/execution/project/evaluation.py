@@ -23,32 +23,22 @@ EXAMPLES = {
 }
 
 
-def evaluate(agent: Agent) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """A row for each order, and the schedules that a report draws."""
+def evaluate(agent: Agent) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    """A row for each order, and the examples that a report draws."""
     orders = agent.orders("test")
-    rows, traded = [], []
+    rows = []
     for first in range(0, len(orders), ORDERS_AT_ONCE):
         batch = [orders[i] for i in range(first, min(first + ORDERS_AT_ONCE, len(orders)))]
-        for order, by_policy in zip(batch, _run_policy(agent, batch)):
-            by_twap = _run_twap(agent.simulator(order))
-            rows.append(
-                {
-                    "date": str(order.start_time.date()),
-                    "symbol": order.stock_id,
-                    "direction": order.direction.name.lower(),
-                    "amount": float(order.amount),
-                    "pa": float(by_policy.metrics["pa"]),
-                    "ffr": float(by_policy.metrics["ffr"]),
-                    "twap_pa": float(by_twap.metrics["pa"]),
-                    "twap_ffr": float(by_twap.metrics["ffr"]),
-                }
-            )
-            traded.append(_shares(by_policy))
+        rows += [_row(*pair) for pair in _run_both(agent, batch)]
     table = pd.DataFrame(rows)
     ranking = np.argsort((table["pa"] - table["twap_pa"]).to_numpy(), kind="stable")
-    picked = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
-    examples = [{"label": label, **rows[i], **_example(agent, orders[i], traded[i])} for i, label in picked.items()]
-    return table, {"examples": examples}
+    labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
+    pairs = _run_both(agent, [orders[i] for i in labels])
+    return table, [{"label": label, **_row(*pair), **_schedules(*pair)} for label, pair in zip(labels.values(), pairs)]
+
+
+def _run_both(agent: Agent, orders: list[Any]) -> list[tuple[Any, Any]]:
+    return list(zip(_run_policy(agent, orders), (_run_twap(agent.simulator(order)) for order in orders)))
 
 
 def _run_policy(agent: Agent, orders: list[Any]) -> list[Any]:
@@ -82,18 +72,28 @@ def _run_twap(simulator: Any) -> Any:
     return simulator
 
 
-def _shares(simulator: Any) -> Any:
-    """The share of the order traded in each of its bars."""
-    dealt = simulator.history_exec["deal_amount"].to_numpy(dtype=float) / simulator.order.amount
-    return np.pad(dealt, (0, len(simulator.ticks_for_order) - len(dealt)))
+def _row(by_policy: Any, by_twap: Any) -> dict[str, Any]:
+    order = by_policy.order
+    return {
+        "date": str(order.start_time.date()),
+        "symbol": order.stock_id,
+        "direction": order.direction.name.lower(),
+        "amount": float(order.amount),
+        **{name: float(by_policy.metrics[name]) for name in ("pa", "ffr")},
+        **{f"twap_{name}": float(by_twap.metrics[name]) for name in ("pa", "ffr")},
+    }
 
 
-def _example(agent: Agent, order: Any, shares: Any) -> dict[str, Any]:
-    simulator = _run_twap(agent.simulator(order))
-    bars = simulator.ticks_for_order
+def _schedules(by_policy: Any, by_twap: Any) -> dict[str, Any]:
+    bars = by_policy.ticks_for_order
+
+    def shares(simulator: Any) -> Any:
+        dealt = simulator.history_exec["deal_amount"].to_numpy(dtype=float) / simulator.order.amount
+        return np.pad(dealt, (0, len(bars) - len(dealt))).round(6).tolist()
+
     return {
         "times": list(bars.strftime("%H:%M")),
-        "prices": [float(f"{price:.7g}") for price in simulator.backtest_data.get_deal_price().loc[bars]],
-        "policy": shares.round(6).tolist(),
-        "twap": _shares(simulator).round(6).tolist(),
+        "prices": [float(f"{price:.7g}") for price in by_policy.backtest_data.get_deal_price().loc[bars]],
+        "policy": shares(by_policy),
+        "twap": shares(by_twap),
     }

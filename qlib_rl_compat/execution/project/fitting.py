@@ -99,9 +99,9 @@ def fit(run: Run, written: dict[str, Any]) -> None:
     with _without_qlib_chatter():
         trainer.fit(vessel, run.latest if run.latest.exists() else None)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
-        orders, schedules = evaluate(agent)
+        orders, examples = evaluate(agent)
     folder.write_text(run.orders, orders.to_csv(index=False).replace("\r\n", "\n"))
-    folder.write_json(run.result, {**record.state_dict(), **schedules})
+    folder.write_json(run.result, {**record.state_dict(), "examples": examples})
 
 
 @contextlib.contextmanager

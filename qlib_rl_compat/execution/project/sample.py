@@ -9,7 +9,7 @@ from qlib_rl_compat.execution.project.reading.stamps import DAY
 
 SYMBOLS, DAYS = 8, 160
 MINUTES = np.concatenate([np.arange(570, 690, 5), np.arange(780, 900, 5)])
-OPENING_GAP, GAP_HALF_LIFE, NOISE = 0.008, 16, 0.001
+OPENING_GAP, GAP_HALF_LIFE, NOISE = 0.008, 16, 0.0006
 
 
 def sample_bars(seed: int) -> Bars:
