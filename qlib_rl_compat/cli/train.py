@@ -14,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=int, nargs="+", metavar="N", help="one run for each (default: the config's seed)")
     add("--resume", action="store_true", help="continue from the latest checkpoint")
     add("--overwrite", action="store_true", help="start these runs again")
+    add("--ray", action="store_true", help="spread the seeds over the Ray cluster at RAY_ADDRESS, or a local one")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,14 +13,7 @@ from qlib_rl_compat.execution.project.agent import Agent
 ORDERS_AT_ONCE = 512
 CONCURRENCY = 32
 # Examples are picked by rank, so that they cannot flatter the policy.
-EXAMPLES = {
-    "Worst": 0.0,
-    "Lower quartile": 0.25,
-    "Median": 0.5,
-    "Upper quartile": 0.75,
-    "Ninth decile": 0.9,
-    "Best": 1.0,
-}
+EXAMPLES = {"Worst": 0.0, **{f"{rank}th percentile": rank / 100 for rank in (20, 40, 60, 80)}, "Best": 1.0}
 
 
 def evaluate(agent: Agent) -> tuple[pd.DataFrame, list[dict[str, Any]]]:

@@ -5,17 +5,20 @@ from __future__ import annotations
 import contextlib
 import logging
 import math
+import shutil
 from pathlib import Path
 from typing import Any, Iterator
 
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
+from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat.execution.project import folder, settings
 from qlib_rl_compat.execution.project.agent import Agent
 from qlib_rl_compat.execution.project.errors import ProjectError
 from qlib_rl_compat.execution.project.evaluation import evaluate
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import checkpoint_files
 
 
@@ -61,14 +64,14 @@ class Exploration(Callback):
         vessel.policy.set_eps(0.0)
 
 
-def fit(run: Run, written: dict[str, Any]) -> None:
-    """Train on from the run's latest checkpoint, if it has one, then evaluate the best."""
+def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
+    """Train from the start or from the run's latest checkpoint, then evaluate the best."""
     config = settings.located(written, run.project)
     settings.use_extra_modules(config)
     options = config["trainer"]
     agent = Agent(config, run.seed)
     record = Record(run.best)
-    callbacks = [record]
+    callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
     if "epsilon" in options:
         if not hasattr(agent.policy, "set_eps"):
             raise ProjectError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
@@ -86,18 +89,22 @@ def fit(run: Run, written: dict[str, Any]) -> None:
         update_kwargs={"batch_size": options["batch_size"], "repeat": options["repeat_per_collect"]},
         **agent.parts,
     )
+    if afresh and run.path.exists():  # only now that the new run is known to start
+        shutil.rmtree(run.path)
     run.path.mkdir(parents=True, exist_ok=True)
     run.result.unlink(missing_ok=True)
     folder.write_json(run.config, {"config": written})
+    hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     trainer = Trainer(
         max_iters=options["max_epoch"],
         val_every_n_iters=options.get("val_every_n_epoch"),
         callbacks=callbacks,
+        loggers=[TensorboardWriter(run.path / "tensorboard", hparams=hparams)],
         finite_env_type=config["env"]["parallel_mode"],
         concurrency=config["env"]["concurrency"],
     )
     with _without_qlib_chatter():
-        trainer.fit(vessel, run.latest if run.latest.exists() else None)
+        trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
         orders, examples = evaluate(agent)
     folder.write_text(run.orders, orders.to_csv(index=False).replace("\r\n", "\n"))

@@ -34,24 +34,28 @@ MAX_ORDERS = 1_000_000
 
 
 def generate(market: Market, valid_from: int | None, test_from: int | None) -> dict[str, pd.DataFrame]:
-    """A buy and a sell for each symbol and day, sized by the previous day's volume."""
+    """A buy and a sell for each symbol and day, sized by the previous day's volume.
+
+    With both sides, the market's drift cancels: a schedule that ignores the side has a mean PA of 0.
+    """
     frames = []
-    for number, stock in enumerate(market.stocks):
+    for stock in market.stocks:
         volume = stock.values[stock.tradable - 1, :, VOLUME].sum(axis=1, dtype=np.float64)
         amount = (volume * SHARE_OF_VOLUME).round().clip(1, LARGEST_AMOUNT)
-        columns = stock.days[stock.tradable], stock.symbol, amount, (stock.tradable + number) % 2
-        frames.append(pd.DataFrame(dict(zip(COLUMNS, columns))))
+        frames.append(pd.DataFrame(dict(zip(COLUMNS, (stock.days[stock.tradable], stock.symbol, amount, SELL)))))
     splits = split(pd.concat(frames), valid_from, test_from)
-    for name, orders in splits.items():
-        # Qlib's backtest keeps one order for a symbol and day, so on test days buys and sells take turns.
-        sides = 1 if name == "test" else 2
-        most = MOST_GENERATED.get(name, len(orders) * sides) // sides
-        if len(orders) > most:
-            orders = orders.iloc[np.random.RandomState(0).permutation(len(orders))[:most]]
-        if sides == 2:
-            orders = pd.concat([orders.assign(direction=SELL), orders.assign(direction=BUY)])
-        splits[name] = _sorted(orders)
+    for name, sells in splits.items():
+        if name in MOST_GENERATED:
+            sells = sells.iloc[np.random.RandomState(0).permutation(len(sells))[: MOST_GENERATED[name] // 2]]
+        splits[name] = _sorted(pd.concat([sells, sells.assign(direction=BUY)]))
     return splits
+
+
+def for_backtest(orders: pd.DataFrame) -> pd.DataFrame:
+    """Qlib's backtest can hold one order for a symbol and day. Where there are more, they take turns."""
+    rivals = orders.groupby(["day", "symbol"])
+    turn = pd.factorize(orders["day"], sort=True)[0] + pd.factorize(orders["symbol"], sort=True)[0]
+    return orders[rivals.cumcount() == turn % rivals["amount"].transform("size")]
 
 
 def _sorted(orders: pd.DataFrame) -> pd.DataFrame:

@@ -132,13 +132,14 @@ def prepare(
         splits = order_lists.split(own, *cuts)
         notes += order_notes
         if splits["test"].duplicated(["day", "symbol"]).any():
-            notes.append("Some test orders share a symbol and a day: train takes them, but Qlib's backtest cannot.")
+            notes.append("Some test orders share a symbol and a day. train takes all, Qlib's backtest one of each.")
 
     manifest = _manifest(market, trading_day, splits, sample)
     with folder.staging(target) as new:
         qlib_data.write_market(new / "data", market.stocks, trading_day)
         for name, part in splits.items():
             qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part)
+        qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", order_lists.for_backtest(splits["test"]))
         write_configs(new / "configs", trading_day)
         market.left_out.to_csv(new / "left_out.csv", index=False)
         folder.write_json(new / folder.MANIFEST, manifest)

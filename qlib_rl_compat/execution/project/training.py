@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterable, Iterator
@@ -13,6 +12,8 @@ import filelock  # type: ignore[import-not-found, unused-ignore]
 import pandas as pd
 
 from qlib_rl_compat import install
+from qlib_rl_compat.activation import switch
+from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.project import folder, settings
 from qlib_rl_compat.execution.project.errors import ProjectError, some
 from qlib_rl_compat.execution.project.runs import Run
@@ -41,11 +42,13 @@ def train(
     seeds: Iterable[int] | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    ray: bool = False,
 ) -> Trained:
     """Train ``configs/<config>.yml`` with each seed, and evaluate each run's best checkpoint on the test orders.
 
     `seeds` defaults to the config's own. A run that exists is continued with `resume`, started again with
-    `overwrite`, and otherwise left alone. Bad input raises ValueError.
+    `overwrite`, and otherwise left alone. With `ray`, the seeds train side by side on a Ray cluster.
+    Bad input raises ValueError.
     """
     root = Path(project).resolve()
     folder.read_manifest(Path(project))
@@ -62,15 +65,35 @@ def train(
         for run in runs:
             if run.latest.exists() and not overwrite:
                 _check_resumable(run, written, resume)
-        install()
+        _install()
+        cluster = _connect() if ray else None
         settings.check_components(settings.located(written, root), path)
-        from qlib_rl_compat.execution.project.fitting import fit
+        fresh = [overwrite or not run.latest.exists() for run in runs]
+        if cluster is None:
+            from qlib_rl_compat.execution.project.fitting import fit
 
-        for run in runs:
-            if run.path.exists() and (overwrite or not run.latest.exists()):
-                shutil.rmtree(run.path)
-            fit(run, written)
+            for run, afresh in zip(runs, fresh):
+                fit(run, written, afresh)
+        else:
+            from qlib_rl_compat.execution.project.on_ray import fit_all
+
+            fit_all(cluster, runs, written, fresh)
     return Trained(Path(project) / "runs" / path.stem, pd.DataFrame(map(_summary, runs)).set_index("seed"))
+
+
+def _install() -> None:
+    if not {"compat", "repair"} <= switch.read().kinds:
+        raise ProjectError(
+            "train needs the compat and repair patches. Unset QLIB_RL_COMPAT, or use Qlib's own command."
+        )
+    install()
+
+
+def _connect() -> Any:
+    try:
+        return ray_cluster.connect()
+    except ImportError as error:
+        raise ProjectError(str(error)) from None
 
 
 @contextlib.contextmanager

@@ -27,7 +27,13 @@ def qlibs_backtest(name, with_simulator=False):
 
 
 def own_results(project="."):
-    return pd.read_csv(Path(project, RUN, "test.csv")).sort_values(["symbol", "date"])
+    """Of the orders that Qlib's backtest runs."""
+    results = pd.read_csv(Path(project, RUN, "test.csv"), dtype={"symbol": str}).sort_values(["symbol", "date"])
+    orders = pd.read_pickle(Path(project, "data/orders/backtest.pkl")).reset_index()
+    sides = {
+        (str(order.date.date()), order.instrument, ("sell", "buy")[order.order_type]) for order in orders.itertuples()
+    }
+    return results[[(row.date, row.symbol, row.direction) in sides for row in results.itertuples()]]
 
 
 def test_every_stack_writes_the_same_data():
@@ -57,7 +63,7 @@ def test_a_stored_project_works_after_a_move(monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, Path("a new place (副本)").resolve()))
     expected = own_results(STORED)
     assert expected["pa"].abs().min() > 0.01
-    assert report(".").table.loc["opds", "pa"] == pytest.approx(expected["pa"].mean())
+    assert report(".").table.loc["opds", "pa"] == pytest.approx(pd.read_csv(f"{RUN}/test.csv")["pa"].mean())
     np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], expected["pa"], atol=1e-3)
     train(".", resume=True)
     np.testing.assert_allclose(own_results()["pa"], expected["pa"], atol=1e-6)
@@ -77,7 +83,8 @@ def test_qlibs_backtest_agrees_on_new_york_hours(monkeypatch):
     prepare(save(make_bars(["AAPL"], 5, range(570, 960, 5))), out="p")
     monkeypatch.chdir("p")
     shorten(".", max_epoch=1)
-    assert abs(train(".").table["test_pa"].item()) > 0.01
+    train(".")
+    assert own_results()["pa"].abs().min() > 0.01
     np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], own_results()["pa"], atol=1e-3)
     twap = qlibs_backtest("twap", with_simulator=True)
     np.testing.assert_allclose(twap[["pa", "ffr"]], [[0, 1]], atol=1e-3)

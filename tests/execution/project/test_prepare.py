@@ -195,7 +195,9 @@ def test_orders_are_split_by_date():
     assert [part["date"].nunique() for part in (train, valid, test)] == [14, 3, 3]
     assert train["date"].max() < valid["date"].min() and valid["date"].max() < test["date"].min()
     assert [part["order_type"].mean() for part in (train, valid, test)] == [0.5, 0.5, 0.5]
-    assert not test.duplicated(["date", "instrument"]).any()
+    backtest = pd.read_pickle("p/data/orders/backtest.pkl")
+    assert backtest.index.is_unique and backtest["order_type"].mean() == 0.5
+    assert len(backtest.reset_index().merge(test)) == len(test) / 2
     splits = prepare("bars.csv", out="q", valid_from="2024-01-22", test_from="2024-01-27").manifest["splits"]
     assert [(part["first"], part["last"]) for part in splits.values()] == [
         ("2024-01-11", "2024-01-19"),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import filelock
@@ -11,6 +12,7 @@ import torch
 from qlib.rl.contrib import train_onpolicy
 from qlib.rl.trainer import Trainer
 from ruamel.yaml import YAML
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare, report, train
@@ -98,6 +100,12 @@ def test_resume_after_a_crash_and_a_move(monkeypatch):
     assert same(weights(resumed / "checkpoints/latest.pth"), weights(unbroken / "checkpoints/latest.pth"))
     assert result(resumed) == result(unbroken)
 
+    events = EventAccumulator(str(resumed / "tensorboard")).Reload()
+    history = result(resumed)["history"]
+    assert {event.step: event.value for event in events.Scalars("val/pa")} == pytest.approx(
+        {row["iteration"]: row["val/pa"] for row in history}, rel=1e-5, abs=1e-6
+    )
+
 
 def test_a_run_is_never_replaced_unasked():
     train("p")
@@ -129,7 +137,8 @@ def test_without_validation_the_last_weights_are_the_best():
 
 def test_seeds_are_independent(capsys):
     assert main(["train", "p", "--seeds", "1", "2"]) == 0
-    assert "test PA (bp)" in capsys.readouterr().out
+    printed = capsys.readouterr()
+    assert "test PA (bp)" in printed.out and "seed 1" not in printed.err
     first, second = (weights(f"p/runs/opds/seed-{seed}/checkpoints/latest.pth") for seed in (1, 2))
     assert not same(first, second)
     train("p", seeds=[2], overwrite=True)
@@ -192,3 +201,31 @@ def test_wrong_names():
         train("p", "twap")
     with pytest.raises(ValueError, match="is not a project"):
         train(".")
+
+
+def test_progress_shows_in_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    prepare("bars.csv", out="q")
+    train("p")
+    shown = capsys.readouterr().err
+    assert all(label in shown for label in ("Reading", "Writing", "opds, seed 1: 100%"))
+
+
+def test_says_so_when_the_patches_are_off(monkeypatch):
+    monkeypatch.setenv("QLIB_RL_COMPAT", "off")
+    with pytest.raises(ValueError, match="Unset QLIB_RL_COMPAT"):
+        train("p")
+
+
+@pytest.mark.ray
+def test_seeds_on_ray_equal_seeds_here(local_ray):
+    shutil.copytree("p", "here")
+    train("here", seeds=[1, 2])
+    assert main(["train", "p", "--seeds", "1", "2", "--ray"]) == 0
+    for seed in (1, 2):
+        latest = f"runs/opds/seed-{seed}/checkpoints/latest.pth"
+        assert same(weights(f"p/{latest}"), weights(f"here/{latest}"))
+    pd.testing.assert_frame_equal(report("p").table, report("here").table)
+    edit("p", buffer_size="20000\n  epsilon: 0.1")
+    assert main(["train", "p", "--ray", "--overwrite"]) == 1
+    assert (RUN / "result.json").exists()

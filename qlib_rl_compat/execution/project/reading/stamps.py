@@ -22,7 +22,7 @@ ABSENT = -(10**9)
 """In place of a day or an offset from UTC that a cell does not give."""
 SPREADSHEET_EPOCH = 25_569
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?(?:\n|\Z))+", re.ASCII)
+ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+", re.ASCII)
 CLOCK = re.compile(
     r"(?P<hour>\d\d?):(?P<minute>\d\d?)(:(?P<second>\d\d?)([.,]\d+)?)? *(?P<half>[ap]m)? *"
     r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|(?P<zone>[a-z_/]{3,}))"
@@ -147,7 +147,7 @@ class StampReader:
         cells = chunk.cells[role]
         if cells.dtype != object:
             return self._typed_column(chunk, role)
-        if ISO_COLUMN.fullmatch("\n".join(cells)):  # the usual form, which NumPy reads ten times faster
+        if ISO_COLUMN.fullmatch("\n".join([*cells, ""])):  # the usual form, which NumPy reads much faster
             with contextlib.suppress(ValueError):
                 seconds = cells.astype("datetime64[s]").astype(np.int64)
                 return np.stack([*np.divmod(seconds, DAY), np.full(len(cells), ABSENT)])

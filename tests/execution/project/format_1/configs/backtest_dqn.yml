@@ -3,7 +3,7 @@
 #   python -m qlib.rl.contrib.backtest --config_path configs/backtest_dqn.yml
 # weight_file names what qlib-rl-compat train keeps. Qlib's trainer writes outputs/dqn/checkpoints/latest.pth.
 
-order_file: data/orders/test/orders.pkl
+order_file: data/orders/backtest.pkl  # one test order for each symbol and day, which is all that this backtest can hold
 start_time: "09:30"
 end_time: "11:29"
 data_granularity: 5min  # Qlib's name for the data; its bars are 15 minutes long
@@ -57,7 +57,7 @@ strategies:
         class: DQN
         module_path: qlib.rl.order_execution.policy
         kwargs:
-          lr: 0.003
+          lr: 0.01
           discount_factor: 1.0
           estimation_step: 4
           weight_file: runs/dqn/seed-1/checkpoints/best.pth

@@ -3,7 +3,7 @@
 #   python -m qlib.rl.contrib.backtest --config_path configs/backtest_opds.yml
 # weight_file names what qlib-rl-compat train keeps. Qlib's trainer writes outputs/opds/checkpoints/latest.pth.
 
-order_file: data/orders/test/orders.pkl
+order_file: data/orders/backtest.pkl  # one test order for each symbol and day, which is all that this backtest can hold
 start_time: "09:30"
 end_time: "11:29"
 data_granularity: 5min  # Qlib's name for the data; its bars are 15 minutes long

@@ -4,10 +4,10 @@
 #   python -m qlib.rl.contrib.train_onpolicy --config_path configs/dqn.yml --run_backtest
 
 trainer:
-  max_epoch: 150  # iterations, each one collect and one update; raise it and pass --resume to train on
-  episode_per_collect: 64  # orders in one collect
-  repeat_per_collect: 2  # PPO's passes over them
-  batch_size: 256
+  max_epoch: 90  # iterations, each one collect and one update; raise it and pass --resume to train on
+  episode_per_collect: 32  # orders in one collect
+  repeat_per_collect: 4  # PPO's passes over them
+  batch_size: 128
   val_every_n_epoch: 15
   earlystop_patience: 10  # validations without a better PA before training stops
   checkpoint_every_n_iters: 15
@@ -52,7 +52,7 @@ policy:
   class: DQN
   module_path: qlib.rl.order_execution.policy
   kwargs:
-    lr: 0.003
+    lr: 0.01
     discount_factor: 1.0
     estimation_step: 4
 

@@ -6,8 +6,8 @@
 trainer:
   max_epoch: 2
   episode_per_collect: 8
-  repeat_per_collect: 2  # PPO's passes over them
-  batch_size: 256
+  repeat_per_collect: 4  # PPO's passes over them
+  batch_size: 128
   val_every_n_epoch: 1
   earlystop_patience: 10  # validations without a better PA before training stops
   checkpoint_every_n_iters: 1

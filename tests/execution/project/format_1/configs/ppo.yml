@@ -4,10 +4,10 @@
 #   python -m qlib.rl.contrib.train_onpolicy --config_path configs/ppo.yml --run_backtest
 
 trainer:
-  max_epoch: 30  # iterations, each one collect and one update; raise it and pass --resume to train on
-  episode_per_collect: 256  # orders in one collect
-  repeat_per_collect: 2  # PPO's passes over them
-  batch_size: 256
+  max_epoch: 18  # iterations, each one collect and one update; raise it and pass --resume to train on
+  episode_per_collect: 128  # orders in one collect
+  repeat_per_collect: 4  # PPO's passes over them
+  batch_size: 128
   val_every_n_epoch: 3
   earlystop_patience: 10  # validations without a better PA before training stops
   checkpoint_every_n_iters: 1

@@ -2,7 +2,7 @@
 # Paths are relative to the project folder. From there, run:
 #   python -m qlib.rl.contrib.backtest --config_path configs/twap.yml
 
-order_file: data/orders/test/orders.pkl
+order_file: data/orders/backtest.pkl  # one test order for each symbol and day, which is all that this backtest can hold
 start_time: "09:30"
 end_time: "11:29"
 data_granularity: 5min  # Qlib's name for the data; its bars are 15 minutes long
