@@ -34,7 +34,7 @@ def write_configs(folder: Path, trading_day: TradingDay) -> None:
         hours=hours_text(trading_day.sessions),
         first_minute=clock(trading_day.sessions[0][0]),
         last_minute=clock(trading_day.sessions[-1][1] - 1),
-        frequency=qlib_data.frequency(trading_day),
+        frequency=trading_day.frequency,
         today=features.TODAY,
         yesterday=features.YESTERDAY,
         quotes=qlib_data.QUOTES,

@@ -44,6 +44,11 @@ class TradingDay:
         return np.concatenate([np.arange(start, end, self.bar_size) for start, end in self.sessions])
 
     @property
+    def frequency(self) -> str:
+        """Qlib's name for the bar size."""
+        return f"{self.bar_size}min"
+
+    @property
     def steps(self) -> int:
         return math.ceil(len(self.starts) * self.bar_size / self.step)
 
@@ -178,7 +183,7 @@ def _rounded(sessions: Sessions, source: int, stamp: str) -> Sessions:
 
 def _step(sessions: Sessions, size: int, chosen: int | None) -> int:
     lengths = [end - start for start, end in sessions]
-    # Qlib's backtest needs two bars in a step.
+    # Stock Qlib's backtest needs two bars in a step.
     possible = range(2 * size, sum(lengths) // 2 + 1, size)
     if chosen is not None and chosen not in possible:
         raise ProjectError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")

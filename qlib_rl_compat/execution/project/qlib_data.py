@@ -20,11 +20,6 @@ from qlib_rl_compat.execution.project.reading.stamps import DAY, date_text
 QUOTES = ["$close0", "$volume0"]
 
 
-def frequency(trading_day: TradingDay) -> str:
-    """Qlib's backtest opens only 1min and 5min data, but steps through whatever times the calendar lists."""
-    return "1min" if trading_day.bar_size % 5 else "5min"
-
-
 def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> None:
     calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
     positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
@@ -35,7 +30,7 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> No
         )
     _write_listings(data / "bin", calendar, stocks, trading_day)
     for stock, own in zip(tqdm(stocks, desc="Writing", unit=" symbols", disable=None, leave=False), positions):
-        _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, frequency(trading_day))
+        _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, trading_day.frequency)
         today, yesterday = stock.values[stock.tradable], stock.values[stock.tradable - 1]
         stamps = (stock.days[stock.tradable, None] * DAY + trading_day.starts * 60).ravel()
         for kind, values, columns in (
@@ -60,7 +55,7 @@ def _write_listings(folder: Path, calendar: Any, stocks: list[Stock], trading_da
     following = np.busday_offset(np.datetime64(int(calendar[-1]) + 1, "D"), 0, "forward").astype(np.int64)
     for suffix, days in (("", calendar), ("_future", [*calendar, following])):
         lines = (f"{date} {time}" for date in map(date_text, days) for time in times)
-        _write_lines(folder / "calendars" / f"{frequency(trading_day)}{suffix}.txt", lines)
+        _write_lines(folder / "calendars" / f"{trading_day.frequency}{suffix}.txt", lines)
     spans = (f"{s.symbol}\t{date_text(s.days[0])} {times[0]}\t{date_text(s.days[-1])} {times[-1]}" for s in stocks)
     _write_lines(folder / "instruments" / "all.txt", spans)
 

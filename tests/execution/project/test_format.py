@@ -80,7 +80,7 @@ def test_a_newer_format_is_refused():
 
 
 def test_qlibs_backtest_agrees_on_new_york_hours(monkeypatch):
-    prepare(save(make_bars(["AAPL"], 5, range(570, 960, 5))), out="p")
+    prepare(save(make_bars(["AAPL"], 5, range(570, 960, 15))), out="p")
     monkeypatch.chdir("p")
     shorten(".", max_epoch=1)
     train(".")

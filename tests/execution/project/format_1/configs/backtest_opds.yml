@@ -6,9 +6,9 @@
 order_file: data/orders/backtest.pkl  # one test order for each symbol and day, which is all that this backtest can hold
 start_time: "09:30"
 end_time: "11:29"
-data_granularity: 5min  # Qlib's name for the data; its bars are 15 minutes long
+data_granularity: 15min
 qlib:
-  provider_uri_5min: data/bin
+  provider_uri_15min: data/bin
 exchange:
   deal_price: ["$close", "$close"]  # for buys and for sells
   limit_threshold: null  # no price limits
