@@ -69,7 +69,10 @@ def cartpole():
     envs, space = DummyVectorEnv([lambda: gymnasium.make("CartPole-v1")] * 2), gymnasium.spaces.Discrete(2)
     envs.reset(seed=0)
     report = []
-    for learner, options in ((ppo(Head(2), Head(1), space), {"batch_size": 16, "repeat": 2}), (dqn(Head(2), space), {})):
+    for learner, options in (
+        (ppo(Head(2), Head(1), space), {"batch_size": 16, "repeat": 2}),
+        (dqn(Head(2), space), {}),
+    ):
         collector = Collector(learner, envs, VectorReplayBuffer(100, 2), exploration_noise=True)
         if not (ALGORITHMS and options):
             options["sample_size"] = 0

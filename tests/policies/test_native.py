@@ -12,6 +12,7 @@ from qlib.rl.trainer import Checkpoint
 
 from tests import processes, task
 from tests.policies import natives
+from tests.test_examples import example
 
 SPACE = gymnasium.spaces.Discrete(3)
 
@@ -24,7 +25,9 @@ def test_a_native_program_is_untouched():
 
 def native(kind):
     actor = PPOActor(task.Trunk(), 3)
-    return natives.ppo(actor, PPOCritic(actor.extractor), SPACE, 0.05) if kind is PPO else natives.dqn(actor, SPACE, 0.1)
+    return (
+        natives.ppo(actor, PPOCritic(actor.extractor), SPACE, 0.05) if kind is PPO else natives.dqn(actor, SPACE, 0.1)
+    )
 
 
 @pytest.mark.core
@@ -37,7 +40,8 @@ def test_a_native_algorithm_learns_in_qlib_and_resumes_exactly(kind, keys):
         return vessel
 
     vessel = train(0)
-    assert set(vessel.result) == {*keys, *"n/ep n/st rews lens idxs rew len rew_std len_std loss".split()}
+    collected = {"n/ep", "n/st", "rews", "lens", "idxs", "rew", "len", "rew_std", "len_std"}
+    assert set(vessel.result) == {*collected, "loss", *keys}
     assert np.mean(task.play(task.games(6), policy=vessel.policy).rewards) == 1
     assert torch.equal(task.weights(train(1, "run/002.pth").policy), task.weights(vessel.policy))
 
@@ -53,3 +57,24 @@ def test_weights_move_between_native_and_qlibs_policies(kind, options):
     watch = task.On(fit_start=lambda trainer, vessel: seen.append(task.weights(vessel.policy)))
     task.fit(task.make_vessel(native(kind)), resume="qlib.pth", callbacks=[watch])
     assert torch.equal(seen[0], task.weights(source))
+
+
+def test_the_example_learns_a_continuous_action():
+    before, after = example("continuous_action.py")["main"]()
+    assert after < min(0.1, before / 3)
+
+
+def test_sac_resumes_exactly():
+    parts = example("continuous_action.py")
+
+    def train(seed, resume=None):
+        task.seed(seed)
+        world = {"state_interpreter": parts["Exposure"](), "action_interpreter": parts["Hedge"]()}
+        vessel = task.make_vessel(
+            parts["make_sac"](), range(9), simulator_fn=parts["Desk"], reward=parts["SmallRisk"](), **world
+        )
+        task.fit(vessel, 3, resume=resume, callbacks=[Checkpoint(Path("run"), every_n_iters=1)])
+        assert {"loss", "loss/actor", "loss/critic1"} < set(vessel.result)
+        return task.weights(vessel.policy)
+
+    assert torch.equal(train(0), train(1, "run/001.pth"))

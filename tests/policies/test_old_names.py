@@ -39,4 +39,4 @@ def test_other_policies_import_or_name_their_successor():
     with pytest.raises(ImportError, match=r"tianshou\.algorithm\.SAC,"):
         from tianshou.policy import SACPolicy
     with pytest.raises(ImportError, match=r"tianshou\.algorithm\.SAC,"):
-        from tianshou.policy.modelfree.sac import SACPolicy  # noqa: F401, F811
+        from tianshou.policy.modelfree.sac import SACPolicy  # noqa: F401

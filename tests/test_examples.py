@@ -1,0 +1,34 @@
+import runpy
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.processes import ROOT
+
+
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_the_notebook_learns_in_a_real_kernel_without_importing_this_package():
+    notebook = nbformat.read(ROOT / "examples/when_to_sell.ipynb", as_version=4)
+    assert not any("qlib_rl_compat" in cell.source for cell in notebook.cells)
+    nbclient.execute(notebook, timeout=240)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    (printed,) = [output.text for output in outputs if "Premium" in output.get("text", "")]
+    assert float(printed.split()[-1]) > 0.8
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+def test_daily_bars():
+    policy, buy_and_hold = example("daily_bars.py")["main"]()
+    assert policy > max(buy_and_hold, 0) + 30
+
+
+@pytest.mark.sb3
+def test_stable_baselines3_is_scored_by_qlibs_backtest():
+    scores = example("stable_baselines3_execution.py")["main"](steps=8000)
+    assert len(scores["sb3"]) == len(scores["twap"]) > 0
+    assert scores["sb3"].ffr.min() == pytest.approx(1)
+    assert scores["sb3"].pa.mean() > scores["twap"].pa.mean() + 1
