@@ -1,0 +1,61 @@
+name: tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  schedule:
+    - cron: "17 4 * * 1"
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  UV_TORCH_BACKEND: cpu
+
+jobs:
+  matrix:
+    name: ${{ matrix.env }} on ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest]
+        env: [
+          ts0.4.8, ts0.4.9, ts0.4.10, ts0.4.11, ts0.5.0, ts0.5.1, ts1.0.0, ts1.1.0, ts1.2.0, ts2.0.0, ts2.0.1, ts2.1.0,
+          reference, qlib0.9.6, py38, py312, lint, types,
+        ]
+        include:
+          - { os: windows-latest, env: ts0.5.1 }
+          - { os: windows-latest, env: ts2.1.0 }
+          - { os: macos-latest, env: ts0.5.1 }
+          - { os: macos-latest, env: ts2.1.0 }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+      - run: uvx --with tox-uv tox -e ${{ matrix.env }}
+
+  upstream:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    env:
+      QLIB_SRC: ${{ github.workspace }}/qlib-checkout
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
+        with: { repository: microsoft/qlib, path: qlib-checkout }
+      - uses: astral-sh/setup-uv@v6
+      - run: uvx --with tox-uv tox -e upstream-ts0.4.10,upstream-ts0.5.1,upstream-ts1.2.0,upstream-ts2.1.0
+      - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout
+      - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout-gymnasium
+
+  newest:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+      - run: uvx --with tox-uv tox -e newest
