@@ -1,4 +1,4 @@
-"""Programs written for tianshou 0.4.10. scripts/record_reference.py runs them on stock Qlib; the tests run them here."""
+"""Programs written for tianshou 0.4.10. scripts/record_reference.py records what stock Qlib makes of them."""
 
 import itertools
 

@@ -4,15 +4,43 @@ from __future__ import annotations
 
 import io
 import pickle
+import random
 from collections import ChainMap
 from multiprocessing.reduction import ForkingPickler
+from types import CodeType
 from typing import Any, Callable
 
 import cloudpickle
+import numpy as np
 
 SHARED_BYTES = 2 << 20
 """Shared memory for each ``shmem`` worker. Arrays that do not fit go through the pipe."""
 _SMALL_BYTES = 1024
+
+
+def _global_generators() -> tuple[Any, ...]:
+    return random.random.__self__, np.random.rand.__self__  # type: ignore[attr-defined]
+
+
+def _global_generator(index: int) -> Any:
+    return _global_generators()[index]
+
+
+class _ByValue(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle blanks the file name, and with it the lines of a traceback
+            rebuild, fields = self.dispatch_table[CodeType](value)
+            return rebuild, tuple(value.co_filename if field == "<dynamic-code>" else field for field in fields)
+        for index, generator in enumerate(_global_generators()):
+            if value is generator:  # after `from random import random`, a copy would give all workers one stream
+                return _global_generator, (index,)
+        return super().reducer_override(value)
+
+    @classmethod
+    def dumps(cls, value: Any) -> bytes:
+        stream = io.BytesIO()
+        cls(stream, 5).dump(value)
+        return stream.getvalue()
 
 
 def dumps(message: Any, by_value: bool = False, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
@@ -22,8 +50,7 @@ def dumps(message: Any, by_value: bool = False, buffer_callback: Callable[[Any],
             return pickle.dumps(message, 5, buffer_callback=buffer_callback)
         except (pickle.PicklingError, AttributeError):
             pass
-    pickled: bytes = cloudpickle.dumps(message, 5)
-    return pickled
+    return _ByValue.dumps(message)
 
 
 class Inherited:
@@ -43,12 +70,10 @@ class Inherited:
             if reducer.__module__.startswith("multiprocessing") and cls.__module__ not in ("builtins", "functools")
         }
 
-        class Pickler(cloudpickle.CloudPickler):
-            dispatch_table = ChainMap(handles, cloudpickle.CloudPickler.dispatch_table)
+        class Pickler(_ByValue):
+            dispatch_table = ChainMap(handles, _ByValue.dispatch_table)
 
-        stream = io.BytesIO()
-        Pickler(stream).dump(self.value)
-        return bytes, (stream.getvalue(),)
+        return bytes, (Pickler.dumps(self.value),)
 
 
 def send_reply(connection: Any, reply: Any, shared: Any) -> None:
@@ -56,7 +81,8 @@ def send_reply(connection: Any, reply: Any, shared: Any) -> None:
     if shared is None:
         connection.send_bytes(dumps(reply))
         return
-    memory, sizes = memoryview(shared).cast("B"), []
+    memory = memoryview(shared).cast("B")
+    sizes: list[int] = []
 
     def stays_in_message(buffer: Any) -> bool:
         raw, start = buffer.raw(), sum(sizes)

@@ -27,7 +27,7 @@ def _in_discrete(space: Any, value: Any) -> bool:
             return False
         value = int(value)
     start = int(getattr(space, "start", 0))
-    return start <= value < start + int(space.n)
+    return bool(start <= value < start + int(space.n))
 
 
 def _in_dict(space: Any, value: Any) -> bool:

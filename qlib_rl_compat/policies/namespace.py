@@ -58,7 +58,7 @@ class BasePolicy(classic.Base, Policy):
         return Algorithm.compute_nstep_return(batch, buffer, indice, target_q_fn, gamma, n_step)
 
 
-class PGPolicy(classic.PG, BasePolicy):  # type: ignore[misc]
+class PGPolicy(classic.PG, BasePolicy):
     """REINFORCE, with tianshou 0.4's API."""
 
 
@@ -70,7 +70,7 @@ class PPOPolicy(classic.PPO, A2CPolicy):
     """Proximal policy optimisation, with tianshou 0.4's API."""
 
 
-class DQNPolicy(classic.DQN, BasePolicy):  # type: ignore[misc]
+class DQNPolicy(classic.DQN, BasePolicy):
     """Deep Q-learning, with tianshou 0.4's API."""
 
 

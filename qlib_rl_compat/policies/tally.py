@@ -40,14 +40,12 @@ class Tally:
         return answers
 
     def statistics(self) -> dict[str, Any]:
-        returns, lengths, starts = (
-            np.array([episode[column] for episode in self.episodes], dtype)
-            for column, dtype in enumerate((float, int, int))
-        )
+        returns = np.array([episode[0] for episode in self.episodes], float)
+        lengths, starts = np.array([episode[1:] for episode in self.episodes], int).reshape(-1, 2).T
         flat = {"n/ep": len(returns), "n/st": self.steps, "rews": returns, "lens": lengths, "idxs": starts}
         for suffix, summary in (("", np.mean), ("_std", np.std)):
             for name, values in (("rew", returns), ("len", lengths)):
-                flat[name + suffix] = summary(values) if self.episodes else 0  # type: ignore[operator]
+                flat[name + suffix] = summary(values) if self.episodes else 0
         return flat
 
 

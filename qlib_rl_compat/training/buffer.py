@@ -51,7 +51,7 @@ class IterationBuffer(VectorReplayBuffer):
         for step in range(counts.max()):
             workers = np.flatnonzero(counts > step)
             whole.add(rows[starts[workers] + step], workers)
-        vars(self).update(vars(whole), _full_rings=None)
+        self.__dict__.update(vars(whole), _full_rings=None)
 
 
 def lose_no_step(module: ModuleType) -> None:

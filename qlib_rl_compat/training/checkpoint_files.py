@@ -167,5 +167,6 @@ def load(source: Any) -> Any:
             raise RuntimeError(f"The checkpoint {source} needs code that cannot be found: {error}") from error
         except Exception as error:
             raise RuntimeError(
-                f"The checkpoint {source} is truncated, corrupt or no checkpoint: {error}. Use an earlier one, or copy it again."
+                f"The checkpoint {source} is truncated, corrupt or no checkpoint: {error}. "
+                "Use an earlier one, or copy it again."
             ) from error

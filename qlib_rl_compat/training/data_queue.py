@@ -93,7 +93,7 @@ def read_in_parent(data_queue: Any, keep_order: bool) -> Iterator[Any]:
     if cursor is not None and keep_order and data_queue.repeat != -1:
         cursor.shuffle = False
     if cursor is None or not data_queue.producer_num_workers:
-        return iter(data_queue)
+        return itertools.chain(data_queue)
     import torch
 
     loader = torch.utils.data.DataLoader(

@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
             return transport.dumps(self, by_value=True)
         except Exception as error:
             raise TypeError(
-                f"The simulator factory, the interpreters and the reward must be picklable to reach a worker ({error}). "
+                f"simulator_fn, the interpreters and the reward must be picklable to reach a worker ({error}). "
                 'Open files, locks and connections inside the simulator, or use finite_env_type="dummy".'
             ) from error
 
@@ -45,10 +45,10 @@ class Pool:
 
     def lend(self, mode: str, count: int, recipe: Recipe, occasion: object) -> list[workers.Worker]:
         """Workers that have each just made a new environment from `recipe`."""
-        if mode == "dummy":
-            return workers.start(mode, [recipe] * count)
-        inherits = mode != "ray" and process_worker.forks()
+        inherits = mode == "dummy" or (mode != "ray" and process_worker.forks())
         factory: Any = recipe if inherits else recipe.pickled()
+        if mode == "dummy":
+            return workers.start(mode, [factory] * count)
         if self._in_use:  # a vessel that makes a second vector env while it works with the first
             started = workers.start(mode, [factory] * count, occasion)
             self._extra += started

@@ -17,7 +17,8 @@ def _section(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     section: Mapping[str, Any] = saved.get(SECTION, {})
     if section.get("format", FORMAT) > FORMAT:
         raise NotImplementedError(
-            f"This checkpoint has format {section['format']}, and this release reads up to {FORMAT}. Upgrade qlib-rl-compat."
+            f"This checkpoint has format {section['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade qlib-rl-compat."
         )
     return section
 

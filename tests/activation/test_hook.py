@@ -28,7 +28,10 @@ def test_an_ordinary_backtest_loads_neither_torch_nor_tianshou_and_shows_no_bann
 
 
 def test_off_adds_no_finder():
-    assert "Finder'>" not in run("import sys; print([f for f in sys.meta_path if 'compat' in repr(f)])", QLIB_RL_COMPAT="off").stdout
+    assert (
+        "Finder'>"
+        not in run("import sys; print([f for f in sys.meta_path if 'compat' in repr(f)])", QLIB_RL_COMPAT="off").stdout
+    )
 
 
 @pytest.mark.parametrize(("value", "hint"), [("compat,sped", "compat, repair, speed"), ("-numba", "numba_cache")])

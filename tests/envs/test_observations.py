@@ -74,11 +74,15 @@ class Unchecked(Observer):
 @pytest.mark.core
 @pytest.mark.parametrize("mode", ["dummy", "shmem"])
 @pytest.mark.parametrize(
-    "value", [np.full(2, np.nan), np.full(2, 255, np.uint8), np.ones(2, bool), 7, np.float32(0.5), "text", (1, 2)], ids=repr
+    "value",
+    [np.full(2, np.nan), np.full(2, 255, np.uint8), np.ones(2, bool), 7, np.float32(0.5), "text", (1, 2)],
+    ids=repr,
 )
 def test_any_observation_is_data(mode, value):
     witness = Witness()
-    recorder = task.play(games(3), mode, policy=task.make_policy(trunk=witness), observer=Unchecked(None, lambda _: value))
+    recorder = task.play(
+        games(3), mode, policy=task.make_policy(trunk=witness), observer=Unchecked(None, lambda _: value)
+    )
     assert sorted(recorder.played) == games(3)
     for obs in witness.seen:
         np.testing.assert_array_equal(np.asarray(obs), value)
@@ -103,7 +107,10 @@ def test_spaces_convert_both_ways():
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.sampled_from([gym.spaces, gymnasium.spaces]), st.lists(st.sampled_from([-1, 0, 1, 2, 3, np.nan]), min_size=3, max_size=3))
+@given(
+    st.sampled_from([gym.spaces, gymnasium.spaces]),
+    st.lists(st.sampled_from([-1, 0, 1, 2, 3, np.nan]), min_size=3, max_size=3),
+)
 def test_cheap_validation_agrees_with_qlibs(spaces, numbers):
     def verdict(check, space, value):
         try:
@@ -113,7 +120,14 @@ def test_cheap_validation_agrees_with_qlibs(spaces, numbers):
         return True
 
     whole = np.nan_to_num(numbers).astype(int)
-    values = [np.array(numbers, np.float32), np.array(numbers), np.array(numbers[0], np.float32), whole, whole[0], int(whole[0])]
+    values = [
+        np.array(numbers, np.float32),
+        np.array(numbers),
+        np.array(numbers[0], np.float32),
+        whole,
+        whole[0],
+        int(whole[0]),
+    ]
     leaves = [spaces.Box(0, 2, (3,)), spaces.Box(0, 2, ()), spaces.Discrete(2), spaces.Discrete(2, start=1)]
     for space in (*leaves, *(spaces.Dict({"x": leaf}) for leaf in leaves)):
         for value in (*values, *({"x": value} for value in values), {"x": values[0], "y": 0}):

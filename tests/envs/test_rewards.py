@@ -16,7 +16,8 @@ def train_with(reward, mode="dummy"):
 
 
 @pytest.mark.parametrize(
-    "cast", [int, bool, Fraction, np.float32, np.array, np.atleast_2d, torch.tensor, lambda x: np.array([x]) if x else 0]
+    "cast",
+    [int, bool, Fraction, np.float32, np.array, np.atleast_2d, torch.tensor, lambda x: np.array([x]) if x else 0],
 )
 def test_any_one_element_number_works_as_a_float(cast):
     expected, got = train_with(Pay()), train_with(Pay(lambda scene: cast(float(scene.correct))))

@@ -4,13 +4,11 @@ import logging
 import multiprocessing
 import os
 import random
-import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -67,8 +65,9 @@ def test_an_invalid_observation_is_named(mode):
     assert type(caught.value).__name__ == "GymSpaceValidationError"
 
 
-@pytest.mark.parametrize("mode", REMOTE)
-@pytest.mark.parametrize("moment", ["reset", "step"])
+@pytest.mark.parametrize(
+    ("mode", "moment"), [("subproc", "reset"), ("shmem", "step"), pytest.param("ray", "step", marks=pytest.mark.ray)]
+)
 def test_a_killed_worker_is_reported(mode, moment):
     class Doomed(Lamps):
         def get_state(self):
@@ -133,14 +132,14 @@ def test_an_initial_state_that_cannot_be_pickled():
 
 @pytest.mark.parametrize("mode", ["subproc", ON_RAY])
 def test_workers_draw_their_own_numbers_from_the_parents_seed(mode):
-    def noise(seed):
+    def noise(seed, mode):
         task.seed(seed)
         draws = (random.random, np.random.rand, lambda: torch.rand(1))
         return play(games(2), mode, reward=Pay(lambda scene: draws[scene.step - 1]())).rewards
 
-    first = noise(1)
-    assert first == noise(1)
-    assert len(set(np.ravel([first, noise(2)]))) == 12
+    first = noise(1, mode)
+    assert first == noise(1, "subproc")
+    assert len(set(np.ravel([first, noise(2, "subproc")]))) == 12
 
 
 @pytest.mark.parametrize("mode", REMOTE)

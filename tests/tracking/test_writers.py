@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import qlib
 from qlib.rl.trainer import Checkpoint, Trainer
-from qlib.rl.utils.log import MlflowWriter, PickleWriter, TensorboardWriter
+from qlib.rl.utils.log import MlflowWriter, PickleWriter
 from qlib.utils import init_instance_by_config
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
@@ -36,20 +36,28 @@ def fit_and_resume(make_writer):
     for iterations, resume in ((3, None), (4, "run/002.pth")):
         callbacks = [Checkpoint(Path("run"), every_n_iters=1), record]
         writer = make_writer()
-        task.fit(task.make_vessel(), iterations, resume=resume, loggers=writer, callbacks=callbacks, val_every_n_iters=2)
+        task.fit(
+            task.make_vessel(), iterations, resume=resume, loggers=writer, callbacks=callbacks, val_every_n_iters=2
+        )
     return writer, rewards
 
 
 @pytest.mark.core
 def test_tensorboard_gets_metrics_losses_and_hparams_and_continues_after_a_resume():
-    config = {"class": "TensorboardWriter", "module_path": "qlib.rl.utils.log", "kwargs": {"folder": "a/b", "hparams": HPARAMS}}
+    config = {
+        "class": "TensorboardWriter",
+        "module_path": "qlib.rl.utils.log",
+        "kwargs": {"folder": "a/b", "hparams": HPARAMS},
+    }
     _, rewards = fit_and_resume(lambda: init_instance_by_config(config))
     events = EventAccumulator("a/b").Reload()
     assert set(events.Tags()["scalars"]) == TAGS
     assert [event.step for event in events.Scalars("loss")] == [1, 2, 3, 4]
     assert [event.step for event in events.Scalars("val/reward")] == [2, 4]
     assert {event.step: event.value for event in events.Scalars("train/reward")} == pytest.approx(rewards)
-    stored = parse_session_start_info_plugin_data(events.PluginTagToContent("hparams")["_hparams_/session_start_info"]).hparams
+    stored = parse_session_start_info_plugin_data(
+        events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
+    ).hparams
     assert (stored["policy/lr"].number_value, stored["steps"].number_value) == (0.5, 3)
     assert [stored[key].string_value for key in ("policy/layers", "policy/init", "data")] == ["[8, 8]", "None", "bars"]
 
@@ -64,7 +72,14 @@ def store(tmp_path_factory):
 def test_mlflow_gets_the_same_within_its_limits(store):
     from mlflow.tracking import MlflowClient
 
-    awkward = {"$a": 1, "#a": 2, "../up": 3, "data/kind": 4, "k" * 300: "v" * 9000, **{f"many{n}": n for n in range(150)}}
+    awkward = {
+        "$a": 1,
+        "#a": 2,
+        "../up": 3,
+        "data/kind": 4,
+        "k" * 300: "v" * 9000,
+        **{f"many{n}": n for n in range(150)},
+    }
     rates = iter([0.1, 0.2])
     writer, rewards = fit_and_resume(lambda: MlflowWriter("trial", {**HPARAMS, **awkward, "lr": next(rates)}, store))
     client = MlflowClient(store)
@@ -79,7 +94,11 @@ def test_mlflow_gets_the_same_within_its_limits(store):
 def test_mlflow_writes_to_qlibs_active_recorder(store):
     from qlib.workflow import R
 
-    manager = {"class": "MLflowExpManager", "module_path": "qlib.workflow.expm", "kwargs": {"uri": store, "default_exp_name": "x"}}
+    manager = {
+        "class": "MLflowExpManager",
+        "module_path": "qlib.workflow.expm",
+        "kwargs": {"uri": store, "default_exp_name": "x"},
+    }
     qlib.init(provider_uri=".", exp_manager=manager)
     with pytest.raises(RuntimeError, match=r"R\.start"):
         task.fit(task.make_vessel(), loggers=MlflowWriter())
@@ -96,8 +115,14 @@ def test_pickle_writer_stores_whole_episodes_in_format_1():
     assert sorted(path.name for path in Path("a/b").iterdir()) == ["test-0000-2.pkl", "test-0000.pkl"]
     stored = pickle.loads(Path("a/b/test-0000.pkl").read_bytes())
     first = stored["episodes"][0]
-    assert ([obs[4] for obs in first["observations"]], first["actions"], first["rewards"]) == ([0, 1, 2, 3], [1] * 3, [0, 1, 0])
-    np.testing.assert_equal(stored, pickle.loads((Path(__file__).parents[1] / "fixtures/episodes-format1.pkl").read_bytes()))
+    assert ([obs[4] for obs in first["observations"]], first["actions"], first["rewards"]) == (
+        [0, 1, 2, 3],
+        [1] * 3,
+        [0, 1, 0],
+    )
+    np.testing.assert_equal(
+        stored, pickle.loads((Path(__file__).parents[1] / "fixtures/episodes-format1.pkl").read_bytes())
+    )
 
 
 class Terminal(io.StringIO):
@@ -109,6 +134,8 @@ def test_progress_shows_on_a_terminal_only():
     for screen in (Terminal(), io.StringIO()):
         trainer = task.fit(task.make_vessel(), 2, callbacks=[ProgressBar(file=screen, ncols=160)], val_every_n_iters=1)
         trainer.test(task.make_vessel())
-        shown = [text in screen.getvalue() for text in ("12/12 [00:", "<00:00", "steps/s=", "val/reward=", "test: 100%")]
+        shown = [
+            text in screen.getvalue() for text in ("12/12 [00:", "<00:00", "steps/s=", "val/reward=", "test: 100%")
+        ]
         assert shown == [screen.isatty()] * 5
         assert len(trainer.loggers) == 1

@@ -67,7 +67,9 @@ def scheduled_ppo():
     return policy
 
 
-@pytest.mark.parametrize(("make", "mode"), [(scheduled_ppo, "dummy"), (exploring_dqn, "dummy"), (make_policy, "subproc")])
+@pytest.mark.parametrize(
+    ("make", "mode"), [(scheduled_ppo, "dummy"), (exploring_dqn, "dummy"), (make_policy, "subproc")]
+)
 def test_resume_is_exact(make, mode):
     def run(seed, resume=None):
         task.seed(seed)
@@ -138,7 +140,9 @@ class Leaves:
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zipped):
     policy, name = make_policy(), f"{os.mkdir.__module__}.mkdir"
-    torch.save({"vessel": {"policy": policy.state_dict()}, "x": Leaves()}, "a.pth", _use_new_zipfile_serialization=zipped)
+    torch.save(
+        {"vessel": {"policy": policy.state_dict()}, "x": Leaves()}, "a.pth", _use_new_zipfile_serialization=zipped
+    )
     for load in (lambda: make_policy(weight_file="a.pth"), lambda: task.fit(make_vessel(), resume="a.pth")):
         with pytest.raises(pickle.UnpicklingError, match=f"a.pth needs {name}.*QLIB_RL_COMPAT_TRUST={name}"):
             load()
@@ -150,14 +154,22 @@ def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zippe
 
 @pytest.mark.parametrize(
     ("file", "cause"),
-    [("gone", "does not exist"), ("cut", "truncated"), ("empty", "is empty"), ("list", "holds no weights"), ("other", "another network")],
+    [
+        ("gone", "does not exist"),
+        ("cut", "truncated"),
+        ("empty", "is empty"),
+        ("list", "holds no weights"),
+        ("other", "another network"),
+    ],
 )
 def test_a_bad_file_is_named_with_the_cause(file, cause):
     good = (FIXTURES / "stock-numpy1/ppo.pth").read_bytes()
     Path("cut.pth").write_bytes(good[: len(good) // 2])
     Path("empty.pth").touch()
     torch.save([1], "list.pth")
-    task.fit(make_vessel(make_policy(trunk=task.Trunk(torch.nn.Linear(6, 6)))), callbacks=[Checkpoint(".", "other.pth")])
+    task.fit(
+        make_vessel(make_policy(trunk=task.Trunk(torch.nn.Linear(6, 6)))), callbacks=[Checkpoint(".", "other.pth")]
+    )
     vessel = make_vessel()
     before = weights(vessel.policy)
     for load in (lambda: make_policy(weight_file=f"{file}.pth"), lambda: task.fit(vessel, resume=f"{file}.pth")):

@@ -75,7 +75,9 @@ def test_one_pass_trains_on_the_real_steps_even_in_a_buffer_that_just_fits(lengt
     (batch,) = batches
     rows = batch.obs[:, 3:].astype(int).tolist()
     assert sorted(map(tuple, rows)) == sorted(steps_of(states))
-    assert all(later == [number, step + 1] for (number, step), later, done in zip(rows, rows[1:], batch.done) if not done)
+    assert all(
+        later == [number, step + 1] for (number, step), later, done in zip(rows, rows[1:], batch.done) if not done
+    )
     assert batch.done.sum() == vessel.result["n/ep"] == len(states)
     assert vessel.result["n/st"] == sum(lengths)
 

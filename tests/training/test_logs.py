@@ -25,7 +25,9 @@ def logged(write):
 
 @pytest.mark.parametrize("method", ["add_scalar", "add_any"])
 def test_numbers_of_any_type_reach_the_writers(method):
-    values = {repr(value): value for value in (2, 2.0, np.float32(2), np.int8(2), np.array(2), torch.tensor(2), Decimal(2))}
+    values = {
+        repr(value): value for value in (2, 2.0, np.float32(2), np.int8(2), np.array(2), torch.tensor(2), Decimal(2))
+    }
     row, metrics = logged(lambda log: [getattr(log, method)(f"n{n}", value) for n, value in enumerate(values.values())])
     assert [(float(row[f"n{n}"]), metrics[f"n{n}"]) for n in range(len(values))] == [(2, 2)] * len(values)
 
