@@ -61,6 +61,8 @@ def network(inputs, outputs):
 
 
 class Actor(nn.Module):
+    max_action = 1.0  # tianshou 1.x reads this
+
     def __init__(self):
         super().__init__()
         self.layers = network(1, 2)

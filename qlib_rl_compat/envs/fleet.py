@@ -115,11 +115,13 @@ class Fleet:
             self.real_rows = None
             return list(results.values())
         self.real_rows = [row in results for row in range(len(slots))]
-        if live:
-            self._filler_reward = np.zeros_like(results[live[0][0]][1])[()]
-        return [results.get(row) or self._filler_step(slot, slots) for row, slot in enumerate(slots)]
+        info = {}
+        if live:  # filler must have the shape of the real rows, or they cannot be stacked together
+            _, reward, _, _, info = results[live[0][0]]
+            self._filler_reward = np.zeros_like(reward)[()]
+        return [results.get(row) or self._filler_step(slot, slots, info) for row, slot in enumerate(slots)]
 
-    def _filler_step(self, slot: int, active: list[int]) -> Step:
+    def _filler_step(self, slot: int, active: list[int], info: dict[str, Any]) -> Step:
         observation = self._filler[0]
         if self.episodes_wanted is not None:
             # The collector may have retired a worker with an episode to run, and would wait on this slot for ever.
@@ -128,4 +130,4 @@ class Fleet:
                     self._seats[slot], self._seats[other] = index, self._seats[slot]
                     observation = self._unplayed[index][0]
                     break
-        return observation, self._filler_reward, False, False, {"env_id": self._seats[slot]}
+        return observation, self._filler_reward, False, False, {**info, "env_id": self._seats[slot]}
