@@ -240,6 +240,13 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "Every order gets its own result or a clear error, and the output folder exists before the report is saved.",
     ),
     Patch(
+        "cash_limit",
+        "repair",
+        _BACKTEST,
+        "execution.backtest_jobs:cash_limit_without_index",
+        "A backtest with a cash_limit runs on data that lacks the CSI 300 index.",
+    ),
+    Patch(
         "report_without_details",
         "repair",
         _BACKTEST,

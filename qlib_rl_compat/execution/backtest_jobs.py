@@ -11,7 +11,7 @@ import pandas as pd
 
 from qlib_rl_compat.execution.backtest_orders import check_orders
 from qlib_rl_compat.execution.data_errors import cannot_execute
-from qlib_rl_compat.patching import replace, require
+from qlib_rl_compat.patching import replace, require, wrap
 
 _BASIS_POINTS = 10000.0
 
@@ -81,3 +81,14 @@ def checked_backtest(module: ModuleType) -> None:
             records["pa"] *= _BASIS_POINTS
         records.to_csv(folder / "backtest_result.csv")
         return records
+
+
+def cash_limit_without_index(module: ModuleType) -> None:
+    require(module, "get_strategy_executor")
+
+    # Only this module's name. Qlib reads "no benchmark" as the CSI 300, whose returns this backtest never uses.
+    @wrap(module, "get_strategy_executor")
+    def get_strategy_executor(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("pos_type") == "Position" and kwargs.get("benchmark", "") is None:
+            kwargs["benchmark"] = pd.Series(dtype=float)
+        return original(*args, **kwargs)

@@ -6,6 +6,7 @@ import logging
 from types import ModuleType
 from typing import Any
 
+from qlib_rl_compat.execution.clock import clock_of
 from qlib_rl_compat.execution.history import column
 from qlib_rl_compat.patching import require, wrap
 
@@ -16,7 +17,9 @@ def record_metrics(simulator: Any) -> None:
         column(simulator, "history_exec", name) for name in ("market_volume", "market_price", "deal_amount")
     )
     intended = column(simulator, "history_steps", "amount").sum()
-    simulator.metrics = simulator._metrics_collect(simulator.ticks_index[0], volume, price, intended, dealt)
+    clock = clock_of(simulator.ticks_index)
+    opening = simulator.ticks_index[0] if clock is None else clock.stamp(0)
+    simulator.metrics = simulator._metrics_collect(opening, volume, price, intended, dealt)
     if simulator.env is None:
         return
     logger = simulator.env.logger

@@ -1,6 +1,9 @@
 import multiprocessing
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +106,13 @@ def test_a_misspelt_budget(own_market, monkeypatch):
     monkeypatch.setenv(scratch.BUDGET_VARIABLE, "4GB")
     with pytest.raises(ValueError, match="whole number of megabytes"):
         load(own_market)
+
+
+def test_the_temporary_folder_goes_with_its_process():
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("_QLIB")}
+    code = "from qlib_rl_compat.execution import scratch; scratch.reserve(1); print(*scratch.folder().iterdir())"
+    ledger = Path(subprocess.check_output([sys.executable, "-c", code], env=variables, text=True).strip())
+    assert ledger.name == "ledger" and not ledger.parent.exists()
 
 
 def test_the_temporary_folder_may_be_cleaned(own_market):

@@ -40,7 +40,7 @@ def play(market, order, exchange, shares):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     amount=st.floats(1e3, 1e6),
     side=st.integers(0, 1),

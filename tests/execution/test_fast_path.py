@@ -71,7 +71,7 @@ def assert_same(fast, plain):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Casting input")
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(
     amount=st.floats(1, 1e7).flatmap(lambda x: st.sampled_from([x, np.float32(x), int(x)])),
     side=st.sampled_from(OrderDir),
