@@ -114,6 +114,14 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "numpy_weak_scalars",
     ),
     Patch(
+        "joblib_options",
+        "compat",
+        "qlib.utils.paral",
+        "execution.joblib_compat:backend_options",
+        "pyqlib 0.9.6 reads an attribute that joblib 1.5 renamed, which fails every backtest.",
+        "not follows_joblib_rename",
+    ),
+    Patch(
         "example_pickles",
         "compat",
         _NATIVE,

@@ -7,18 +7,9 @@ import sys
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from qlib_rl_compat.execution import history
+from qlib_rl_compat.execution.fast_metrics import mean_price, total
 from qlib_rl_compat.patching import require, wrap
-
-_EPS = 1e-12
-_total = np.add.reduce
-
-
-def _mean_price(step: history.Step) -> float:
-    total = _total(step.deal_amount)
-    return 0.0 if abs(total) < _EPS else float(_total(step.market_price * step.deal_amount) / total)
 
 
 def array_rewards(module: ModuleType) -> None:
@@ -33,9 +24,10 @@ def array_rewards(module: ModuleType) -> None:
         if not (isinstance(last, history.Step) and history.unread_steps(simulator_state, "history_exec") and whole > 0):
             return original(self, simulator_state)
         simulator = sys.modules["qlib.rl.order_execution.simulator_simple"]
-        per_share = simulator.price_advantage(_mean_price(last), last.twap_price, last.order.direction)
+        price = mean_price(total(last.market_price * last.deal_amount), total(last.deal_amount))
+        per_share = simulator.price_advantage(price, last.twap_price, last.order.direction)
         advantage = per_share * float(last.amount) / whole
-        penalty = -self.penalty * _total((last.deal_amount / whole) ** 2)
+        penalty = -self.penalty * total((last.deal_amount / whole) ** 2)
         if not math.isfinite(advantage + penalty):
             return original(self, simulator_state)
         self.log("reward/pa", advantage)

@@ -13,15 +13,14 @@ from typing import Any, Callable
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution import deferred, history
+from qlib_rl_compat.execution import deferred, fast_metrics, history
 from qlib_rl_compat.execution.clock import clock_of, midnight
 from qlib_rl_compat.execution.episode_end import record_metrics
+from qlib_rl_compat.execution.fast_metrics import EPS, total
 from qlib_rl_compat.execution.overrides import unchanged
 from qlib_rl_compat.patching import replace, require, wrap
 
-_EPS = 1e-12
 _DUST = 1e-6
-_total = np.add.reduce
 
 
 def _values_on(index: Any, series: Any) -> Any:
@@ -70,13 +69,13 @@ def _plan(simulator: Any, amount: Any, quotes: Any) -> tuple[history.Step, Any] 
     if limit is not None:
         dealt = np.minimum(dealt, limit)
     if is_last:
-        dealt[-1] += before - _total(dealt)
+        dealt[-1] += before - total(dealt)
         if limit is not None:
             dealt = np.minimum(dealt, limit)
-    after = before - _total(dealt)
+    after = before - total(dealt)
     if abs(after) < _DUST:
         after = 0.0
-    if dealt.dtype != np.float64 or not (after >= -_EPS and min(dealt.tolist()) >= -_EPS):
+    if dealt.dtype != np.float64 or not (after >= -EPS and min(dealt.tolist()) >= -EPS):
         return None
     twap = simulator.twap_price
     return history.Step(order, twap, now, clock.index, ticks, volume, price, amount, dealt, before, after), then
@@ -90,22 +89,11 @@ def _begin(simulator: Any, quotes: Any) -> None:
         span = clock.span(order.start_time, order.end_time)
         if clock.part(span) is ticks:
             simulator.cur_time = clock.stamp(span.start)
-            simulator.twap_price = float(_total(quotes[0][span].astype(float)) / len(ticks))
+            simulator.twap_price = float(total(quotes[0][span].astype(float)) / len(ticks))
             if not math.isnan(simulator.twap_price):
                 return
     simulator.cur_time = ticks[0]
     simulator.twap_price = float(simulator.backtest_data.get_deal_price().loc[ticks].astype(float).mean())
-
-
-def _quicken_price_advantage(module: ModuleType) -> None:
-    @wrap(module, "price_advantage")
-    def price_advantage(original: Any, exec_price: Any, baseline_price: Any, direction: Any) -> Any:
-        if type(exec_price) is type(baseline_price) is float and baseline_price and direction in (0, 1):
-            ratio = exec_price / baseline_price
-            advantage = (1 - ratio if direction else ratio - 1) * 10000
-            if math.isfinite(advantage):
-                return advantage
-        return original(exec_price, baseline_price, direction)
 
 
 def array_simulator(module: ModuleType) -> None:
@@ -118,17 +106,15 @@ def array_simulator(module: ModuleType) -> None:
     )
     require(simulator, "step", "self", "amount")
     require(simulator, "_get_ticks_slice", "self", "start", "end", "include_end")
-    require(simulator, "_metrics_collect", "self", "datetime", "market_vol", "market_price", "amount", "exec_vol")
     skipped = ("_split_exec_vol", "_next_time", "_metrics_collect", "_dataframe_append", "_get_ticks_slice")
     for name in skipped:
         require(simulator, name)
     state_class = deferred.deferring_state(require(module, "SAOEState"))
     state_fields = itemgetter(*state_class._fields)
     require(simulator, "get_backtest_data", "self")
-    require(module, "price_advantage", "exec_price", "baseline_price", "direction")
     quotes_of = _quote_reader(require(module, "DataframeIntradayBacktestData"))
 
-    _quicken_price_advantage(module)
+    fast_metrics.quicken(module)
     for table in history.TABLES:
         setattr(simulator, table, deferred.FrameAttribute(table))
 

@@ -19,8 +19,10 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 def as_float(value: Any) -> Any:
     """A number of any type as a float, the only kind that the writers see. Anything else as it is."""
-    if type(value) is float:
+    if type(value) in (float, str):
         return value
+    if isinstance(value, float):
+        return float(value)
     single = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
     is_time = getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M")
     return float(single) if isinstance(single, (numbers.Real, Decimal, np.bool_)) and not is_time else value

@@ -28,6 +28,7 @@ from qlib.rl.order_execution import (
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.order_execution.interpreter import FullHistoryObs
 from qlib.rl.order_execution.reward import PPOReward
+from qlib.rl.order_execution.simulator_simple import price_advantage
 from qlib.rl.utils import LogCollector, LogLevel, LogWriter
 from qlib.utils import init_instance_by_config
 
@@ -44,6 +45,7 @@ class Plain(Simulator):
 
     __init__ = stock(Simulator.__init__)
     get_state = stock(Simulator.get_state)
+    _metrics_collect = stock(Simulator._metrics_collect)
     _get_ticks_slice = stock(Simulator._get_ticks_slice)
 
 
@@ -212,6 +214,11 @@ def test_debug_logs_get_the_history(market):
     log = attach(simulator, level=LogLevel.DEBUG)
     simulator.step(60000.0)
     assert log._logged["history_exec"][1]["deal_amount"].tolist() == [10000.0] * 6
+
+
+@given(price=st.floats(0, 1e4) | st.just(np.nan), baseline=st.sampled_from([0.0, 33.3, np.nan]), side=st.integers(0, 1))
+def test_price_advantage(price, baseline, side):
+    assert_same(price_advantage(price, baseline, side), stock(price_advantage)(price, baseline, side))
 
 
 def test_too_large_a_step_is_refused(market):
