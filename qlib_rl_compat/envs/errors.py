@@ -9,9 +9,19 @@ from typing import Any, NamedTuple
 
 from qlib_rl_compat.envs.transport import dumps
 
+_EXHAUSTED = "Every initial state has run."
 
-class Exhausted(StopIteration):
-    """Every initial state has run. The only StopIteration that ``collector_guard()`` swallows."""
+
+def exhaustion() -> StopIteration:
+    """The only StopIteration that ``collector_guard()`` swallows.
+
+    No subclass: Python 3.8's contextlib would turn one into a RuntimeError.
+    """
+    return StopIteration(_EXHAUSTED)
+
+
+def is_exhaustion(error: BaseException) -> bool:
+    return isinstance(error, StopIteration) and error.value is _EXHAUSTED
 
 
 class WorkerDiedError(RuntimeError):

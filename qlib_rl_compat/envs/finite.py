@@ -11,7 +11,7 @@ from tianshou import env as tianshou_env
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import stacking, workers
-from qlib_rl_compat.envs.errors import Exhausted, describe, stray_stop_iteration
+from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
 from qlib_rl_compat.envs.fleet import Fleet
 from qlib_rl_compat.patching import replace, require
 
@@ -113,7 +113,7 @@ class _Guard:
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
         self._env._collector_guarded = False
-        if error is not None and not isinstance(error, Exhausted):
+        if error is not None and not is_exhaustion(error):
             if isinstance(error, StopIteration):
                 raise stray_stop_iteration() from error
             return False

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 import numpy as np
 
-from qlib_rl_compat.envs.errors import Exhausted
+from qlib_rl_compat.envs.errors import exhaustion
 
 if TYPE_CHECKING:
     from qlib_rl_compat.envs.host import Step
@@ -86,7 +86,7 @@ class Fleet:
         if not self.alive:
             if self.stage == "train" and not self._filler:
                 raise ValueError("There is nothing to train on: the collection of initial states is empty.")
-            raise Exhausted
+            raise exhaustion()
         if self.episodes_wanted is not None and 0 < self.episodes_wanted() < len(self.workers):
             # The collector retires the first of these slots, so those should be the ones with nothing to run.
             indices.sort(key=self.alive.__contains__)

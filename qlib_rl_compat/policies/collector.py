@@ -11,7 +11,7 @@ import torch
 from tianshou.data import VectorReplayBuffer
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs.errors import Exhausted, describe
+from qlib_rl_compat.envs.errors import describe, exhaustion, is_exhaustion
 from qlib_rl_compat.envs.fleet import fleet_of
 from qlib_rl_compat.patching import require, shadowing, wrap
 from qlib_rl_compat.policies.acting import is_classic
@@ -135,16 +135,16 @@ def keep_real_steps_only(tianshou: ModuleType) -> None:
         if fleet is None:
             return original(self, n_step, n_episode, *args, **kwargs)
         if not fleet.alive:  # it ran out just as the previous collect had all its episodes
-            raise Exhausted
+            raise exhaustion()
         with tallying(self.buffer) as tally:
             tally.filler_from = fleet
             wanted = (lambda: n_episode - len(tally.episodes)) if n_episode else None
             try:
                 with shadowing(fleet, "episodes_wanted", wanted):
                     result = original(self, n_step, n_episode, *args, **kwargs)
-            except Exhausted:
+            except StopIteration as stop:
                 # Left to the guard, this would skip the update that follows a collect.
-                if not (fleet.ends_quietly or (wanted and wanted() <= 0)):
+                if not (is_exhaustion(stop) and (fleet.ends_quietly or (wanted and wanted() <= 0))):
                     raise
                 return tally.statistics()
         if isinstance(result, dict):
