@@ -16,8 +16,7 @@ TITLES = {
     "dqn": "DQN, rewarded at every step for its price advantage.",
 }
 # Iterations, orders in each and learning rate, for a day of 48 bars and 8 steps.
-SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (90, 32, 0.01)}
-VALIDATIONS = 6
+SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32, 0.004)}
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 
 
@@ -49,9 +48,10 @@ def write_configs(folder: Path, trading_day: TradingDay) -> None:
     write("twap", "backtest", title="TWAP on the test orders, in Qlib's full backtest.")
     # An order costs more the more steps it has and the more bars the network reads at each.
     cost = max(1.0, steps / 8 * (bars + 48) / 96)
+    validations = 6 if cost < 2 else 3
     for name, (epochs, episodes, lr) in SCHEDULES.items():
         schedule = {"epochs": epochs, "episodes": max(32, round(episodes / cost / 32) * 32)}
-        write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // VALIDATIONS, **schedule)
+        write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // validations, **schedule)
         title = f"The policy of {name}.yml on the test orders, in Qlib's full backtest."
         weights = f"runs/{name}/seed-1/checkpoints/best.pth"
         write(f"backtest_{name}", "backtest", name=name, lr=lr, title=title, weights=weights)

@@ -29,7 +29,7 @@ COLUMNS = ["day", "symbol", "amount", "direction"]
 SHARE_OF_VOLUME = 0.01
 LARGEST_AMOUNT = 1e8  # Beyond this, rounding errors exceed the fixed tolerance of Qlib's simulator.
 HELD_OUT_SHARE = 0.15
-MOST_GENERATED = {"valid": 256, "test": 2000}  # keeps a run on a large market short
+MOST_GENERATED = {"valid": 256, "test": 1000}  # keeps a run on a large market short
 MAX_ORDERS = 1_000_000
 
 

@@ -283,6 +283,11 @@ def test_the_sample_is_seeded():
     assert "synthetic data" in str(one)
 
 
+def test_the_samples_first_bar_foretells_its_day():
+    seen = table(prepare(sample=True, out="p").path, "feature", "SYN1")["$close"].to_numpy().reshape(-1, 48)
+    assert np.corrcoef(seen[:, 0], seen[:, -1] - seen[:, 0])[0, 1] < -0.7
+
+
 def test_command(capsys):
     file = save(make_bars().rename(columns={"volume": "count"}))
     assert main(["prepare", file, "--out", "p"]) == 1
