@@ -31,7 +31,7 @@ def main(name: str) -> None:
     for kind, cls, options in (("ppo", PPO, {}), ("dqn", DQN, {"target_update_freq": 3})):
         task.seed()
         policy = task.make_policy(cls, **options)
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, task.portable_draws():
             callbacks = [
                 EarlyStopping("val/reward", patience=9),
                 MetricsWriter(Path(scratch)),

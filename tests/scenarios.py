@@ -203,6 +203,7 @@ SCENARIOS = {
 }
 
 
+@task.portable_draws()
 def outcome(scenario):
     task.seed(3)
     policy, result = scenario()

@@ -1,8 +1,10 @@
 """A toy task in plain Qlib: each step shows one of three lamps, and naming it pays 1. No constant action is optimal."""
 
+import contextlib
 import itertools
 import random
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
@@ -141,6 +143,22 @@ def seed(value=0):
     random.seed(value)
     np.random.seed(value)
     torch.manual_seed(value)
+
+
+@contextlib.contextmanager
+def portable_draws():
+    """For numbers recorded elsewhere. torch's builds agree on `rand`, but not on how they sample or drop out."""
+
+    def sample(distribution):
+        probabilities = distribution.probs
+        return (probabilities.cumsum(-1)[:, :-1] < torch.rand(len(probabilities), 1)).sum(-1)
+
+    def drop(layer, x):
+        return x * (torch.rand(x.shape) >= layer.p) / (1 - layer.p) if layer.training else x
+
+    with mock.patch.object(torch.distributions.Categorical, "sample", sample):  # noqa: SIM117
+        with mock.patch.object(torch.nn.Dropout, "forward", drop):
+            yield
 
 
 def make_policy(cls=PPO, trunk=None, lr=0.02, **options):

@@ -45,6 +45,7 @@ def test_files_from_every_stack_load_and_resume(origin, kind):
 @pytest.mark.core
 @pytest.mark.parametrize("kind", POLICIES)
 def test_a_run_begun_on_another_stack_ends_as_if_it_had_run_here(kind):
+    @task.portable_draws()
     def finish(resume):
         task.seed()
         vessel = make_vessel(new_policy(kind), cls=task.InOrder)
