@@ -20,7 +20,7 @@ _DISTRIBUTIONS = {"qlib": "pyqlib", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
 
 def _import_targets() -> list[tuple[str, str]]:
     """Importing is what applies the patches. Returns the first failure and its fix."""
-    for target in dict.fromkeys(patch.target for patch in PATCHES):
+    for target in dict.fromkeys(["qlib.rl", *(patch.target for patch in PATCHES)]):
         try:
             importlib.import_module(target)
         except ModuleNotFoundError as error:

@@ -23,7 +23,8 @@ def _without_tuples(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_tuples(part) for key, part in value.items()}
     if not isinstance(value, tuple):
-        return value
+        # From 1.1 on the collector keeps a dict until the next step, by when an env may have reused its arrays.
+        return value.copy() if isinstance(value, np.ndarray) else value
     parts = [_without_tuples(part) for part in value]
     if all(isinstance(part, _NUMERIC) for part in parts) and len({np.shape(part) for part in parts}) == 1:
         return np.array(parts)

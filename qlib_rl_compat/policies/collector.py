@@ -67,6 +67,8 @@ def _init_as_in_04(
     exploration_noise: bool = False,
     **kwargs: Any,
 ) -> None:
+    if isinstance(preprocess_fn, bool):  # the installed release's order of arguments
+        preprocess_fn, exploration_noise = None, preprocess_fn
     if preprocess_fn is not None:
         raise TypeError(
             f"Collector has no preprocess_fn from {stack.first_release('collector_needs_reset')} on. "

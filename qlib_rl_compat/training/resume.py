@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from types import ModuleType
 from typing import Any, Callable, Mapping
@@ -11,6 +12,11 @@ from qlib_rl_compat.training import checkpoint_files, learner_state, random_stat
 
 SECTION = "qlib_rl_compat"
 FORMAT = 1
+
+
+def _policy_of(vessel: Any) -> Any:
+    """A vessel of the user's own may have none, or several under other names."""
+    return getattr(vessel, "policy", None)
 
 
 def _section(saved: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -46,7 +52,7 @@ def resume_exactly(module: ModuleType) -> None:
 
     @wrap(cls, "state_dict")
     def state_dict(original: Callable[..., dict[str, Any]], self: Any) -> dict[str, Any]:
-        learner = learner_state.capture(self.vessel.policy, vars(self).get("_numbers_at_start", {}))
+        learner = learner_state.capture(_policy_of(self.vessel), vars(self).get("_numbers_at_start", {}))
         section = {"format": FORMAT, "max_iters": self.max_iters, "learner": learner, "random": random_state.capture()}
         return {**original(self), SECTION: section}
 
@@ -60,11 +66,11 @@ def resume_exactly(module: ModuleType) -> None:
         with shadowing(self, "named_callbacks", lambda: callbacks), shadowing(self, "named_loggers", lambda: loggers):
             original(self, saved)
         if section:
-            learner_state.restore(self.vessel.policy, section["learner"])
+            learner_state.restore(_policy_of(self.vessel), section["learner"])
 
     @wrap(cls, "fit")
     def fit(original: Callable[..., None], self: Any, vessel: Any, ckpt_path: Any = None) -> None:
-        self._numbers_at_start = learner_state.numbers(vessel.policy)
+        self._numbers_at_start = learner_state.numbers(_policy_of(vessel))
         if ckpt_path is None:
             original(self, vessel)
             return
@@ -81,7 +87,7 @@ def resume_exactly(module: ModuleType) -> None:
                     vessel.policy.load_state_dict(weights.translate(bare, vessel.policy))
                 return
             self._random_to_restore = _section(saved).get("random")
-            with weights.blaming(ckpt_path, vessel.policy):
+            with weights.blaming(ckpt_path, vessel.policy) if hasattr(vessel, "policy") else contextlib.nullcontext():
                 self.load_state_dict(saved)
             self.should_stop = _should_stop(self, saved)
 

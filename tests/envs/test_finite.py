@@ -100,3 +100,14 @@ def test_bad_settings_are_named():
         task.play(games(2), workers=0)
     with pytest.raises(TypeError, match="vectorize_env"):
         vectorize_env(make_env([]), "dummy", 2, [])
+
+
+def test_an_env_may_reuse_the_arrays_of_a_dict_observation():
+    def refill(scene):
+        reused["x"][:] = task.features(scene)
+        return reused
+
+    reused, buffer = {"x": np.zeros(5, np.float32)}, VectorReplayBuffer(9, 1)
+    observer = task.Observer(gymnasium.spaces.Dict({"x": gymnasium.spaces.Box(0, 9, (5,))}), refill)
+    Collector(AllOne(None, None, 1), make_env(games(1), observer=observer), buffer).collect(n_episode=1)
+    assert buffer[:].obs.x[:, 4].tolist() == [0, 1, 2]

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from qlib.rl.order_execution.policy import DQN, PPO
-from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter
+from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter, TrainingVesselBase
 
 from tests import scenarios, task
 from tests.task import On, Pay, make_policy, make_vessel, weights
@@ -217,3 +217,24 @@ def test_latest_is_a_copy_where_links_are_not_allowed(monkeypatch):
     task.fit(make_vessel(), 2, callbacks=[saving()])
     assert not Path("run/latest.pth").is_symlink()
     assert Path("run/latest.pth").read_bytes() == Path("run/002.pth").read_bytes()
+
+
+def test_a_vessel_without_a_policy_resumes():
+    class Counter(TrainingVesselBase):
+        simulator_fn, state_interpreter, action_interpreter, reward = task.Lamps, task.Observer(), task.Chooser(), None
+        count = 0
+
+        def train_seed_iterator(self):
+            return []
+
+        def train(self, vector_env):
+            self.count += 1
+
+        def state_dict(self):
+            return {"count": self.count}
+
+        def load_state_dict(self, state):
+            self.count = state["count"]
+
+    task.fit(Counter(), 2, callbacks=[saving()])
+    assert task.fit(Counter(), 3, resume="run/latest.pth").vessel.count == 3
