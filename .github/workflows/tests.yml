@@ -51,6 +51,17 @@ jobs:
       - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout
       - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout-gymnasium
 
+  sample:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: astral-sh/setup-uv@v6
+        with: { python-version: "3.11", activate-environment: true }
+      - run: uv pip install .
+      - run: qlib-rl-compat prepare --sample --out demo && qlib-rl-compat train demo
+      - run: python -c "from qlib_rl_compat.execution import report; assert (report('demo').table.pa_low > 0).all()"
+
   newest:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest

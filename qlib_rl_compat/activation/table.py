@@ -92,6 +92,8 @@ PATCHES: tuple[Patch, ...] = (
           "TensorboardWriter, MlflowWriter and PickleWriter are empty classes that silently write nothing."),
     Patch("writer_events", "repair", _TRAINER, "tracking.hooks:inform_writers",
           "Those writers hear neither of the losses nor of the stage and iteration.", needs=("writers",)),
+    Patch("writers_in_yaml", "repair", "qlib.rl.contrib.train_onpolicy", "tracking.configured:read_in_train_onpolicy",
+          "The training command ignores trainer.loggers and trainer.callbacks in its YAML."),
     # Qlib's policies
     Patch("either_discrete", "compat", _POLICY, "policies.qlib_policies:accept_either_discrete",
           "PPO and DQN refuse the other family's Discrete."),

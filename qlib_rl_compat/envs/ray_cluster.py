@@ -1,11 +1,12 @@
-"""Finding a Ray cluster."""
+"""Finding a Ray cluster, and running jobs on it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import pickle
 import sys
-from typing import Any
+from typing import Any, Callable, Mapping, Sequence
 
 from qlib_rl_compat.extras import import_extra
 from qlib_rl_compat.patching import shadowing
@@ -40,3 +41,37 @@ def settle_in(folder: str, import_path: list[str]) -> None:
         os.chdir(folder)
     sys.path.extend(entry for entry in import_path if entry not in sys.path)
     qlib_rl_compat.install()
+
+
+def runtime_env() -> dict[str, Any] | None:
+    """Carries this package's environment variables to the workers."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith("QLIB_RL_COMPAT")}
+    return {"env_vars": variables} if variables else None
+
+
+def _run_job(driver: tuple[str, list[str]], pickled: bytes) -> Any:
+    settle_in(*driver)
+    function, job = pickle.loads(pickled)  # only now, since unpickling imports the user's modules and Qlib
+    return function(**job)
+
+
+def run_all(function: Callable[..., Any], jobs: Sequence[Mapping[str, Any]], label: str, gpus: int = 0) -> list[Any]:
+    """``function(**job)`` for each job, in order. One that fails does not stop the others: its error comes last."""
+    from tqdm.auto import tqdm
+
+    from qlib_rl_compat.envs.transport import dumps
+
+    ray = connect()
+    # No retries: a second try at a training run that began afresh would wipe its progress.
+    remote = ray.remote(_run_job).options(num_gpus=gpus, max_retries=0, runtime_env=runtime_env())
+    pending = tasks = [remote.remote(whereabouts(), dumps((function, job), by_value=True)) for job in jobs]
+    try:
+        for _ in tqdm(tasks, desc=f"{label} on Ray", disable=None):
+            pending = ray.wait(pending)[1]
+    finally:
+        for task in pending:
+            ray.cancel(task, force=True)
+    try:
+        return list(ray.get(tasks))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error

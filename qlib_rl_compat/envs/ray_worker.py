@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 from typing import Any
 
@@ -33,12 +32,11 @@ class RayWorker(RemoteWorker):
     def __init__(self, factory: Any) -> None:
         super().__init__(by_value=True)
         self._ray = ray_cluster.connect()
-        switches = {name: value for name, value in os.environ.items() if name.startswith("QLIB_RL_COMPAT")}
         # No CPU is reserved: with more environments than CPUs, the last actors would wait for ever.
         options = {
             "num_cpus": 0,
             "scheduling_strategy": "SPREAD",
-            "runtime_env": {"env_vars": switches} if switches else None,
+            "runtime_env": ray_cluster.runtime_env(),
         }
         pickled = factory if isinstance(factory, bytes) else transport.dumps(factory, by_value=True)
         self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.whereabouts(), pickled)

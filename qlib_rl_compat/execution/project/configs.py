@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import jinja2  # type: ignore[import-not-found, unused-ignore]
+import jinja2
 
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text

@@ -18,6 +18,7 @@ from qlib_rl_compat.execution.project.agent import Agent
 from qlib_rl_compat.execution.project.errors import ProjectError
 from qlib_rl_compat.execution.project.evaluation import evaluate
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import checkpoint_files
 
@@ -78,6 +79,9 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
         callbacks.append(Exploration(options["epsilon"]))
     if "earlystop_patience" in options:
         callbacks.append(EarlyStopping("val/pa", patience=options["earlystop_patience"]))
+    hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
+    added = {key: configured.build(hparams, key, run.path) for key in configured.KEYS}
+    callbacks += added["callbacks"]
     every = options.get("checkpoint_every_n_iters", 1)
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     vessel = TrainingVessel(
@@ -94,12 +98,11 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
     run.path.mkdir(parents=True, exist_ok=True)
     run.result.unlink(missing_ok=True)
     folder.write_json(run.config, {"config": written})
-    hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     trainer = Trainer(
         max_iters=options["max_epoch"],
         val_every_n_iters=options.get("val_every_n_epoch"),
         callbacks=callbacks,
-        loggers=[TensorboardWriter(run.path / "tensorboard", hparams=hparams)],
+        loggers=[TensorboardWriter(run.path / "tensorboard", hparams=hparams), *added["loggers"]],
         finite_env_type=config["env"]["parallel_mode"],
         concurrency=config["env"]["concurrency"],
     )

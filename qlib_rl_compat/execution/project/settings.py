@@ -11,6 +11,7 @@ from typing import Any, Callable, NamedTuple
 from ruamel.yaml import YAML, YAMLError
 
 from qlib_rl_compat.execution.project.errors import ProjectError, did_you_mean
+from qlib_rl_compat.tracking import configured
 
 PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_module_paths"}
 COMPONENTS = {
@@ -57,6 +58,7 @@ SCHEMA: dict[str, Any] = {
         "checkpoint_path": TEXT.optional,
         "buffer_size": COUNT.optional,
         "epsilon": SHARE.optional,
+        **dict.fromkeys(configured.KEYS, Rule("a list", lambda value: isinstance(value, list), required=False)),
     },
     "simulator": {"data_granularity": COUNT.optional, "time_per_step": COUNT, "vol_limit": SHARE.or_null},
     "data": {
@@ -102,10 +104,17 @@ def read_config(path: Path) -> dict[str, Any]:
         )
     try:
         _check(config, SCHEMA, "")
+        for where, entry in _added(config):
+            _check(entry, COMPONENT, f"{where}.")
         _check_fit(config)
     except ProjectError as error:
         raise ProjectError(f"{path}: {error}") from None
     return config
+
+
+def _added(config: dict[str, Any]) -> list[tuple[str, Any]]:
+    trainer = config["trainer"]
+    return [(f"trainer.{key}[{n}]", entry) for key in configured.KEYS for n, entry in enumerate(trainer.get(key, ()))]
 
 
 def _check(section: Any, schema: dict[str, Any], prefix: str) -> None:
@@ -161,6 +170,8 @@ def check_components(config: dict[str, Any], path: Path) -> None:
     for name, supplied in COMPONENTS.items():
         if name in config:
             _check_component(config[name], supplied, f"{path}: {name}")
+    for where, entry in _added(config):
+        _check_component(entry, (), f"{path}: {where}")
 
 
 def use_extra_modules(config: dict[str, Any]) -> None:
@@ -202,4 +213,4 @@ def differences(one: Any, other: Any, prefix: str = "") -> list[str]:
             path for key in {**one, **other} for path in differences(one.get(key), other.get(key), f"{prefix}{key}.")
         ]
     harmless = ("trainer.max_epoch.", "trainer.checkpoint_path.", "trainer.checkpoint_every_n_iters.", "runtime.seed.")
-    return [] if one == other or prefix in harmless else [prefix[:-1]]
+    return [] if one == other or prefix in (*harmless, "trainer.loggers.") else [prefix[:-1]]

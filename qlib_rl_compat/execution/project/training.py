@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterable, Iterator
 
-import filelock  # type: ignore[import-not-found, unused-ignore]
+import filelock
 import pandas as pd
 
 from qlib_rl_compat import install

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import jinja2  # type: ignore[import-not-found, unused-ignore]
+import jinja2
 
 from qlib_rl_compat.execution.project.errors import counted, some
 from qlib_rl_compat.execution.reporting import charts, wording

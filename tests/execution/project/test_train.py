@@ -229,3 +229,23 @@ def test_seeds_on_ray_equal_seeds_here(local_ray):
     edit("p", buffer_size="20000\n  epsilon: 0.1")
     assert main(["train", "p", "--ray", "--overwrite"]) == 1
     assert (RUN / "result.json").exists()
+
+
+def test_writers_and_callbacks_can_be_named_in_the_yaml(capsys, monkeypatch):
+    added = """20000
+  loggers:
+    - {class: PickleWriter, module_path: qlib.rl.utils.log, kwargs: {folder: episodes}}
+    - {class: TensorboardWriter, module_path: qlib.rl.utils.log, kwargs: {folder: events}}
+  callbacks:
+    - {class: ProgressBar, module_path: qlib_rl_compat, kwargs: {disable: false, desc: named}}"""
+    edit("p", buffer_size=added)
+    train("p")
+    monkeypatch.chdir("p")
+    train_onpolicy.main(YAML(typ="safe").load(Path("configs/opds.yml")), run_training=True, run_backtest=False)
+    assert "named" in capsys.readouterr().err
+    for base in (Path("runs/opds/seed-1"), Path()):
+        assert (base / "episodes/train-0002.pkl").exists()
+        assert b"policy/kwargs/lr" in next((base / "events").iterdir()).read_bytes()
+    Path("configs/opds.yml").write_text(Path("configs/opds.yml").read_text().replace("PickleWriter", "PicleWriter"))
+    with pytest.raises(ValueError, match=r"trainer.loggers\[0\].class.*PickleWriter"):
+        train(".", overwrite=True)
