@@ -346,4 +346,12 @@ EXECUTION_PATCHES: tuple[Patch, ...] = (
         "execution.fast_logs:short_averages",
         "The log writers do not call np.mean for each single number.",
     ),
+    Patch(
+        "info_batches",
+        "speed",
+        "qlib.rl.trainer.vessel",
+        "policies.info_batches:skip_protocol_check",
+        "An array of infos becomes a Batch without a slow check against a runtime protocol.",
+        "stats_objects",
+    ),
 )
