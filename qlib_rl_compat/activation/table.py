@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
-from qlib_rl_compat.activation.execution_rows import EXECUTION_PATCHES
-from qlib_rl_compat.activation.row import Patch
+from typing import NamedTuple
 
-__all__ = ["PATCHES", "Patch"]
+
+class Patch(NamedTuple):
+    name: str
+    kind: str
+    """compat, repair or speed."""
+    target: str
+    """The module whose import sets the patch off."""
+    function: str
+    """``module:function`` below this package. It is called with the target module."""
+    reason: str
+    condition: str = ""
+    """A capability from ``stack.py``, or ``not`` and a capability."""
+    needs: tuple[str, ...] = ()
+    """Patches without which this one is skipped."""
+    before: bool = False
+    """Apply before the target's own code runs."""
+
 
 _FINITE_ENV = "qlib.rl.utils.finite_env"
 _LOG = "qlib.rl.utils.log"
@@ -13,6 +28,12 @@ _VESSEL = "qlib.rl.trainer.vessel"
 _TRAINER = "qlib.rl.trainer.trainer"
 _CALLBACKS = "qlib.rl.trainer.callbacks"
 _POLICY = "qlib.rl.order_execution.policy"
+_SIMULATOR = "qlib.rl.order_execution.simulator_simple"
+_INTERPRETER = "qlib.rl.order_execution.interpreter"
+_STRATEGY = "qlib.rl.order_execution.strategy"
+_NATIVE = "qlib.rl.data.native"
+_BACKTEST = "qlib.rl.contrib.backtest"
+_TRAIN_COMMAND = "qlib.rl.contrib.train_onpolicy"
 
 # fmt: off
 PATCHES: tuple[Patch, ...] = (
@@ -68,6 +89,8 @@ PATCHES: tuple[Patch, ...] = (
           "Steps are silently overwritten, even when their total fits the buffer."),
     Patch("light_collection", "speed", _VESSEL, "training.vessel:travel_light",
           "The collector converts every observation and log to a Batch several times.", needs=("finite_env",)),
+    Patch("info_batches", "speed", _VESSEL, "policies.info_batches:skip_protocol_check",
+          "An array of infos becomes a Batch without a slow check against a runtime protocol.", "stats_objects"),
     Patch("vessel_single_env", "compat", _VESSEL, "training.vessel:accept_single_env",
           "The vessel fails obscurely on anything but a vector env.", needs=("finite_env",)),
     Patch("vessel_weights", "compat", _VESSEL, "training.weights:translate_for_vessel",
@@ -92,7 +115,7 @@ PATCHES: tuple[Patch, ...] = (
           "TensorboardWriter, MlflowWriter and PickleWriter are empty classes that silently write nothing."),
     Patch("writer_events", "repair", _TRAINER, "tracking.hooks:inform_writers",
           "Those writers hear neither of the losses nor of the stage and iteration.", needs=("writers",)),
-    Patch("writers_in_yaml", "repair", "qlib.rl.contrib.train_onpolicy", "tracking.configured:read_in_train_onpolicy",
+    Patch("writers_in_yaml", "repair", _TRAIN_COMMAND, "tracking.configured:read_in_train_onpolicy",
           "The training command ignores trainer.loggers and trainer.callbacks in its YAML."),
     # Qlib's policies
     Patch("either_discrete", "compat", _POLICY, "policies.qlib_policies:accept_either_discrete",
@@ -103,6 +126,105 @@ PATCHES: tuple[Patch, ...] = (
           "Weights from another generation do not load, and the error does not name the file."),
     Patch("shared_trunk", "speed", _POLICY, "policies.shared_trunk:run_once",
           "PPO runs the network that actor and critic share twice."),
-    *EXECUTION_PATCHES,
+    # Order execution
+    Patch("index_series", "compat", "qlib.utils.index_data", "execution.pandas_compat:indicator_series",
+          "pandas 2 rejects Qlib's own index class, which fails every backtest at its end.", "pandas_datetime_units"),
+    Patch("backtest_concat", "compat", _BACKTEST, "execution.pandas_compat:positional_concat",
+          "Passing concat's axis by position is a warning for every stock on pandas 1.5, and an error from 2."),
+    Patch("simulator_history_types", "compat", _SIMULATOR, "execution.pandas_compat:simulator_history_types",
+          "The simulator's history keeps its float columns, which pandas 2 warns about and pandas 3 makes objects of.",
+          "pandas_datetime_units"),
+    Patch("strategy_history_types", "compat", "qlib.rl.order_execution.utils",
+          "execution.pandas_compat:strategy_history_types",
+          "The same for the history that a strategy sees in a backtest.", "pandas_datetime_units"),
+    Patch("fill_operators", "compat", "qlib.contrib.ops.high_freq", "execution.pandas_compat:fill_operators",
+          "FFillNan and BFillNan use fillna(method=...), which pandas 2 deprecates and pandas 3 removes.",
+          "pandas_datetime_units"),
+    Patch("last_valid_value", "compat", "qlib.utils.resam", "execution.pandas_compat:valid_value",
+          "The last valid price of a period is found with fillna(method=...) too.", "pandas_datetime_units"),
+    Patch("feature_normalisation", "compat", "qlib.contrib.data.highfreq_processor",
+          "execution.pandas_compat:feature_normalisation",
+          "HighFreqNorm writes into an array that pandas 3 makes read-only.", "pandas_copy_on_write"),
+    Patch("array_simulator", "speed", _SIMULATOR, "execution.fast_simulator:array_simulator",
+          "The simulator steps on arrays, and builds its history frames only when they are read."),
+    Patch("array_observations", "speed", _INTERPRETER, "execution.fast_interpreters:array_observations",
+          "FullHistoryStateInterpreter masks an array, not a DataFrame."),
+    Patch("order_columns", "speed", _TRAIN_COMMAND, "execution.fast_orders:order_columns",
+          "train_onpolicy reads each order from arrays, and not as a row of a DataFrame."),
+    Patch("order_amounts", "compat", "qlib.backtest.decision", "execution.numpy_compat:order_amounts",
+          "A float32 order amount is worked with in float64, as on NumPy 1.", "numpy_weak_scalars"),
+    Patch("simulator_amounts", "compat", _SIMULATOR, "execution.numpy_compat:simulator_amounts",
+          "The same for the amounts given to the simulator, where float32 rounding crashes or changes episodes.",
+          "numpy_weak_scalars"),
+    Patch("action_amounts", "compat", _INTERPRETER, "execution.numpy_compat:action_amounts",
+          "The same for a policy's float32 actions.", "numpy_weak_scalars"),
+    Patch("joblib_options", "compat", "qlib.utils.paral", "execution.joblib_compat:backend_options",
+          "pyqlib 0.9.6 reads an attribute that joblib 1.5 renamed, which fails every backtest.",
+          "not follows_joblib_rename"),
+    Patch("example_pickles", "compat", _NATIVE, "execution.safe_classes:allow_example_classes",
+          "Qlib after 0.9.7 unpickles only listed classes, and does not list those in its own example's data."),
+    Patch("unfilled_metrics", "repair", _SIMULATOR, "execution.episode_end:unfilled_metrics",
+          "An order left unfilled keeps its metrics, so that mean FFR is not always 1."),
+    Patch("last_step_observation", "repair", _INTERPRETER, "execution.episode_end:last_step_observation",
+          "CurrentStepStateInterpreter's last observation stays inside its own space."),
+    Patch("simulator_errors", "repair", _SIMULATOR, "execution.data_errors:simulator_errors",
+          "An unknown stock, a holiday or duplicated bars give an error that names the order, the file and the cause."),
+    Patch("order_list_errors", "repair", _TRAIN_COMMAND, "execution.data_errors:order_list_errors",
+          "The same for the first order that train_onpolicy reads, and for an amount that is not positive."),
+    Patch("feature_errors", "repair", _INTERPRETER, "execution.data_errors:feature_errors",
+          "The same for missing, duplicated or NaN features, in place of a printout of the observation."),
+    Patch("handler_caches", "repair", _NATIVE, "execution.data_caches:handler_caches",
+          "Cached days are told apart by file, columns and exchange, so a second data set gets its own prices."),
+    Patch("pickle_caches", "repair", "qlib.rl.data.pickle_styled", "execution.data_caches:pickle_caches",
+          "The caches of the older file format notice a file that changed."),
+    Patch("any_bar_size", "repair", "qlib.rl.data.integration", "execution.trading_hours:any_bar_size",
+          "provider_uri_15min and the like are no longer ignored."),
+    Patch("provider_caches", "repair", "qlib.rl.data.integration", "execution.data_caches:provider_caches",
+          "A backtest on another data folder does not get the previous folder's calendar and prices."),
+    Patch("step_calendar", "repair", "qlib.utils.resam", "execution.trading_hours:step_calendar",
+          "Bars outside the region's trading hours are grouped into steps by their own hours."),
+    Patch("quote_ranges", "repair", "qlib.backtest.high_performance_ds", "execution.trading_hours:quote_ranges",
+          "A period that starts at 11:29 or 14:59 is not cut to one bar where trading goes on."),
+    Patch("bar_positions", "repair", _STRATEGY, "execution.trading_hours:bar_positions",
+          "A strategy's history places trades by the data's calendar and not by China's hours."),
+    Patch("one_bar_steps", "repair", _STRATEGY, "execution.trading_hours:one_bar_steps",
+          "A step that is one bar long no longer fails an assertion."),
+    Patch("twap_step_count", "repair", _INTERPRETER, "execution.trading_hours:twap_step_count",
+          "TwapRelativeActionInterpreter counts the steps left correctly in a backtest on bars longer than a minute."),
+    Patch("last_day", "repair", "qlib.backtest.utils", "execution.trading_hours:last_day",
+          "A backtest can trade on the calendar's last day."),
+    Patch("order_symbols", "repair", "qlib.rl.contrib.utils", "execution.backtest_orders:symbols_as_text",
+          "Symbols in a CSV of orders keep their leading zeros."),
+    Patch("checked_backtest", "repair", _BACKTEST, "execution.backtest_jobs:checked_backtest",
+          "Every order gets its own result or a clear error, and the output folder exists before the report is saved."),
+    Patch("cash_limit", "repair", _BACKTEST, "execution.backtest_jobs:cash_limit_without_index",
+          "A backtest with a cash_limit runs on data that lacks the CSI 300 index."),
+    Patch("report_without_details", "repair", _BACKTEST, "execution.backtest_reports:report_without_details",
+          "generate_report works for TWAP and for a suspended stock."),
+    Patch("simulator_report", "repair", "qlib.rl.order_execution.simulator_qlib",
+          "execution.backtest_reports:simulator_report",
+          "generate_report works with --use_simulator."),
+    Patch("backtest_warnings", "repair", _BACKTEST, "execution.backtest_warnings:drop_false_alarms",
+          "Two false alarms are no longer logged for every stock."),
+    Patch("interpreter_spaces", "speed", _INTERPRETER, "execution.fast_interpreters:spaces_once",
+          "Each interpreter builds its space once, and the largest is checked without walking through it."),
+    Patch("array_rewards", "speed", "qlib.rl.order_execution.reward", "execution.fast_rewards:array_rewards",
+          "PAPenaltyReward and PPOReward do not have the history frames built.", needs=("array_simulator",)),
+    Patch("stock_arrays", "speed", _NATIVE, "execution.fast_data:days_from_arrays",
+          "A stock is unpickled once, into an array that all workers read single days from."),
+    Patch("short_recurrence", "speed", "qlib.rl.order_execution.network", "execution.recurrent:short_recurrence",
+          "On the CPU, Recurrent steps its cells only as far as each sample needs."),
+    Patch("strategy_history", "speed", _STRATEGY, "execution.fast_strategy:deferred_history",
+          "In a backtest too, the history frames are built only when they are read."),
+    Patch("backtest_vectors", "speed", _BACKTEST, "execution.fast_backtest:small_vectors",
+          "The one-number vectors that the executors make for each bar share their index."),
+    Patch("backtest_indicators", "speed", _BACKTEST, "execution.fast_backtest:indicator_arguments",
+          "An indicator formula has its signature read once, not for each bar."),
+    Patch("backtest_quotes", "speed", _BACKTEST, "execution.fast_backtest:quote_lookups",
+          "A period of quotes is found by one binary search and summed as an array."),
+    Patch("backtest_calendars", "speed", _BACKTEST, "execution.fast_backtest:calendars",
+          "The daily calendar is made from one bar a day, and a step ends without building a Timedelta."),
+    Patch("short_averages", "speed", _LOG, "execution.fast_logs:short_averages",
+          "The log writers do not call np.mean for each single number."),
 )
 # fmt: on

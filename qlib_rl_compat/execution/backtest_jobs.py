@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 import pandas as pd
 
+from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.backtest_orders import check_orders
 from qlib_rl_compat.execution.data_errors import cannot_execute
 from qlib_rl_compat.patching import replace, require, wrap
@@ -21,6 +22,11 @@ def run_jobs(function: Callable[..., Any], jobs: list[dict[str, Any]], config: d
     import torch
     from joblib import Parallel, delayed
 
+    mode = config.get("parallel_mode", "subproc")
+    if mode == "ray":
+        return ray_cluster.run_all(function, jobs, "backtest")
+    if mode != "subproc":
+        raise ValueError(f"A backtest's parallel_mode is ray or subproc, the default; got {mode!r}.")
     torch.set_num_threads(1)  # A forked child hangs in a thread pool that its parent has used.
     parallel = Parallel(n_jobs=config["concurrency"], verbose=10, backend="multiprocessing")
     return list(parallel(delayed(function)(**job) for job in jobs))

@@ -105,3 +105,11 @@ def test_a_cash_limit_needs_no_index_among_the_stocks(own_market):
     records = backtest(config)
     assert records["ffr"].item() < 0.9
     assert (records["trade_value"] + records["trade_cost"]).item() == pytest.approx(1e6)
+
+
+@pytest.mark.ray
+def test_a_backtest_on_ray_gives_the_same_records(market, local_ray):
+    here = backtest(market.backtest_config(OUT, learned=True))
+    pd.testing.assert_frame_equal(backtest(market.backtest_config(OUT, learned=True, parallel_mode="ray")), here)
+    with pytest.raises(ValueError, match="ray or subproc"):
+        backtest(market.backtest_config(OUT, parallel_mode="rey"))
