@@ -32,8 +32,9 @@ class Benchmark:
         if baseline and "values" in baseline:
             ours, theirs = np.array(result["values"]), np.array(baseline["values"])
             gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-            self.agreed &= bool(gap <= TOLERANCE)
-            note = "identical" if gap == 0 else f"{'within' if gap <= TOLERANCE else 'DIFFER by'} {gap:.1g}"
+            agrees = bool(gap <= result.get("tolerance", TOLERANCE))
+            self.agreed &= agrees
+            note = "identical" if gap == 0 else f"{'within' if agrees else 'DIFFER by'} {gap:.1g}"
         times = [f"{result[key]:.2f}" for key in ("wall", "cpu")]
         show(work, contender.name, *times, f"{result['memory'] / 2**20:.0f}", *ratios, note)
 

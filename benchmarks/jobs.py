@@ -1,5 +1,6 @@
 """The work that is measured. Each job runs in a process of its own, and times only what follows its imports."""
 
+import itertools
 import json
 import os
 import sys
@@ -15,6 +16,7 @@ from qlib.data.cache import H
 from qlib.rl.contrib import backtest as backtest_command
 from qlib.rl.contrib import train_onpolicy
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
+from qlib.rl.trainer import TrainingVessel
 from qlib.utils import init_instance_by_config
 
 from tests.execution.market import QUOTES, Market
@@ -75,10 +77,18 @@ def train(folder, stocks, days, episodes):
         config = market.training_config(Path(folder, "training"), trained=False, envs=ENVIRONMENTS, **schedule)
         train_onpolicy.main(config, run_training=True, run_backtest=False)
 
+    def in_fixed_order(vessel):
+        orders = vessel.train_initial_states
+        return (orders[index] for index in itertools.cycle(np.random.RandomState(0).permutation(len(orders)).tolist()))
+
+    TrainingVessel.train_seed_iterator = in_fixed_order  # stock Qlib's own order cannot be repeated
     iteration(warm_up_market(folder), ENVIRONMENTS)
     market = market_in(folder, stocks, days)
     with timed():
         iteration(market, episodes)
+    # Our own file, just written.
+    saved = torch.load(Path(folder, "training/checkpoints/latest.pth"), weights_only=False)["vessel"]["policy"]
+    report.update(values=torch.cat([saved[name].flatten() for name in sorted(saved)]).tolist(), tolerance=1e-5)
 
 
 def backtest(folder, stocks, days, orders, learned):

@@ -224,6 +224,8 @@ PATCHES: tuple[Patch, ...] = (
           "A period of quotes is found by one binary search and summed as an array."),
     Patch("backtest_calendars", "speed", _BACKTEST, "execution.fast_backtest:calendars",
           "The daily calendar is made from one bar a day, and a step ends without building a Timedelta."),
+    Patch("short_unpacking", "speed", _LOG, "execution.fast_logs:unpack_as_lists",
+          "Each log writer unpacks every logged pair from an array, which is slower than from a list."),
     Patch("short_averages", "speed", _LOG, "execution.fast_logs:short_averages",
           "The log writers do not call np.mean for each single number."),
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qlib_rl_compat.patching import replace, require
+from qlib_rl_compat.patching import replace, require, wrap
 
 _FLOATS = frozenset((float, np.float64))
 
@@ -30,3 +30,12 @@ def short_averages(module: ModuleType) -> None:
         return total if name == "reward" else total / len(array)
 
     module.LogWriter.aggregation = staticmethod(aggregation)
+
+
+def unpack_as_lists(module: ModuleType) -> None:
+    require(module, "LogWriter.on_env_step", "self", "env_id", "obs", "rew", "done", "info")
+
+    @wrap(module.LogWriter, "on_env_step")
+    def on_env_step(original: Any, self: Any, env_id: int, obs: Any, rew: Any, done: bool, info: Any) -> None:
+        log = {name: pair.tolist() if type(pair) is np.ndarray else pair for name, pair in info["log"].items()}
+        original(self, env_id, obs, rew, done, {**info, "log": log})

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 import torch
-from tianshou.data import VectorReplayBuffer
+from tianshou.data import Collector, VectorReplayBuffer
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs.errors import describe, exhaustion, is_exhaustion
@@ -57,6 +57,20 @@ class _NoStatistics:
     def update_at_episode_done(self, *args: Any, **kwargs: Any) -> None: ...
 
 
+class _WithoutEpisodes:
+    """A buffer as the collector's loop sees it. That copies out each finished episode, for hooks and statistics."""
+
+    def __init__(self, buffer: Any) -> None:
+        self._buffer = buffer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._buffer, name)
+
+    def get_buffer_indices(self, start: int, stop: int) -> None: ...
+
+    def __getitem__(self, rows: None) -> None: ...
+
+
 def _init_as_in_04(
     original: Callable[..., None],
     self: Any,
@@ -96,9 +110,12 @@ def _collect_as_in_04(
         raise TypeError(f"Give one of n_step and n_episode, above zero; got {n_step} and {n_episode}.")
     if reset_before_collect:
         self.reset(reset_buffer=False, gym_reset_kwargs=gym_reset_kwargs)
-    with torch.no_grad() if no_grad else contextlib.nullcontext(), shadowing(
-        self, "collect_stats_class", _NoStatistics
-    ):
+    with contextlib.ExitStack() as changes:
+        changes.enter_context(torch.no_grad() if no_grad else contextlib.nullcontext())
+        if stack.has("collector_hooks"):
+            changes.enter_context(shadowing(self, "collect_stats_class", _NoStatistics))
+            if type(self) is Collector and not (self.get_on_episode_done_hook() or self.get_on_step_hook()):
+                changes.enter_context(shadowing(self, "buffer", _WithoutEpisodes(self.buffer)))
         self._collect(
             n_step=n_step, n_episode=n_episode, random=random, render=render, gym_reset_kwargs=gym_reset_kwargs
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import re
 from decimal import Decimal
@@ -28,13 +29,14 @@ def as_float(value: Any) -> Any:
     return float(single) if isinstance(single, (numbers.Real, Decimal, np.bool_)) and not is_time else value
 
 
-def _as_text(value: Any) -> Any:
-    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
-    return f"'{value}" if is_formula else value
+@functools.lru_cache(maxsize=1024)
+def _as_text(name_or_text: Any) -> Any:
+    is_formula = isinstance(name_or_text, str) and _FORMULA.match(name_or_text) and not _NUMBER.fullmatch(name_or_text)
+    return f"'{name_or_text}" if is_formula else name_or_text
 
 
 def spreadsheet_safe(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {_as_text(name): _as_text(value) for name, value in row.items()}
+    return {_as_text(name): _as_text(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
 def accept_any_number(module: ModuleType) -> None:
@@ -50,7 +52,10 @@ def accept_any_number(module: ModuleType) -> None:
         @wrap(writer, "log_episode")
         def log_episode(original: Callable[..., None], self: Any, length: int, rewards: Any, contents: Any) -> None:
             original(
-                self, length, rewards, [{name: as_float(value) for name, value in step.items()} for step in contents]
+                self,
+                length,
+                rewards,
+                [{name: v if type(v) is float else as_float(v) for name, v in step.items()} for step in contents],
             )
 
 
