@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from qlib.rl.utils.log import LogLevel
 
 from qlib_rl_compat.extras import import_extra
 from qlib_rl_compat.tracking.stages import MetricWriter
+
+_FILES = "events.out.tfevents.*"
 
 
 class EventFiles(MetricWriter):
@@ -22,13 +25,22 @@ class EventFiles(MetricWriter):
         self._hparams_written = False
 
     def open(self, resumed_after: int) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
         if resumed_after:
             self.close()
-        if self._events is None:
-            # Iterations that were logged after the checkpoint are run again, and TensorBoard hides the first try.
-            self._events = SummaryWriter(str(self.folder), purge_step=resumed_after + 1 if resumed_after else None)
+        if self._events is None and not self._start_file(resumed_after):
+            # TensorBoard reads files in the order of their names. Within one second, the tenth sorts before the ninth.
+            self.close()
+            time.sleep(1 - time.time() % 1)
+            self._start_file(resumed_after)
+
+    def _start_file(self, resumed_after: int) -> bool:
+        """Returns whether the new file sorts last."""
+        from torch.utils.tensorboard import SummaryWriter
+
+        earlier = set(self.folder.glob(_FILES))
+        # Iterations that were logged after the checkpoint are run again, and TensorBoard hides the first try.
+        self._events = SummaryWriter(str(self.folder), purge_step=resumed_after + 1 if resumed_after else None)
+        return max(self.folder.glob(_FILES), default=None) not in earlier
 
     def write(self, scalars: dict[str, float]) -> None:
         if self.hparams and not self._hparams_written:

@@ -1,5 +1,6 @@
 import io
 import pickle
+import time
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,14 @@ def test_tensorboard_gets_metrics_losses_and_hparams_and_continues_after_a_resum
     ).hparams
     assert (stored["policy/lr"].number_value, stored["steps"].number_value) == (0.5, 3)
     assert [stored[key].string_value for key in ("policy/layers", "policy/init", "data")] == ["[8, 8]", "None", "bars"]
+
+
+def test_event_files_sort_in_the_order_they_were_written():
+    Path("events").mkdir()
+    earlier = Path("events", f"events.out.tfevents.{int(time.time())}.~")  # last among the names of this second
+    earlier.touch()
+    task.fit(task.make_vessel(), loggers=TensorboardWriter("events"))
+    assert b"train/reward" in max(Path("events").iterdir()).read_bytes()
 
 
 @pytest.fixture(scope="module")
