@@ -157,6 +157,17 @@ def own_algorithm():
     return through_trainer(OwnAlgorithm())
 
 
+class Remembering(OwnAlgorithm):
+    def forward(self, batch, state=None, **kwargs):
+        result = super().forward(batch)
+        steps = torch.zeros(len(batch.obs), 1) if state is None else state
+        return Batch(act=(result.act + steps[:, 0].long()) % 3, probabilities=result.probabilities, state=steps + 1)
+
+
+def hidden_state():
+    return through_trainer(Remembering())
+
+
 class OldStyleEnv(gym.Env):
     """Odd games end at a time limit, so their last value must be bootstrapped."""
 
@@ -198,7 +209,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         *(ppo, ppo_dropout, ppo_tiny_rewards, ppo_overflowing_buffer, ppo_subclass, ppo_continuous),
-        *(dqn, dqn_target_and_exploration, dqn_huber, pg, a2c, own_algorithm, own_collector),
+        *(dqn, dqn_target_and_exploration, dqn_huber, pg, a2c, own_algorithm, hidden_state, own_collector),
     )
 }
 

@@ -83,19 +83,18 @@ def _reset(self: Any, id: Any = None, *, env_id: Any = None, **kwargs: Any) -> A
 def _step(self: Any, action: Any, id: Any = None) -> tuple[Any, ...]:
     fleet: Fleet = self._fleet
     slots = _slots(self, id)
-    if len(action) != len(slots):
-        raise ValueError(f"Got {len(action)} actions for {len(slots)} environments.")
-    # A copy, since simulators may keep their action or change it.
-    actions = np.array(action) if isinstance(action, (np.ndarray, list)) else action
+    actions = stacking.unstack(action)
+    if len(actions) != len(slots):
+        raise ValueError(f"Got {len(actions)} actions for {len(slots)} environments.")
     observations, rewards, terminated, truncated, infos = zip(*fleet.step(slots, actions, self._logger))
     if fleet.drops_infos:
         infos = tuple({} for _ in infos)
     head = stacking.stack(observations, fleet.batches_observations), stacking.stack(rewards)
     if stack.has("reset_returns_info"):
         return (*head, np.array(terminated), np.array(truncated), stacking.object_array(infos))
-    for info, ended, cut in zip(infos, terminated, truncated):
-        if cut and not ended:
-            info["TimeLimit.truncated"] = True
+    if any(truncated):
+        for info, ended, cut in zip(infos, terminated, truncated):
+            info["TimeLimit.truncated"] = cut and not ended
     return (*head, np.logical_or(terminated, truncated), stacking.object_array(infos))
 
 

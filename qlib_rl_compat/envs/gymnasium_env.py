@@ -11,7 +11,7 @@ from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat.envs import spaces
 from qlib_rl_compat.envs.errors import describe
-from qlib_rl_compat.envs.host import EnvHost
+from qlib_rl_compat.envs.host import EnvHost, detached_copy
 
 
 def _conform(value: Any, space: Any) -> Any:
@@ -53,7 +53,9 @@ class QlibEnv(gymnasium.Env):
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset() first.")
         observation, reward, terminated, truncated, info = self._host.run("step", action)
         self._running = not (terminated or truncated)
-        info = {**info, "log": {name: value for name, (_, value) in info["log"].items()}}
+        # Arrays become lists, since gymnasium's vector envs would want them all of one shape.
+        log = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, (_, v) in info["log"].items()}
+        info = {**info, "log": log}
         return _conform(observation, self.observation_space), float(reward), terminated, truncated, info
 
 
@@ -70,5 +72,5 @@ def make_env(
     """
     if not (hasattr(initial_states, "__len__") and hasattr(initial_states, "__getitem__") and len(initial_states)):
         raise ValueError(f"initial_states must be a list or dataset that is not empty; got {describe(initial_states)}.")
-    state, action, pay = map(copy.deepcopy, (state_interpreter, action_interpreter, reward))
+    state, action, pay = map(detached_copy, (state_interpreter, action_interpreter, reward))
     return QlibEnv(lambda: EnvWrapper(simulator_fn, state, action, (), pay), initial_states)

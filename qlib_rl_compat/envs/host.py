@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
+import weakref
 from typing import Any, Callable, Dict, Optional, Tuple
 
 from qlib_rl_compat import patching
@@ -13,6 +15,12 @@ from qlib_rl_compat.envs.rewards import as_reward
 Start = Optional[Tuple[Any, Dict[str, Any]]]
 """An observation and its info, or None where the environment has run out."""
 Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
+
+
+def detached_copy(component: Any) -> Any:
+    """A copy of an interpreter or a reward, without the environment that last used it."""
+    env = getattr(component, "env", None)
+    return copy.deepcopy(component, {id(env): None} if type(env) in weakref.ProxyTypes else {})
 
 
 class EnvHost:

@@ -1,11 +1,11 @@
-"""Many environments' observations as one value that every tianshou's Batch can hold."""
+"""Many environments' observations as one value that every tianshou's Batch can hold, and the reverse for actions."""
 
 from __future__ import annotations
 
 from typing import Any, Sequence
 
 import numpy as np
-from tianshou.data import Batch
+from tianshou.data import Batch, to_numpy
 
 _SCALARS = (bool, int, float, np.number, np.bool_)
 _NUMERIC = (np.ndarray, *_SCALARS)
@@ -49,3 +49,11 @@ def stack(values: Sequence[Any], as_batch: bool = False) -> Any:
         return np.stack(values)
     except ValueError:
         return object_array(values)
+
+
+def unstack(actions: Any) -> Any:
+    """One action for each environment, and a copy, since simulators may keep theirs or change it."""
+    if isinstance(actions, (Batch, dict)):
+        columns = {key: unstack(part) for key, part in actions.items()}
+        return [dict(zip(columns, row)) for row in zip(*columns.values())]
+    return np.array(to_numpy(actions))

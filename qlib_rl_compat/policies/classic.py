@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from typing import Any
+from typing import Any, Iterator
 
 import numpy as np
 import torch
@@ -25,12 +25,13 @@ def _check(holds: bool, message: str) -> None:
         raise AssertionError(message)  # the type that 0.4 raises
 
 
-def _sample(buffer: Any, size: int) -> Any:
-    """From NumPy's global generator; from 1.2 on, each buffer has one of its own."""
+@contextlib.contextmanager
+def sampling_globally(buffer: Any) -> Iterator[None]:
+    """From NumPy's global generator. From 1.2 on each buffer has its own, and all start from one seed."""
     with contextlib.ExitStack() as stack:
         for part in (buffer, *vars(buffer).get("buffers", ())):
             stack.enter_context(shadowing(part, "_random_state", np.random))
-        return buffer.sample(size)
+        yield
 
 
 class Base:
@@ -65,7 +66,8 @@ class Base:
     def update(self: Any, sample_size: int, buffer: Any, **kwargs: Any) -> Any:
         if buffer is None:
             return {}
-        sampled, indices = _sample(buffer, sample_size)
+        with sampling_globally(buffer):
+            sampled, indices = buffer.sample(sample_size)
         with shadowing(self, "updating", True):
             prepared = self.process_fn(sampled, buffer, indices)
             losses = self.learn(prepared, **kwargs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from types import ModuleType
 from typing import Any, Callable
@@ -94,6 +95,13 @@ def _init_as_in_04(
     self.reset(reset_buffer=False)
 
 
+def _clear_state(native: Callable[..., None], rows: Any, state: Any) -> None:
+    if isinstance(state, torch.Tensor):
+        state[rows] = 0  # the native code zeroes a copy, and so carries the state into the next episode
+    else:
+        native(rows, state)
+
+
 def _collect_as_in_04(
     self: Any,
     n_step: int | None = None,
@@ -112,6 +120,8 @@ def _collect_as_in_04(
         self.reset(reset_buffer=False, gym_reset_kwargs=gym_reset_kwargs)
     with contextlib.ExitStack() as changes:
         changes.enter_context(torch.no_grad() if no_grad else contextlib.nullcontext())
+        clear_state = functools.partial(_clear_state, self._reset_hidden_state_based_on_type)
+        changes.enter_context(shadowing(self, "_reset_hidden_state_based_on_type", clear_state))
         if stack.has("collector_hooks"):
             changes.enter_context(shadowing(self, "collect_stats_class", _NoStatistics))
             if type(self) is Collector and not (self.get_on_episode_done_hook() or self.get_on_step_hook()):
@@ -126,6 +136,7 @@ def behave_as_in_04(tianshou: ModuleType) -> None:
     rewritten = stack.has("collector_needs_reset")
     if rewritten:
         require(collector, "_collect", "self", "n_step", "n_episode", "random", "render", "gym_reset_kwargs")
+        require(collector, "_reset_hidden_state_based_on_type")
 
         @wrap(collector, "__init__")
         def init(original: Callable[..., None], self: Any, policy: Any, *args: Any, **kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from types import ModuleType
 from typing import Any, Callable
@@ -36,6 +37,18 @@ def inform_writers(module: ModuleType) -> None:
         for writer in writers(self):
             writer.on_trainer_hook(hook_name, self)
         original(self, hook_name, *args, **kwargs)
+
+    for method in ("fit", "test"):
+
+        @wrap(module.Trainer, method)
+        def run(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
+            try:
+                original(self, *args, **kwargs)
+            except BaseException:
+                for writer in writers(self):
+                    with contextlib.suppress(Exception):  # the first error is the one to report
+                        writer.close(failed=True)
+                raise
 
     @wrap(module.TrainingVesselBase, "log")
     def log(original: Callable[..., None], self: Any, name: str, value: Any) -> None:

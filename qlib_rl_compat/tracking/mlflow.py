@@ -120,9 +120,9 @@ class MlflowRun(MetricWriter):
             metrics.append(Metric(key, scalars[tag], now, self.iteration))
         self._log("metrics", metrics)
 
-    def close(self) -> None:
+    def close(self, failed: bool = False) -> None:
         if self._client is not None and self.experiment is not None:
-            self._client.set_terminated(self.run_id)
+            self._client.set_terminated(self.run_id, "FAILED" if failed else "FINISHED")
         self._client = None
 
     def state_dict(self) -> dict[str, Any]:

@@ -28,6 +28,9 @@ class StageWriter(LogWriter):
     def on_vessel_log(self, name: str, value: Any) -> None:
         """Called with each of the collector's statistics and the losses."""
 
+    def close(self, failed: bool = False) -> None:
+        """Called when a fit or a test ends."""
+
     def on_env_all_ready(self) -> None:
         super().on_env_all_ready()
         self.iteration += not self._has_trainer
@@ -46,9 +49,6 @@ class MetricWriter(StageWriter, LogBuffer):
         raise NotImplementedError
 
     def write(self, scalars: dict[str, float]) -> None:
-        raise NotImplementedError
-
-    def close(self) -> None:
         raise NotImplementedError
 
     def on_vessel_log(self, name: str, value: Any) -> None:

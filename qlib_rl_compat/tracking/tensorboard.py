@@ -61,7 +61,7 @@ class EventFiles(MetricWriter):
             self._events.file_writer.add_summary(summary)
         self._hparams_written = True
 
-    def close(self) -> None:
+    def close(self, failed: bool = False) -> None:
         if self._events is not None:
             self._events.close()
             self._events = None

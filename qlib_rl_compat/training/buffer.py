@@ -51,6 +51,9 @@ class IterationBuffer(VectorReplayBuffer):
         for step in range(counts.max()):
             workers = np.flatnonzero(counts > step)
             whole.add(rows[starts[workers] + step], workers)
+        if "_random_state" in vars(self):  # keep the generator in use
+            for part in (whole, *whole.buffers):
+                part._random_state = self._random_state
         self.__dict__.update(vars(whole), _full_rings=None)
 
 

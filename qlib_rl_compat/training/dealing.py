@@ -6,9 +6,17 @@ from types import ModuleType
 from typing import Any, Callable
 
 from qlib_rl_compat.envs import finite
+from qlib_rl_compat.envs.fleet import fleet_of
 from qlib_rl_compat.patching import replace, require, shadowing, wrap
 from qlib_rl_compat.training.data_queue import read_in_parent
 from qlib_rl_compat.training.pool import Pool, Recipe
+
+
+def _tell_stage(vector_env: Any, stage: str) -> Any:
+    fleet = fleet_of(vector_env)
+    if fleet is not None:
+        fleet.stage, fleet.ends_quietly = stage, stage == "train"
+    return vector_env
 
 
 def deal_initial_states(module: ModuleType) -> None:
@@ -29,7 +37,6 @@ def deal_initial_states(module: ModuleType) -> None:
         started = pool.lend(mode, self.concurrency, recipe, (stage, getattr(self, "current_iter", 0)))
         vector_env = finite.around(mode, self.loggers, started)
         fleet = vector_env._fleet
-        fleet.stage, fleet.ends_quietly = stage, stage == "train"
         if isinstance(iterator, DataQueue):
             fleet.initial_states = read_in_parent(iterator, keep_order=stage != "train")
         elif iterator is not None:
@@ -46,9 +53,13 @@ def deal_initial_states(module: ModuleType) -> None:
 
         @wrap(cls, name)
         def run(original: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-            pool = Pool()
+            pool, make = Pool(), self.venv_from_iterator
+
+            def make_for_stage(*args: Any, **kwargs: Any) -> Any:  # a subclass may build its own
+                return _tell_stage(make(*args, **kwargs), self.current_stage)
+
             try:
-                with shadowing(self, "_pool", pool):
+                with shadowing(self, "_pool", pool), shadowing(self, "venv_from_iterator", make_for_stage):
                     original(self, *args, **kwargs)
                 pool.close()
             finally:

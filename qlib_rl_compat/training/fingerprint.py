@@ -7,6 +7,7 @@ workers to see it, and whatever a worker changes is forgotten.
 from __future__ import annotations
 
 import hashlib
+import os
 import pickle
 import sys
 import sysconfig
@@ -19,14 +20,8 @@ _LIBRARIES = ("qlib", "qlib_rl_compat")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
-def _is_users(module_name: str | None) -> bool:
-    name = module_name or "builtins"
-    if name == "__main__" or name not in sys.modules:
-        return True
-    file = getattr(sys.modules[name], "__file__", None)
-    if not file or name.partition(".")[0] in _LIBRARIES:
-        return False
-    return not (file.startswith(_STANDARD_LIBRARY) or "-packages" in file)
+def _package(module_name: str | None) -> str:
+    return (module_name or "builtins").partition(".")[0]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -36,39 +31,24 @@ def _names_in(code: CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _reach_of_function(function: FunctionType) -> list[Any]:
-    reach: list[Any] = [id(function.__code__), [cell.cell_contents for cell in function.__closure__ or ()]]
-    if _is_users(function.__globals__.get("__name__")):
-        names = sorted(set(_names_in(function.__code__)))
-        used = [function.__globals__[name] for name in names if name in function.__globals__]
-        modules = [value for value in used if isinstance(value, ModuleType) and _is_users(value.__name__)]
-        attributes = [vars(module).get(name) for module in modules for name in names]
-        reach += [function.__defaults__, function.__kwdefaults__, used, attributes]
-    return reach
-
-
-def _reach_of_class(cls: type) -> list[Any]:
-    if not _is_users(cls.__module__):
-        return []
+def _members(cls: type) -> list[Any]:
     members = [
         getattr(value, "fget", None) or getattr(value, "__func__", value)
         for name, value in vars(cls).items()
         if isinstance(value, FunctionType) or not name.startswith(("__", "_abc_"))
     ]
-    return [
-        cls.__bases__,
-        [value for value in members if isinstance(value, FunctionType) or not hasattr(value, "__get__")],
-    ]
+    return [value for value in members if isinstance(value, FunctionType) or not hasattr(value, "__get__")]
 
 
 class _Digest(pickle.Pickler):
-    """Walks objects as pickle does, and follows the user's code into the globals that it names."""
+    """Walks objects as pickle does, and follows the user's code into the globals and modules that it names."""
 
-    def __init__(self) -> None:
+    def __init__(self, own_packages: set[str]) -> None:
         from qlib.rl import Interpreter, Reward
 
         self.hash = hashlib.sha256()
         self._components = (Interpreter, Reward)
+        self._own_packages = own_packages
         self._seen: set[int] = set()
         self._bytes = self._objects = 0
         super().__init__(self, 5)
@@ -81,29 +61,54 @@ class _Digest(pickle.Pickler):
             raise OverflowError
         self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else view)
 
+    def _is_users(self, module_name: str | None) -> bool:
+        module = sys.modules.get(module_name or "builtins")
+        if module is None or module_name == "__main__":
+            return True
+        place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+        if not place or _package(module_name) in _LIBRARIES:
+            return False
+        if "-packages" in place:
+            return _package(module_name) in self._own_packages
+        return not place.startswith(_STANDARD_LIBRARY)
+
+    def _reach_of_function(self, function: FunctionType) -> list[Any]:
+        reach: list[Any] = [id(function.__code__), [cell.cell_contents for cell in function.__closure__ or ()]]
+        namespace = function.__globals__
+        if self._is_users(namespace.get("__name__")):
+            names = sorted(set(_names_in(function.__code__)))
+            # What an import inside the function would find.
+            imported = [
+                sys.modules.get(path) for name in names for path in (name, f"{namespace.get('__package__')}.{name}")
+            ]
+            reach += [function.__defaults__, function.__kwdefaults__, [namespace.get(name) for name in names], imported]
+        return reach
+
     def persistent_id(self, value: Any) -> Any:
         self._objects += 1
         if self._objects > _MOST_OBJECTS:
             raise OverflowError
-        if isinstance(value, ModuleType):
-            return [value.__name__]
-        if not isinstance(value, (FunctionType, type, *self._components)):
+        if not isinstance(value, (ModuleType, FunctionType, type, *self._components)):
             return None
         if id(value) in self._seen:
             return [0]
         self._seen.add(id(value))
+        if isinstance(value, ModuleType):
+            contents = vars(value) if self._is_users(value.__name__) else {}
+            return [id(value), [part for name, part in contents.items() if not name.startswith("__")]]
         if isinstance(value, FunctionType):
-            return _reach_of_function(value)
+            return self._reach_of_function(value)
         if isinstance(value, type):
-            return [id(value), _reach_of_class(value)]
+            return [id(value), [value.__bases__, _members(value)] if self._is_users(value.__module__) else None]
         return [type(value), {name: part for name, part in vars(value).items() if name != "env"}]
 
 
-def of(value: Any) -> bytes | None:
-    """Comparable between a process and its forks. None if `value` is too large or cannot be walked."""
-    digest = _Digest()
+def of(recipe: Any) -> bytes | None:
+    """Comparable between a process and its forks. None if the recipe is too large or cannot be walked."""
+    parts = (getattr(recipe.simulator_fn, "func", recipe.simulator_fn), *recipe.components)
+    digest = _Digest({_package(getattr(part, "__module__", None)) for part in parts})
     try:
-        digest.dump(value)
+        digest.dump([recipe, sorted(os.environ.items()), os.getcwd()])
     except Exception:
         return None
     return digest.hash.digest()

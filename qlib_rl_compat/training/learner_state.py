@@ -6,6 +6,7 @@ learning rate that the user has since edited is not overruled by the checkpoint.
 
 from __future__ import annotations
 
+import copy
 import warnings
 from typing import Any, Iterator
 
@@ -13,14 +14,19 @@ import numpy as np
 import torch
 
 _NUMBERS = (int, float, np.number)
+_FEW = 64
+_SMALL_ARRAY = 1 << 16
+"""Longer lists and larger arrays are data, not state."""
 _NOT_LEARNT = ("training", "updating", "is_within_training_step")
 
 
 def _holders(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Every object below the policy that can hold such state, under a path that is the same on every stack."""
-    if isinstance(value, (list, tuple)):
-        for index, part in enumerate(value[:64]):
-            yield from _holders(part, f"{path}.{index}", seen)
+    if isinstance(value, (list, tuple, dict)):
+        if len(value) <= _FEW and id(value) not in seen:
+            seen.add(id(value))
+            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from _holders(part, f"{path}.{key}", seen)
         return
     is_helper = type(value).__module__.startswith(("tianshou.", "torch.optim")) or isinstance(value, torch.nn.Module)
     is_optimizer = isinstance(value, torch.optim.Optimizer)
@@ -36,6 +42,7 @@ def _holders(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]
     yield path, value
     if not is_optimizer:
         attributes = {**vars(value), **vars(value).get("_modules", {})}
+        attributes.pop("_modules", None)
         for name in sorted(attributes, key=lambda name: (name.startswith("_"), name != "optim", name)):
             yield from _holders(attributes[name], f"{path}.{name}", seen)
 
@@ -52,6 +59,16 @@ def _tables(policy: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield path, vars(holder)
 
 
+def _is_few_numbers(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
+    return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)
+
+
+def _differ(one: Any, other: Any) -> bool:
+    return not np.array_equal(*(each.tolist() if torch.is_tensor(each) else each for each in (one, other)))
+
+
 def numbers(policy: Any) -> dict[str, Any]:
     """Copies of the policy's plain numbers, and of tensors that are in no state dict (SAC's temperature)."""
     found = {}
@@ -61,6 +78,8 @@ def numbers(policy: Any) -> dict[str, Any]:
                 found[f"{path}:{name}"] = value
             elif isinstance(value, torch.Tensor) and value.numel() == 1:
                 found[f"{path}:{name}"] = value.detach().clone()
+            elif _is_few_numbers(value):
+                found[f"{path}:{name}"] = copy.copy(value)
     return found
 
 
@@ -73,7 +92,7 @@ def capture(policy: Any, at_start: dict[str, Any]) -> dict[str, Any]:
         key: value
         for key, value in numbers(policy).items()
         # The return statistics always count: the policy may have been trained before this run.
-        if key not in at_start or at_start[key] != value or ".ret_rms:" in key
+        if key not in at_start or _differ(at_start[key], value) or ".ret_rms:" in key
     }
     states = {path: each.state_dict()["state"] for path, each in _optimizers(policy).items()}
     return {"numbers": changed, "optimizers": states}
@@ -88,6 +107,10 @@ def restore(policy: Any, saved: dict[str, Any]) -> None:
             warnings.warn(
                 f"This policy has no {path}, so that optimizer of the checkpoint is not resumed.", stacklevel=2
             )
+    restore_numbers(policy, saved)
+
+
+def restore_numbers(policy: Any, saved: dict[str, Any]) -> None:
     tables = dict(_tables(policy))
     for key, value in saved["numbers"].items():
         path, name = key.rsplit(":", 1)
@@ -95,4 +118,4 @@ def restore(policy: Any, saved: dict[str, Any]) -> None:
         if isinstance(current, torch.Tensor) and isinstance(value, torch.Tensor):
             current.data.copy_(value)  # in place, as an optimizer may hold it
         elif path in tables:
-            tables[path][name] = value
+            tables[path][name] = copy.copy(value)

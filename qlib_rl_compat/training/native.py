@@ -11,6 +11,7 @@ import torch
 from qlib_rl_compat import stack
 from qlib_rl_compat.patching import require, shadowing, wrap
 from qlib_rl_compat.policies.acting import is_classic
+from qlib_rl_compat.policies.classic import sampling_globally
 from qlib_rl_compat.policies.engine import flatten
 from qlib_rl_compat.policies.tally import tallying
 
@@ -52,7 +53,8 @@ def accept_native_algorithms(module: ModuleType) -> None:
         with vector_env.collector_guard(), shadowing(acting, "is_within_training_step", True):
             with tallying(buffer) as tally, torch.no_grad():
                 module.Collector(self.policy, vector_env, buffer, exploration_noise=True).collect(n_episode=episodes)
-            result = {**tally.statistics(), **_update_native(self.policy, buffer, self.update_kwargs)}
+            with sampling_globally(buffer):
+                result = {**tally.statistics(), **_update_native(self.policy, buffer, self.update_kwargs)}
             result.setdefault("loss", _total(result))
             self.log_dict(result)
             return result

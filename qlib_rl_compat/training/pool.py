@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, NamedTuple
 
 from qlib_rl_compat.envs import process_worker, transport, workers
+from qlib_rl_compat.envs.host import detached_copy
 from qlib_rl_compat.training import fingerprint
 
 
@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
     def __call__(self) -> Any:
         from qlib.rl.utils import EnvWrapper, LogCollector
 
-        state, action, reward = map(copy.deepcopy, self.components) if self.shares_process else self.components
+        state, action, reward = map(detached_copy, self.components) if self.shares_process else self.components
         states = () if self.has_initial_states else None  # the parent deals them at each reset
         return EnvWrapper(self.simulator_fn, state, action, states, reward, logger=LogCollector(self.loglevel))
 

@@ -86,17 +86,18 @@ def resume_exactly(module: ModuleType) -> None:
                 with weights.blaming(ckpt_path, vessel.policy):
                     vessel.policy.load_state_dict(weights.translate(bare, vessel.policy))
                 return
-            self._random_to_restore = _section(saved).get("random")
+            self._resumed_section = _section(saved)
             with weights.blaming(ckpt_path, vessel.policy) if hasattr(vessel, "policy") else contextlib.nullcontext():
                 self.load_state_dict(saved)
             self.should_stop = _should_stop(self, saved)
 
-        with shadowing(self, "initialize", resume), shadowing(self, "_random_to_restore", None):
+        with shadowing(self, "initialize", resume), shadowing(self, "_resumed_section", None):
             original(self, vessel)
 
     @wrap(cls, "_call_callback_hooks")
     def call_hooks(original: Callable[..., None], self: Any, hook_name: str, *args: Any, **kwargs: Any) -> None:
         original(self, hook_name, *args, **kwargs)
-        # Only now, since callbacks may seed or draw when a fit starts.
-        if hook_name == "on_fit_start" and vars(self).get("_random_to_restore"):
-            random_state.restore(self._random_to_restore)
+        # Only now, since callbacks may seed, draw or set a first epsilon when a fit starts.
+        if hook_name == "on_fit_start" and vars(self).get("_resumed_section"):
+            learner_state.restore_numbers(_policy_of(self.vessel), self._resumed_section["learner"])
+            random_state.restore(self._resumed_section["random"])

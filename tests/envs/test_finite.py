@@ -2,9 +2,10 @@ import gymnasium
 import numpy as np
 import pytest
 from qlib.rl.order_execution import AllOne
+from qlib.rl.trainer import Trainer
 from qlib.rl.utils import DataQueue, vectorize_env
 from qlib.rl.utils.finite_env import FiniteVectorEnv, check_nan_observation, generate_nan_observation
-from tianshou.data import Collector, VectorReplayBuffer
+from tianshou.data import Batch, Collector, VectorReplayBuffer
 
 import qlib_rl_compat
 from qlib_rl_compat import stack
@@ -111,3 +112,27 @@ def test_an_env_may_reuse_the_arrays_of_a_dict_observation():
     observer = task.Observer(gymnasium.spaces.Dict({"x": gymnasium.spaces.Box(0, 9, (5,))}), refill)
     Collector(AllOne(None, None, 1), make_env(games(1), observer=observer), buffer).collect(n_episode=1)
     assert buffer[:].obs.x[:, 4].tolist() == [0, 1, 2]
+
+
+@pytest.mark.core
+def test_only_some_workers_truncate():
+    class Limited(Trainer):
+        def venv_from_iterator(self, iterator):
+            states = iter(iterator)
+            return vectorize_env(lambda: OldStyleEnv(states), "dummy", 2, [])
+
+    vessel = task.make_vessel(cls=task.InOrder)
+    Limited(max_iters=1).fit(vessel)
+    assert vessel.result["n/ep"] == 6
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("mode", ["dummy", "subproc"])
+def test_a_dict_action(mode):
+    class Both(AllOne):
+        def forward(self, batch, state=None, **kwargs):
+            return Batch(act={"lamp": batch.obs[:, :3].argmax(1), "size": np.ones((len(batch.obs), 1), np.float32)})
+
+    spaces = gymnasium.spaces
+    chooser = task.Chooser(spaces.Dict(lamp=spaces.Discrete(3), size=spaces.Box(0, 1, (1,))), lambda act: act["lamp"])
+    assert task.play(games(3), mode, policy=Both(None, None), chooser=chooser).rewards == [(1, 1, 1)] * 3

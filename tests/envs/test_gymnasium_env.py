@@ -2,6 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat import make_env
 from tests.envs.test_observations import encode_each, one_of_each
@@ -53,3 +54,18 @@ def test_it_works_in_gymnasiums_vector_envs(vector):
 def test_initial_states_must_be_a_collection(states):
     with pytest.raises(ValueError, match="list or dataset that is not empty"):
         make_env(Lamps, Observer(), Chooser(), states, Pay())
+
+
+def test_used_components_and_logged_arrays_of_any_length():
+    class Chatty(Lamps):
+        def step(self, action):
+            super().step(action)
+            self.env.logger.add_array("fills", np.ones(1 + self.game.number))
+
+    observer = Observer()
+    EnvWrapper(Lamps, observer, Chooser(), None)
+    makers = [lambda n=n: make_env(Chatty, observer, Chooser(), [Game(n)]) for n in (1, 2)]
+    envs = gymnasium.vector.SyncVectorEnv(makers)
+    envs.reset()
+    log = envs.step(np.zeros(2, int))[-1]["log"]
+    assert list(log["fills"] if isinstance(log, dict) else (each["fills"] for each in log)) == [[1] * 2, [1] * 3]

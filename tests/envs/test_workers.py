@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -252,3 +253,30 @@ def test_nothing_sleeps_and_nothing_piles_up(monkeypatch, request):
     assert counts[0][:3] == counts[1][:3]
     assert counts[1][3] - counts[0][3] < 180  # less than one object an iteration
     assert sleeps == []
+
+
+@pytest.mark.parametrize("source", ["shop.config.FEE", "imported()", "float(os.environ['FEE'])"])
+def test_forked_workers_see_settings_kept_elsewhere(source, monkeypatch):
+    Path("shop").mkdir()
+    Path("shop/config.py").write_text("FEE = 0")
+    Path("shop/fees.py").write_text(
+        "import os, shop.config\n"
+        "def imported():\n    from . import config\n    return config.FEE\n"
+        f"def fee(scene):\n    return {source}\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("FEE", "0")
+    for name in ("shop", "shop.config", "shop.fees"):
+        sys.modules.pop(name, None)
+    import shop.fees
+
+    def raise_fee(trainer, vessel):
+        paid.append(trainer.metrics["reward"] / 3)
+        if "environ" in source:
+            os.environ["FEE"] = "1"
+        else:
+            shop.config.FEE = 1
+
+    paid, mode = [], "subproc" if multiprocessing.get_start_method() == "fork" else "dummy"
+    task.fit(task.make_vessel(reward=Pay(shop.fees.fee)), 2, mode, callbacks=[On(iter_end=raise_fee)])
+    assert paid == [0, 1]

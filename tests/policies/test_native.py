@@ -78,3 +78,14 @@ def test_sac_resumes_exactly():
         return task.weights(vessel.policy)
 
     assert torch.equal(train(0), train(1, "run/001.pth"))
+
+
+def test_off_policy_samples_differ_from_one_iteration_to_the_next():
+    learner, samples = native(DQN), []
+    name = "_preprocess_batch" if natives.ALGORITHMS else "process_fn"
+    prepare = getattr(learner, name)
+    setattr(
+        learner, name, lambda batch, buffer, indices: samples.append(tuple(indices)) or prepare(batch, buffer, indices)
+    )
+    task.fit(task.make_vessel(learner, update_kwargs={"batch_size": 16}), 3)
+    assert len(set(samples)) == 3

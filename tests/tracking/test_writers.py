@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import qlib
 from qlib.rl.trainer import Checkpoint, Trainer
-from qlib.rl.utils.log import MlflowWriter, PickleWriter
+from qlib.rl.utils.log import MlflowWriter, PickleWriter, TensorboardWriter
 from qlib.utils import init_instance_by_config
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
@@ -98,6 +98,15 @@ def test_mlflow_gets_the_same_within_its_limits(store):
     params = run.data.params
     assert (params["policy/lr"], params["lr"], params["lr from iteration 3"]) == ("0.5", "0.1", "0.2")
     assert len(params) == 8 + len(awkward) + 2
+
+
+def test_mlflow_hears_of_a_failure(store):
+    from mlflow.tracking import MlflowClient
+
+    writer = MlflowWriter("failing", tracking_uri=store)
+    with pytest.raises(ValueError, match="reward"):
+        task.fit(task.make_vessel(reward=task.Pay(lambda scene: None)), loggers=writer)
+    assert MlflowClient(store).get_run(writer.run_id).info.status == "FAILED"
 
 
 def test_mlflow_writes_to_qlibs_active_recorder(store):

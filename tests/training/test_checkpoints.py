@@ -11,6 +11,7 @@ import pytest
 import torch
 from qlib.rl.order_execution.policy import DQN, PPO
 from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter, TrainingVesselBase
+from tianshou.utils import RunningMeanStd
 
 from tests import scenarios, task
 from tests.task import On, Pay, make_policy, make_vessel, weights
@@ -84,6 +85,34 @@ def test_resume_is_exact(make, mode):
     whole = run(1)
     assert run(2, "run/002.pth") == whole
     assert run(3, "run/003.pth") == whole  # written by the resumed run
+
+
+def test_resume_reaches_state_wherever_a_policy_keeps_it():
+    class Busy(PPO):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.lr_scheduler = torch.optim.lr_scheduler.OneCycleLR(self.optim, 0.1, total_steps=9)
+            self.others = {"critic": torch.optim.Adam(self.critic.value_out.parameters())}
+            self.obs_rms = RunningMeanStd()
+
+        def learn(self, batch, **kwargs):
+            self.obs_rms.update(batch.obs)
+            batch.obs = (batch.obs - self.obs_rms.mean).astype(np.float32)
+            losses = super().learn(batch, **kwargs)
+            self.others["critic"].step()
+            return losses
+
+    def run(seed, resume=None):
+        task.seed(seed)
+        vessel = make_vessel(make_policy(Busy))
+        anneal = On(
+            fit_start=lambda t, v: setattr(v.policy, "_weight_ent", 1.0),
+            train_end=lambda t, v: setattr(v.policy, "_weight_ent", v.policy._weight_ent / 2),
+        )
+        task.fit(vessel, 4, resume=resume, callbacks=[anneal, saving()])
+        return weights(vessel.policy)
+
+    assert torch.equal(run(1), run(2, "run/002.pth"))
 
 
 def test_an_edited_learning_rate_outlives_a_resume():

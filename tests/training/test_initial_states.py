@@ -134,7 +134,13 @@ def test_any_iterable_is_shared_out_among_processes(source):
     assert sorted(recorder.played) == games(7)
 
 
-def test_a_vessel_that_collects_in_several_goes_loses_no_state():
+class OwnEnvs(Trainer):
+    def venv_from_iterator(self, iterator):
+        return vectorize_env(lambda: task.make_env(iterator), self.finite_env_type, self.concurrency, self.loggers)
+
+
+@pytest.mark.parametrize("trainer", [Trainer, OwnEnvs])
+def test_a_vessel_that_collects_in_several_goes_loses_no_state(trainer):
     class Piecemeal(task.Vessel):
         def test(self, vector_env):
             with vector_env.collector_guard():
@@ -143,17 +149,13 @@ def test_a_vessel_that_collects_in_several_goes_loses_no_state():
                     collector.collect(n_episode=2)
 
     recorder = Recorder()
-    Trainer(loggers=recorder, finite_env_type="dummy", concurrency=3).test(task.make_vessel(None, games(8), Piecemeal))
+    trainer(loggers=recorder, finite_env_type="dummy", concurrency=3).test(task.make_vessel(None, games(8), Piecemeal))
     assert sorted(recorder.played) == games(8)
 
 
 def test_a_trainer_that_builds_its_own_envs():
-    class Own(Trainer):
-        def venv_from_iterator(self, iterator):
-            return vectorize_env(lambda: task.make_env(iterator), "subproc", 2, self.loggers)
-
     recorder = Recorder()
-    Own(loggers=recorder).test(task.make_vessel(states=games(7)))
+    OwnEnvs(loggers=recorder).test(task.make_vessel(states=games(7)))
     assert sorted(recorder.played) == games(7)
 
 
