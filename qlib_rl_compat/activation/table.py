@@ -91,6 +91,8 @@ PATCHES: tuple[Patch, ...] = (
           "The collector converts every observation and log to a Batch several times.", needs=("finite_env",)),
     Patch("info_batches", "speed", _VESSEL, "policies.info_batches:skip_protocol_check",
           "An array of infos becomes a Batch without a slow check against a runtime protocol.", "stats_objects"),
+    Patch("batch_copies", "speed", _VESSEL, "policies.info_batches:copy_directly",
+          "The collector copies a Batch at each step by parsing all its values again.", "collector_hooks"),
     Patch("vessel_single_env", "compat", _VESSEL, "training.vessel:accept_single_env",
           "The vessel fails obscurely on anything but a vector env.", needs=("finite_env",)),
     Patch("vessel_weights", "compat", _VESSEL, "training.weights:translate_for_vessel",

@@ -19,18 +19,20 @@ class IterationBuffer(VectorReplayBuffer):
     def __init__(self, total_size: int, buffer_num: int, **kwargs: Any) -> None:
         super().__init__(total_size, buffer_num, **kwargs)
         self._room, self._ring = total_size, self.buffers[0].maxsize
-        self._counts = np.zeros(buffer_num, int)
+        self._adds, self._counts = 0, np.zeros(buffer_num, int)
         self._full_rings: list[tuple[int, int, Any]] | None = []
         """Worker, steps before the ring, and its rows. None once the total no longer fits."""
 
     def add(self, batch: Any, buffer_ids: Any = None) -> Any:
-        if self._full_rings is not None:
+        self._adds += 1
+        if self._adds > self._ring and self._full_rings is not None:  # no ring can wrap sooner
+            if self._adds == self._ring + 1:
+                self._counts = self._lengths.copy()
             workers = np.arange(self.buffer_num) if buffer_ids is None else np.asarray(buffer_ids)
             counts = self._counts[workers]
-            if counts.max() >= self._ring:
-                for worker in workers[(counts > 0) & (counts % self._ring == 0)]:
-                    rows = copy.deepcopy(self[self._offset[worker] + np.arange(self._ring)])
-                    self._full_rings.append((worker, self._counts[worker] - self._ring, rows))
+            for worker in workers[(counts > 0) & (counts % self._ring == 0)]:
+                rows = copy.deepcopy(self[self._offset[worker] + np.arange(self._ring)])
+                self._full_rings.append((worker, self._counts[worker] - self._ring, rows))
             self._counts[workers] += 1
             if self._counts.sum() > self._room:
                 self._full_rings = None
