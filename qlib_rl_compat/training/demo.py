@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
+from qlib.rl.interpreter import spaces  # whichever family this Qlib uses
 from qlib.rl.order_execution import PPO
 from qlib.rl.trainer import backtest, train
 from qlib.rl.utils import LogWriter
