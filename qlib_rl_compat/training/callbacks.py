@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import csv
+import itertools
 import os
 import shutil
 import time
@@ -52,14 +55,20 @@ def save_atomically(module: ModuleType) -> None:
             original(self, trainer, vessel)
 
 
-def _rows_on_disk(path: Path, most: int) -> list[dict[str, Any]]:
-    import pandas as pd
+def _cell_value(text: str) -> float | str:
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return text
 
-    return (
-        list(pd.read_csv(path, index_col=0, float_precision="round_trip").head(most).to_dict("records"))
-        if path.exists()
-        else []
-    )
+
+def _rows_on_disk(path: Path, most: int) -> list[dict[str, Any]]:
+    """Without pandas, whose parser may change a float's last digit. The nameless first column counts the rows."""
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = itertools.islice(csv.DictReader(file), most)
+        return [{name: _cell_value(text) for name, text in row.items() if name and text} for row in rows]
 
 
 def keep_state_on_resume(module: ModuleType) -> None:

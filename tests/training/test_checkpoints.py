@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from qlib.rl.order_execution.policy import DQN, PPO
@@ -133,10 +132,10 @@ def test_only_a_run_that_reached_its_limit_goes_on():
 
 def test_metrics_rows_survive_a_resume_from_stock_qlibs_checkpoint():
     task.fit(make_vessel(), 3, callbacks=[MetricsWriter(Path("run"))])
-    before = pd.read_csv("run/train_result.csv")
+    before = Path("run/train_result.csv").read_text().splitlines()
     task.fit(make_vessel(), 4, resume=FIXTURES / "stock-numpy1/ppo.pth", callbacks=[MetricsWriter(Path("run"))])
-    after = pd.read_csv("run/train_result.csv")
-    assert (len(after), after.head(2).equals(before.head(2))) == (4, True)
+    after = Path("run/train_result.csv").read_text().splitlines()
+    assert (len(after), after[:3]) == (5, before[:3])
 
 
 class Stateful(On):
