@@ -23,6 +23,8 @@ CAPABILITIES = {
     "collector_needs_reset": ("tianshou", "1.1.0"),
     "collector_hooks": ("tianshou", "1.2.0"),
     "algorithms": ("tianshou", "2.0.0"),
+    "gym_own_generator": ("gym", "0.22"),
+    "gym_plain_generator": ("gym", "0.26"),
     "numpy_weak_scalars": ("numpy", "2.0"),
     "pandas_datetime_units": ("pandas", "2.0"),
     "pandas_copy_on_write": ("pandas", "3.0"),

@@ -62,6 +62,9 @@ PATCHES: tuple[Patch, ...] = (
     # Environments
     Patch("gym_banner", "compat", "qlib.rl", "envs.banner:silence",
           "gym prints a notice because Qlib imports it.", before=True),
+    Patch("gym_generator", "compat", "qlib.rl.interpreter", "envs.gym_generator:make_copyable",
+          "From NumPy 1.24 on, a space that has been sampled or seeded cannot be copied or pickled.",
+          "gym_own_generator and not gym_plain_generator"),
     Patch("cheap_validation", "speed", "qlib.rl.interpreter", "envs.validation:make_cheap",
           "Checking a plainly valid observation takes longer than making it."),
     Patch("reward_values", "repair", "qlib.rl.reward", "envs.rewards:check_values",

@@ -13,8 +13,9 @@ import gym  # isort: skip
 SHARED = (Lamps, Observer(), Chooser(), games(5), Pay())
 
 
-@pytest.mark.parametrize("observer", [Observer(), Observer(one_of_each(gym.spaces), encode_each)])
-def test_it_passes_gymnasiums_checker(observer):
+@pytest.mark.parametrize("nested", [False, True])
+def test_it_passes_gymnasiums_checker(nested):
+    observer = Observer(one_of_each(gym.spaces), encode_each) if nested else Observer()
     env = make_env(Lamps, observer, Chooser(), games(5), Pay())
     assert isinstance(env.observation_space, gymnasium.Space)
     check_env(env, skip_render_check=True)

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
@@ -23,7 +26,7 @@ def one_of_each(spaces):
             "count": spaces.Discrete(9),
             "inner": spaces.Dict({"multi": spaces.MultiDiscrete([9, 9]), "bits": spaces.MultiBinary(2)}),
             "pair": spaces.Tuple([spaces.Discrete(9), spaces.Box(0, 9, (2,))]),
-            "text": spaces.Text(12, charset="x"),
+            "text": spaces.Text(12, min_length=1, charset="x"),
         }
     )
 
@@ -115,9 +118,9 @@ def test_cheap_validation_agrees_with_qlibs(spaces, numbers):
     def verdict(check, space, value):
         try:
             check(space, value)
-        except interpreter.GymSpaceValidationError:
-            return False
-        return True
+        except (interpreter.GymSpaceValidationError, TypeError) as error:  # the second from gym before 0.26
+            return type(error)
+        return None
 
     whole = np.nan_to_num(numbers).astype(int)
     values = [
@@ -133,3 +136,13 @@ def test_cheap_validation_agrees_with_qlibs(spaces, numbers):
         for value in (*values, *({"x": value} for value in values), {"x": values[0], "y": 0}):
             check = interpreter._gym_space_contains
             assert verdict(check, space, value) == verdict(check.__wrapped__, space, value)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda space: pickle.loads(pickle.dumps(space))])
+def test_a_copy_of_a_used_gym_space_continues_its_random_numbers(duplicate):
+    space = gym.spaces.Discrete(1000, seed=1)
+    space.sample()
+    twin = duplicate(space)
+    assert type(twin.np_random) is type(space.np_random)
+    assert [twin.sample() for _ in range(5)] == [space.sample() for _ in range(5)]
