@@ -16,6 +16,8 @@ from typing import Any, Iterator
 import numpy as np
 import torch
 
+from qlib_rl_compat import stack
+
 TRUST_VARIABLE = "QLIB_RL_COMPAT_TRUST"
 _ARRAY = "__ndarray__"
 
@@ -79,6 +81,17 @@ class _AllowListUnpickler(pickle.Unpickler):
 _PICKLE = SimpleNamespace(
     __name__="allow_list", Unpickler=_AllowListUnpickler, load=lambda file, **kw: _AllowListUnpickler(file, **kw).load()
 )
+
+
+def _unpickle(file: Any) -> Any:
+    if stack.has("torch_honours_unpickler"):
+        return torch.load(file, map_location="cpu", pickle_module=_PICKLE)
+    # torch 1.13's load swaps the allow-list for plain pickle, without a word.
+    readers = torch.serialization
+    if not readers._is_zipfile(file):
+        return readers._legacy_load(file, "cpu", _PICKLE, encoding="utf-8")
+    with readers._open_zipfile_reader(file) as archive:
+        return readers._load(archive, "cpu", _PICKLE, encoding="utf-8")
 
 
 def _map_containers(value: Any, convert: Any) -> Any:
@@ -148,16 +161,16 @@ def _check_container(file: Any) -> None:
 
 def load(source: Any) -> Any:
     """Read a path or an open binary file on to the CPU."""
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as opened:
         try:
-            file = source if hasattr(source, "read") else stack.enter_context(_follow(Path(source)).open("rb"))
+            file = source if hasattr(source, "read") else opened.enter_context(_follow(Path(source)).open("rb"))
         except FileNotFoundError:
             raise FileNotFoundError(
                 f"The checkpoint {source} does not exist (looked in {Path(source).absolute().parent})."
             ) from None
         try:
             _check_container(file)
-            return from_portable(torch.load(file, map_location="cpu", pickle_module=_PICKLE))
+            return from_portable(_unpickle(file))
         except UntrustedCheckpointError as error:
             raise UntrustedCheckpointError(
                 f"The checkpoint {source} needs {error}, and loading that could run any code. If you trust the file, "

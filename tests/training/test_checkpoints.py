@@ -166,6 +166,7 @@ class Leaves:
         return os.mkdir, ("ran",)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zipped):
     policy, name = make_policy(), f"{os.mkdir.__module__}.mkdir"

@@ -245,7 +245,7 @@ def test_writers_and_callbacks_can_be_named_in_the_yaml(capsys, monkeypatch):
     assert "named" in capsys.readouterr().err
     for base in (Path("runs/opds/seed-1"), Path()):
         assert (base / "episodes/train-0002.pkl").exists()
-        assert b"policy/kwargs/lr" in next((base / "events").iterdir()).read_bytes()
+        assert any(b"policy/kwargs/lr" in file.read_bytes() for file in (base / "events").iterdir())
     Path("configs/opds.yml").write_text(Path("configs/opds.yml").read_text().replace("PickleWriter", "PicleWriter"))
     with pytest.raises(ValueError, match=r"trainer.loggers\[0\].class.*PickleWriter"):
         train(".", overwrite=True)
