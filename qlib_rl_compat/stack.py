@@ -30,6 +30,7 @@ CAPABILITIES = {
     "pandas_copy_on_write": ("pandas", "3.0"),
     "torch_honours_unpickler": ("torch", "2.0"),
     "follows_joblib_rename": ("pyqlib", "0.9.7"),
+    "skips_priceless_periods": ("pyqlib", "0.9.7"),
 }
 
 

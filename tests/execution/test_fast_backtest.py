@@ -39,6 +39,19 @@ def play(market, order, exchange, shares):
     return simulator.get_state(), [table for table, _ in levels] + [table for table in trades if table is not None]
 
 
+@pytest.mark.core
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_bar_without_prices_does_not_fail_the_backtest(tmp_path):
+    market = Market(tmp_path, stock_count=1, day_count=2).write()
+    quotes = market.quotes("S000")
+    quotes.iloc[3] = np.nan
+    market.save_bins("S000", quotes)
+    exchange = {"freq": "5min", "codes": ["S000"], "trade_unit": None}
+    state, _ = play(market, order_for(market, amount=1000.0, side=0, last=8), exchange, [0.5, 0.5])
+    assert state.metrics["ffr"] == pytest.approx(0.75)
+    assert np.isfinite(state.metrics["pa"])
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @settings(max_examples=8)
 @given(
