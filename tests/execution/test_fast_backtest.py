@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from qlib.backtest.high_performance_ds import BaseOrderIndicator, NumpyQuote
 from qlib.rl.contrib import backtest
@@ -53,7 +53,8 @@ def test_a_bar_without_prices_does_not_fail_the_backtest(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=8)
+@settings(max_examples=7)
+@example(amount=4e5, side=0, last=12, blank=set(), trade_unit=100, limit=None, shares=[0.5] * 8)
 @given(
     amount=st.floats(1e3, 1e6),
     side=st.integers(0, 1),
@@ -78,7 +79,8 @@ def test_orders(tmp_path_factory, amount, side, last, blank, trade_unit, limit, 
         plain, plain_tables = play(*arguments)
 
     assert history.unread_steps(plain, "history_exec") is None
-    assert blank or history.unread_steps(fast, "history_exec"), "the fast path was not taken"
+    left_to_qlib = blank or last % 6 == 0  # a step with a missing bar, or of one bar only
+    assert left_to_qlib or history.unread_steps(fast, "history_exec"), "the fast path was not taken"
     np.testing.assert_equal(fast.metrics, plain.metrics)
     assert (fast.position, fast.cur_time, fast.cur_step) == (plain.position, plain.cur_time, plain.cur_step)
     fast_tables += [fast.history_exec, fast.history_steps]
