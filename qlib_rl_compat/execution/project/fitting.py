@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any, Iterator
 
+import torch
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
@@ -106,12 +107,23 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
         finite_env_type=config["env"]["parallel_mode"],
         concurrency=config["env"]["concurrency"],
     )
-    with _without_qlib_chatter():
+    with _without_qlib_chatter(), _torch_threads(config["runtime"].get("threads")):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
         orders, examples = evaluate(agent)
     folder.write_text(run.orders, orders.to_csv(index=False).replace("\r\n", "\n"))
     folder.write_json(run.result, {**record.state_dict(), "examples": examples})
+
+
+@contextlib.contextmanager
+def _torch_threads(count: int | None) -> Iterator[None]:
+    """torch's threads wait for one another after each small operation, which is very slow when a core is busy."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager

@@ -77,7 +77,11 @@ SCHEMA: dict[str, Any] = {
         "queue_size": INDEX.optional,
     },
     "env": {"concurrency": COUNT, "parallel_mode": TEXT, "extra_module_paths": TEXTS.optional},
-    "runtime": {"seed": INDEX.optional, "use_cuda": Rule("true or false", lambda value: type(value) is bool, False)},
+    "runtime": {
+        "seed": INDEX.optional,
+        "use_cuda": Rule("true or false", lambda value: type(value) is bool, required=False),
+        "threads": Rule("a whole number from 1 to 1024", lambda value: COUNT.accepts(value) and value <= 1024, False),
+    },
 }
 
 
@@ -213,4 +217,4 @@ def differences(one: Any, other: Any, prefix: str = "") -> list[str]:
             path for key in {**one, **other} for path in differences(one.get(key), other.get(key), f"{prefix}{key}.")
         ]
     harmless = ("trainer.max_epoch.", "trainer.checkpoint_path.", "trainer.checkpoint_every_n_iters.", "runtime.seed.")
-    return [] if one == other or prefix in (*harmless, "trainer.loggers.") else [prefix[:-1]]
+    return [] if one == other or prefix in (*harmless, "trainer.loggers.", "runtime.threads.") else [prefix[:-1]]

@@ -159,6 +159,14 @@ def test_epsilon_and_buffer_size_reach_the_trainer(monkeypatch):
     assert seen == [(0.7, 123), (0, 123)]
 
 
+def test_the_configs_threads_hold_only_while_it_trains(monkeypatch):
+    before, seen = torch.get_num_threads(), []
+    monkeypatch.setattr(fitting.Record, "on_train_start", lambda *_: seen.append(torch.get_num_threads()))
+    edit("p", threads=before + 1, max_epoch=1)
+    train("p")
+    assert (seen, torch.get_num_threads()) == ([before + 1], before)
+
+
 def test_a_volume_limit_holds_twap_back_too():
     edit("p", vol_limit=0.005)
     train("p")
