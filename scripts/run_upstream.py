@@ -12,6 +12,15 @@ from pathlib import Path
 
 NOTEBOOK = "examples/rl/simple_example.ipynb"
 TESTS = [f"tests/rl/test_{name}.py" for name in ("finite_env", "logger", "trainer", "data_queue")]
+# Qlib's trainer tests assert on ten unseeded episodes, and so fail now and then on stock Qlib too.
+SEEDING = """
+import random, numpy, pytest, torch
+
+@pytest.fixture(autouse=True)
+def seeded():
+    for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+        seed(0)
+"""
 
 
 def overlay(checkout: Path, folder: Path, rename_gym: bool) -> None:
@@ -43,6 +52,7 @@ def main() -> None:
         folder = Path(scratch)
         for name in (NOTEBOOK, *TESTS):
             shutil.copy(checkout / name, folder)
+        (folder / "conftest.py").write_text(SEEDING)
         if args.qlib != "installed":
             overlay(checkout, folder, args.qlib == "checkout-gymnasium")
 
