@@ -83,6 +83,14 @@ SCHEMA: dict[str, Any] = {
         "threads": Rule("a whole number from 1 to 1024", lambda value: COUNT.accepts(value) and value <= 1024, False),
     },
 }
+_MAY_CHANGE_ON_RESUME = (
+    "trainer.max_epoch",
+    "trainer.checkpoint_path",
+    "trainer.checkpoint_every_n_iters",
+    "trainer.loggers",
+    "runtime.seed",
+    "runtime.threads",
+)
 
 
 def find_config(project: Path, name: str) -> Path:
@@ -216,5 +224,5 @@ def differences(one: Any, other: Any, prefix: str = "") -> list[str]:
         return [
             path for key in {**one, **other} for path in differences(one.get(key), other.get(key), f"{prefix}{key}.")
         ]
-    harmless = ("trainer.max_epoch.", "trainer.checkpoint_path.", "trainer.checkpoint_every_n_iters.", "runtime.seed.")
-    return [] if one == other or prefix in (*harmless, "trainer.loggers.", "runtime.threads.") else [prefix[:-1]]
+    setting = prefix[:-1]
+    return [] if one == other or setting in _MAY_CHANGE_ON_RESUME else [setting]
