@@ -53,7 +53,7 @@ def test_a_bar_without_prices_does_not_fail_the_backtest(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=7)
+@settings(max_examples=8)
 @example(amount=4e5, side=0, last=12, blank=set(), trade_unit=100, limit=None, shares=[0.5] * 8)
 @given(
     amount=st.floats(1e3, 1e6),
