@@ -98,3 +98,12 @@ def install() -> None:
     if "qlib.rl.utils.finite_env" in sys.modules:
         stack.warn_if_unknown()
     _adopt_orphans()
+
+
+def require(purpose: str, *names: str) -> None:
+    """Install the patches, and raise ValueError if the switch leaves out a named row that this stack needs."""
+    install()
+    for name in names:
+        obstacle = _obstacle(_BY_NAME[name])
+        if obstacle and not obstacle.startswith("not needed"):
+            raise ValueError(f"{purpose} needs the patch {name}, which {switch.VARIABLE} leaves out. Unset it.")
