@@ -19,7 +19,7 @@ from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.rl.trainer import TrainingVessel
 from qlib.utils import init_instance_by_config
 
-from tests.execution.market import QUOTES, Market
+from tests.market import QUOTES, Market
 
 ENVIRONMENTS = 32
 BATCH = 1024
@@ -205,6 +205,6 @@ if __name__ == "__main__":
     name, folder, options = sys.argv[1:]
     torch.set_num_threads(1)
     globals()[name](folder, **json.loads(options))
-    arrays = Path(os.environ.get("_QLIB_RL_COMPAT_SCRATCH", Path(folder, "none")))
-    report["arrays"] = sum(file.stat().st_size for file in arrays.glob("*.npy"))
+    arrays = sys.modules.get("qlib_rl_compat.patches.qlib.rl.data._shared_file")
+    report["arrays"] = arrays.shared_file().size() if arrays else 0
     Path(folder, "report.json").write_text(json.dumps(report))

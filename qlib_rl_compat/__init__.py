@@ -16,7 +16,7 @@ _PUBLIC = {
     "ProgressBar": "qlib_rl_compat.tracking.progress",
 }
 
-__all__ = ["install", *_PUBLIC]
+__all__ = ["install", "uninstall", *_PUBLIC]
 
 
 def install() -> None:
@@ -28,6 +28,16 @@ def install() -> None:
     from qlib_rl_compat.activation import registry
 
     registry.install()
+
+
+def uninstall() -> None:
+    """Take back every patch, and patch no module that is imported later. `install` applies them again.
+
+    Trainers, environments and simulators that were made under the patches must not be used afterwards.
+    """
+    from qlib_rl_compat.activation import registry
+
+    registry.uninstall()
 
 
 def __getattr__(name: str) -> "Any":

@@ -7,6 +7,7 @@ from typing import Any
 
 
 def import_extra(module: str, feature: str, requirement: str) -> Any:
+    """Import `module`, or raise an ImportError that says how to install `requirement`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from functools import lru_cache
 from importlib import metadata
+
+from packaging.version import Version
 
 NEWEST_TIANSHOU = "2.1.0"
 _OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "gymnasium": "0.26", "torch": "1.8"}
@@ -43,35 +44,32 @@ def version(distribution: str) -> str | None:
         return None
 
 
-def _release(text: str) -> tuple[int, ...]:
-    """The numeric part, so that a pre-release counts as the release it leads to."""
-    match = re.match(r"\d+(\.\d+)*", text)
-    numbers = tuple(map(int, match.group().split("."))) if match else ()
-    return (*numbers, 0, 0, 0)[:3]
+def _release(text: str) -> Version:
+    """A pre-release counts as the release that it leads to."""
+    return Version(Version(text).base_version)
 
 
 @lru_cache(maxsize=None)
 def has(capability: str) -> bool:
+    """Whether the installed release has a capability from the table above."""
     distribution, first = CAPABILITIES[capability]
     return _release(version(distribution) or "0") >= _release(first)
 
 
 def satisfies(condition: str) -> bool:
-    """Evaluate a patch's condition: capabilities, each perhaps after ``not``, joined by ``and``."""
-    return all(has(term.split()[-1]) != term.startswith("not ") for term in condition.split(" and "))
+    """Evaluate capabilities, each perhaps after ``not``, joined by ``and``. Empty is true."""
+    return all(has(term.split()[-1]) != term.startswith("not ") for term in condition.split(" and ") if term)
 
 
 def first_release(capability: str) -> str:
+    """For messages, such as ``tianshou 1.1.0``."""
     return " ".join(CAPABILITIES[capability])
-
-
-def tianshou_is_unknown() -> bool:
-    return _release(version("tianshou") or "0") > _release(NEWEST_TIANSHOU)
 
 
 @lru_cache(maxsize=None)
 def warn_if_unknown() -> None:
-    if tianshou_is_unknown():
+    """Warn, once, of a tianshou that is newer than any tested."""
+    if _release(version("tianshou") or "0") > _release(NEWEST_TIANSHOU):
         warnings.warn(
             f"tianshou {version('tianshou')} is newer than any release that qlib-rl-compat was tested with, "
             f"so it is treated as {NEWEST_TIANSHOU}. If results look wrong: pip install tianshou=={NEWEST_TIANSHOU}",
@@ -81,6 +79,7 @@ def warn_if_unknown() -> None:
 
 
 def known_good_command() -> str:
+    """The command that installs a tested stack."""
     return f'pip install --upgrade "pyqlib==0.9.7" "tianshou<={NEWEST_TIANSHOU}"'
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from qlib.data.cache import H
 from qlib.rl.data import native
 
-from tests.execution.scenarios import REFERENCE, SCENARIOS
+from tests.patches.scenarios import REFERENCE, SCENARIOS
 
 STACK = {"pyqlib": "0.9.7", "tianshou": "0.4.10", "numpy": "1.23.", "pandas": "1.5.3"}
 

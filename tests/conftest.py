@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from qlib_rl_compat import stack
+from tests.market import Market
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -30,3 +31,14 @@ def local_ray():
     assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
     yield ray
     ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def market(tmp_path_factory):
+    """Shared, so not to be changed."""
+    return Market(tmp_path_factory.mktemp("market")).write()
+
+
+@pytest.fixture
+def own_market(tmp_path):
+    return Market(tmp_path / "market").write()

@@ -9,10 +9,10 @@ import platform
 import sys
 from typing import Any
 
-import qlib_rl_compat
-from qlib_rl_compat import stack
+from qlib_rl_compat import __version__, stack
 from qlib_rl_compat.activation import hook, registry, switch
 from qlib_rl_compat.activation.table import PATCHES
+from qlib_rl_compat.patches import _changes
 
 _SHOWN = ("pyqlib", "tianshou", "gym", "gymnasium", "numpy", "pandas", "torch", "numba")
 _DISTRIBUTIONS = {"qlib": "pyqlib", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
@@ -20,7 +20,7 @@ _DISTRIBUTIONS = {"qlib": "pyqlib", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
 
 def _import_targets() -> list[tuple[str, str]]:
     """Importing is what applies the patches. Returns the first failure and its fix."""
-    for target in dict.fromkeys(["qlib.rl", *(patch.target for patch in PATCHES)]):
+    for target in dict.fromkeys(["qlib.rl", *(patch.trigger for patch in PATCHES)]):
         try:
             importlib.import_module(target)
         except ModuleNotFoundError as error:
@@ -52,13 +52,14 @@ def _try_training() -> list[tuple[str, str]]:
 
 
 def diagnose() -> dict[str, Any]:
+    """Apply every patch, train briefly, and return what ``doctor --json`` prints."""
     hook_active = hook.started and hook.PatchFinder in sys.meta_path
     problems = stack.problems()
     try:
-        qlib_rl_compat.install()
+        registry.install()
     except ValueError as error:
         problems.append((str(error), f"unset {switch.VARIABLE}"))
-        outcomes = [("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)
+        outcomes = [registry.Outcome("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)
     else:
         with contextlib.redirect_stdout(sys.stderr):  # keeps --json clean of what libraries print
             failures = _import_targets() or _try_training()
@@ -71,12 +72,13 @@ def diagnose() -> dict[str, Any]:
         patch.update(state="skipped" if state == "pending" else state, detail=detail)
         if state == "failed":
             problems.append((f"The patch {patch['name']} failed: {detail}", stack.known_good_command()))
-    versions = {"qlib-rl-compat": qlib_rl_compat.__version__, "python": platform.python_version()}
+    versions = {"qlib-rl-compat": __version__, "python": platform.python_version()}
     return {
         "ok": not problems,
         "versions": {**versions, **{name: stack.version(name) for name in _SHOWN}},
         "hook_active": hook_active,
         "switch": os.environ.get(switch.VARIABLE, ""),
         "patches": patches,
+        "changes": _changes.changed(),
         "problems": [{"cause": cause, "fix": fix} for cause, fix in problems],
     }

@@ -6,7 +6,8 @@ import sys
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Any
+    from types import ModuleType
+    from typing import Sequence
 
 started = False
 
@@ -15,7 +16,9 @@ class PatchFinder:
     """First on ``sys.meta_path``: has a module patched as it finishes importing."""
 
     @staticmethod
-    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(
+        name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if not name.startswith(("qlib.", "tianshou.")) and name != "tianshou":
             return None
         from qlib_rl_compat.activation import loader
@@ -27,7 +30,9 @@ class FallbackFinder:
     """Last on ``sys.meta_path``: supplies ``tianshou.policy`` where tianshou no longer has it."""
 
     @staticmethod
-    def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+    def find_spec(
+        name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if not name.startswith("tianshou.policy"):
             return None
         from qlib_rl_compat.activation import loader
@@ -36,9 +41,15 @@ class FallbackFinder:
 
 
 def add_finders() -> None:
+    """Have modules patched from now on, as they are imported."""
     if PatchFinder not in sys.meta_path:
         sys.meta_path.insert(0, PatchFinder)
         sys.meta_path.append(FallbackFinder)
+
+
+def remove_finders() -> None:
+    """The reverse of `add_finders`."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder not in (PatchFinder, FallbackFinder)]
 
 
 def start() -> None:
@@ -54,6 +65,5 @@ def start() -> None:
             if not switch.read().kinds:
                 return
         except ValueError as error:
-            print(f"qlib-rl-compat: {error} No patch is applied.", file=sys.stderr)
-            return
+            print(f"qlib-rl-compat: {error} Until it is corrected, Qlib cannot be used.", file=sys.stderr)
     add_finders()

@@ -7,10 +7,10 @@ import importlib
 import sys
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, Sequence
 
-from qlib_rl_compat import patching
 from qlib_rl_compat.activation import hook, registry
+from qlib_rl_compat.patches._changes import applied
 
 
 class PatchingLoader:
@@ -26,9 +26,9 @@ class PatchingLoader:
         module.__loader__ = self._real
         if module.__spec__ is not None:
             module.__spec__.loader = self._real
-        registry.before_import(module)
+        registry.before_import(module.__name__)
         self._real.exec_module(module)
-        registry.after_import(module)
+        registry.after_import(module.__name__)
 
     def get_code(self, name: str) -> CodeType:
         # `python -m` asks for code and never calls exec_module.
@@ -46,8 +46,9 @@ def run_as_main(name: str, namespace: dict[str, Any]) -> None:
     exec(compile(tree, str(module.__file__), "exec"), namespace)
 
 
-def patched_spec(name: str, path: Any, target: Any) -> ModuleSpec | None:
-    if not registry.is_target(name):
+def patched_spec(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+    """The module's usual spec with a `PatchingLoader`, or None if no row waits for it."""
+    if not registry.is_trigger(name):
         return None
     for finder in sys.meta_path:
         if finder is hook.PatchFinder or not hasattr(finder, "find_spec"):
@@ -67,14 +68,15 @@ class SupplyingLoader:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        from qlib_rl_compat.policies import namespace
+        from qlib_rl_compat.policies import policy_package
 
-        namespace.populate(module)
+        policy_package.populate(module)
 
 
 def supplied_spec(name: str) -> ModuleSpec | None:
-    from qlib_rl_compat.policies import supply
+    """A spec for a module that tianshou 0.4 had below ``tianshou.policy``, or None."""
+    from qlib_rl_compat.policies import old_modules
 
-    if "policy_package" not in patching.applied or not supply.existed(name):
+    if "policy_package" not in applied or not old_modules.existed(name):
         return None
     return ModuleSpec(name, SupplyingLoader(), is_package=True)  # type: ignore[arg-type]

@@ -1,81 +1,152 @@
-"""Applies the table's patches and remembers what became of each."""
+"""Applies the table's rows, and remembers what became of each."""
 
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 import warnings
 from functools import lru_cache
-from types import ModuleType
+from types import TracebackType
+from typing import NamedTuple
 
-from qlib_rl_compat import patching, stack
+from qlib_rl_compat import stack
 from qlib_rl_compat.activation import hook, switch
 from qlib_rl_compat.activation.table import PATCHES, Patch
+from qlib_rl_compat.envs import startup
+from qlib_rl_compat.patches import _changes
+from qlib_rl_compat.patches._upstream import ShapeError, UnknownCodeError
+
+_TRAINER = "qlib.rl.trainer"
+_SWITCHED_OFF = f"switched off by {switch.VARIABLE}"
+
+
+class Outcome(NamedTuple):
+    state: str
+    """applied, skipped, failed, or pending until its module is imported."""
+    detail: str = ""
+
 
 _BY_NAME = {patch.name: patch for patch in PATCHES}
-_outcomes: dict[str, tuple[str, str]] = {}
+_outcomes: dict[str, Outcome] = {}
 _selection = lru_cache(maxsize=None)(switch.read)
 
 
 def _obstacle(patch: Patch) -> str:
-    """Why the patch is not wanted in this process; empty if it is."""
+    """Why a row that this stack needs cannot be applied; empty if it can."""
     if patch.kind not in _selection().kinds or patch.name in _selection().excluded:
-        return f"switched off by {switch.VARIABLE}"
-    if patch.condition and not stack.satisfies(patch.condition):
-        return f"not needed here (only where: {patch.condition})"
-    for name in patch.needs:
-        if _obstacle(_BY_NAME[name]) or _outcomes.get(name, ("applied", ""))[0] != "applied":
-            return f"needs {name}, which is not applied"
+        return _SWITCHED_OFF
+    for needed in map(_BY_NAME.__getitem__, patch.needs):
+        if stack.satisfies(needed.condition) and outcome(needed).state in ("skipped", "failed"):
+            return f"needs {needed.name}, which is not applied"
     return ""
 
 
-def is_target(module_name: str) -> bool:
-    return any(patch.target == module_name for patch in PATCHES)
-
-
-def outcome(patch: Patch) -> tuple[str, str]:
-    """``(state, detail)``; the state is applied, skipped, failed, or pending until the target is imported."""
+def outcome(patch: Patch) -> Outcome:
+    """What became of a row, or what will when its module is imported."""
     if patch.name in _outcomes:
         return _outcomes[patch.name]
+    if not stack.satisfies(patch.condition):
+        return Outcome("skipped", f"not needed here (only where: {patch.condition})")
     obstacle = _obstacle(patch)
-    return ("skipped", obstacle) if obstacle else ("pending", f"{patch.target} is not imported")
+    return Outcome("skipped", obstacle) if obstacle else Outcome("pending", f"{patch.trigger} is not imported")
 
 
-def _apply(patch: Patch, module: ModuleType) -> None:
-    obstacle = _obstacle(patch)
-    if obstacle:
-        _outcomes[patch.name] = ("skipped", obstacle)
+def _apply(patch: Patch) -> None:
+    if outcome(patch).state != "pending":
         return
-    module_name, function_name = patch.function.split(":")
+    startup.calls.add(install)
+    _outcomes[patch.name] = Outcome("applied")  # already now, since its imports may set off rows that need it
     try:
-        getattr(importlib.import_module(f"qlib_rl_compat.{module_name}"), function_name)(module)
-    except patching.ShapeError as error:
-        _outcomes[patch.name] = ("skipped", str(error))
-    except Exception as error:
-        # An ordinary Qlib backtest imports some of these modules, and must not fail on our account.
-        _outcomes[patch.name] = ("failed", f"{type(error).__name__}: {error}")
-        warnings.warn(
-            f"qlib-rl-compat could not apply {patch.name} ({error!r}). Run `qlib-rl-compat doctor`.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    else:
-        _outcomes[patch.name] = ("applied", "")
-        patching.applied.add(patch.name)
+        with _changes.applying(patch.name):
+            getattr(importlib.import_module(f"qlib_rl_compat.patches.{patch.target}"), patch.name)()
+        return
+    except ShapeError as error:
+        result, matters = Outcome("skipped", str(error)), isinstance(error, UnknownCodeError) and patch.kind != "speed"
+    except Exception as error:  # an ordinary backtest imports some of these modules, and must not fail on our account
+        result, matters = Outcome("failed", f"{type(error).__name__}: {error}"), True
+    _outcomes[patch.name] = result
+    _withdraw_dependants(patch)
+    if matters:
+        message = f"qlib-rl-compat did not apply {patch.name}: {result.detail}. Run `qlib-rl-compat doctor`."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def before_import(module: ModuleType) -> None:
-    if module.__name__ == "qlib.rl.utils.finite_env":
-        stack.warn_if_unknown()
+def _withdraw(patch: Patch) -> None:
+    _changes.undo(patch.name)
+    _outcomes.pop(patch.name, None)
+
+
+def _withdraw_dependants(patch: Patch) -> None:
+    """So that the order in which modules are imported does not matter."""
+    for dependant in PATCHES:
+        if patch.name in dependant.needs:
+            _withdraw(dependant)
+            _withdraw_dependants(dependant)
+
+
+def is_trigger(module_name: str) -> bool:
+    """Whether importing this module sets anything off."""
+    return module_name == _TRAINER or any(patch.trigger == module_name for patch in PATCHES)
+
+
+def before_import(module_name: str) -> None:
+    """Apply the rows that must come before the module's own code. Raises ValueError if the switch rules it out."""
+    _selection()
+    if module_name == _TRAINER:
+        _check_before_training()
     for patch in PATCHES:
-        if patch.target == module.__name__ and patch.before:
-            _apply(patch, module)
+        if patch.trigger == module_name:
+            _withdraw(patch)  # the module is being reloaded
+            if patch.before:
+                _apply(patch)
 
 
-def after_import(module: ModuleType) -> None:
+def after_import(module_name: str) -> None:
+    """Apply the rows that have waited for this module."""
     for patch in PATCHES:
-        if patch.target == module.__name__ and not patch.before:
-            _apply(patch, module)
+        if patch.trigger == module_name:
+            _apply(patch)
+    if os.environ.get(switch.VARIABLE) and _left_out() and not isinstance(sys.excepthook, _Reminder):
+        sys.excepthook = _Reminder()
+
+
+def _check_before_training() -> None:
+    stack.warn_if_unknown()
+    _refuse_without("Qlib's trainer", [patch for patch in PATCHES if patch.vital and stack.satisfies(patch.vital)])
+
+
+def _refuse_without(purpose: str, patches: list[Patch]) -> None:
+    for patch in patches:
+        if stack.satisfies(patch.condition) and _obstacle(patch):
+            raise ValueError(
+                f"{purpose} cannot work on this stack without the patch {patch.name}, which {switch.VARIABLE} leaves "
+                f"out{'' if _obstacle(patch) == _SWITCHED_OFF else f' (it {_obstacle(patch)})'}. Unset that variable."
+            )
+
+
+def require(purpose: str, *names: str) -> None:
+    """Install the patches, and raise ValueError if the switch leaves out a named row that this stack needs."""
+    install()
+    _refuse_without(purpose, [_BY_NAME[name] for name in names])
+
+
+def _left_out() -> list[str]:
+    """The rows whose absence may cause an error."""
+    return [patch.name for patch in PATCHES if patch.kind != "speed" and outcome(patch).detail == _SWITCHED_OFF]
+
+
+class _Reminder:
+    """Follows the traceback of an uncaught error, which may be the one that a row left out would have cured."""
+
+    def __init__(self) -> None:
+        self.previous = sys.excepthook
+
+    def __call__(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
+        self.previous(kind, error, traceback)
+        if isinstance(error, Exception) and switch.VARIABLE not in str(error):
+            names = ", ".join(_left_out())
+            print(f"{switch.VARIABLE} leaves out {names}. If that is the cause, unset it.", file=sys.stderr)
 
 
 def _adopt_orphans() -> None:
@@ -87,23 +158,25 @@ def _adopt_orphans() -> None:
 
 
 def install() -> None:
+    """Patch the modules that are imported already, and have the others patched when they are."""
     if hook.PatchFinder not in sys.meta_path:
         _selection.cache_clear()
     if not _selection().kinds:
         return
+    if _TRAINER in sys.modules:
+        _check_before_training()
     hook.add_finders()
-    for patch in PATCHES:
-        if patch.name not in _outcomes and patch.target in sys.modules:
-            _apply(patch, sys.modules[patch.target])
-    if "qlib.rl.utils.finite_env" in sys.modules:
-        stack.warn_if_unknown()
+    # tianshou first: a patch of Qlib may import a module that needs ``tianshou.policy``.
+    for trigger in sorted({patch.trigger for patch in PATCHES} & set(sys.modules), key=lambda name: name != "tianshou"):
+        after_import(trigger)
     _adopt_orphans()
 
 
-def require(purpose: str, *names: str) -> None:
-    """Install the patches, and raise ValueError if the switch leaves out a named row that this stack needs."""
-    install()
-    for name in names:
-        obstacle = _obstacle(_BY_NAME[name])
-        if obstacle and not obstacle.startswith("not needed"):
-            raise ValueError(f"{purpose} needs the patch {name}, which {switch.VARIABLE} leaves out. Unset it.")
+def uninstall() -> None:
+    """The reverse of `install`."""
+    hook.remove_finders()
+    for patch in PATCHES:
+        _withdraw(patch)
+    startup.calls.discard(install)
+    if isinstance(sys.excepthook, _Reminder):
+        sys.excepthook = sys.excepthook.previous

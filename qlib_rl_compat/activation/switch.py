@@ -28,10 +28,11 @@ def read() -> Selection:
             f"{', '.join(KINDS)}; add -NAME to leave out one patch."
         )
     if excluded:
-        from qlib_rl_compat.activation.table import PATCHES
+        from qlib_rl_compat.activation.table import MERGED, PATCHES, RETIRED
 
         names = [patch.name for patch in PATCHES]
-        unknown = sorted(excluded - set(names))
+        unknown = sorted(excluded - {*names, *MERGED, *RETIRED})
         if unknown:
             raise ValueError(f"{VARIABLE} names no such patch: {unknown[0]}. The patches are {', '.join(names)}.")
+        excluded = {MERGED.get(name, name) for name in excluded}
     return Selection(set(KINDS) if not kinds or "all" in kinds else kinds, excluded)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import traceback
 from typing import Any, NamedTuple
+
+import tblib
 
 from qlib_rl_compat.envs.transport import dumps
 
 _EXHAUSTED = "Every initial state has run."
+_MOST_CAUSES = 10
 
 
 def exhaustion() -> StopIteration:
@@ -21,18 +23,20 @@ def exhaustion() -> StopIteration:
 
 
 def is_exhaustion(error: BaseException) -> bool:
+    """Whether the error came from `exhaustion`."""
     return isinstance(error, StopIteration) and error.value is _EXHAUSTED
 
 
 class WorkerDiedError(RuntimeError):
-    pass
+    """A worker process ended without an answer."""
 
 
 class Context(Exception):
-    """Text to print above an error: the worker's traceback, or which episode it came from."""
+    """A note above an error, before Python 3.11."""
 
 
-def describe(value: Any, limit: int = 300) -> str:
+def describe(value: object, limit: int = 300) -> str:
+    """A short ``repr`` that cannot fail."""
     try:
         text = repr(value)
     except Exception:
@@ -41,6 +45,7 @@ def describe(value: Any, limit: int = 300) -> str:
 
 
 def stray_stop_iteration() -> RuntimeError:
+    """What to raise in place of a StopIteration from user code."""
     return RuntimeError(
         "StopIteration escaped from user code, where Qlib would take it for the end of the data and drop the "
         "remaining episodes. Look for a next() without a default in the traceback above."
@@ -48,6 +53,7 @@ def stray_stop_iteration() -> RuntimeError:
 
 
 def add_note(error: BaseException, note: str) -> None:
+    """Have the note printed with the error."""
     if hasattr(error, "add_note"):
         error.add_note(note)
     else:
@@ -79,20 +85,25 @@ class Failure(NamedTuple):
 
     candidates: list[bytes]
     summary: str
-    trace: str
+    trace: dict[str, Any] | None
+    cause: Failure | None
 
     @classmethod
-    def of(cls, error: BaseException) -> Failure:
+    def of(cls, error: BaseException, depth: int = 0) -> Failure:
+        """In the worker. An error that does not pickle whole keeps its class and its message."""
         notes = {key: value for key, value in vars(error).items() if key == "__notes__"}
         forms = (error, _Parts(type(error), error.args, vars(error)), _Parts(type(error), (str(error),), notes))
         candidates = []
         for form in forms:
             with contextlib.suppress(Exception):
                 candidates.append(dumps(form))
-        trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-        return cls(candidates, f"{type(error).__name__}: {error}", trace)
+        trace = error.__traceback__ and tblib.Traceback(error.__traceback__).to_dict()
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        earlier = cls.of(cause, depth + 1) if cause and depth < _MOST_CAUSES else None
+        return cls(candidates, f"{type(error).__name__}: {error}", trace, earlier)
 
     def rebuild(self) -> BaseException:
+        """In the parent: the error, with the worker's frames in its traceback."""
         error: BaseException = RuntimeError(self.summary)
         for candidate in self.candidates:
             with contextlib.suppress(Exception):
@@ -103,5 +114,5 @@ class Failure(NamedTuple):
         # A worker that calls sys.exit() must not end the parent quietly.
         if not isinstance(error, Exception):
             error = WorkerDiedError(f"A worker process stopped with {self.summary}")
-        error.__cause__ = Context(f"In the worker process:\n{self.trace}")
-        return error
+        error.__cause__ = self.cause.rebuild() if self.cause else None
+        return error.with_traceback(tblib.Traceback.from_dict(self.trace).as_traceback() if self.trace else None)

@@ -1,10 +1,10 @@
-"""Qlib's finite vector envs, changed in place to speak the installed tianshou's protocol."""
+"""The methods of a finite vector env that speaks the installed tianshou's protocol."""
 
 from __future__ import annotations
 
 import warnings
-from types import ModuleType, TracebackType
-from typing import Any, Callable, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Callable, Sequence, Union
 
 import numpy as np
 from tianshou import env as tianshou_env
@@ -13,13 +13,28 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.envs import stacking, workers
 from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
 from qlib_rl_compat.envs.fleet import Fleet
-from qlib_rl_compat.patching import replace, require
+
+if TYPE_CHECKING:
+    from gym import Env
+    from qlib.rl.utils import LogWriter
+    from qlib.rl.utils.finite_env import FiniteVectorEnv
+
+    Loggers = Union[LogWriter, Sequence[LogWriter], None]
+    Ids = Union[int, Sequence[int], np.ndarray, None]
 
 _BASES = {"shmem": "ShmemVectorEnv", "subproc": "SubprocVectorEnv", "dummy": "DummyVectorEnv", "ray": "RayVectorEnv"}
-_classes: dict[str, Any] = {}
 
 
-def _mode_of(vector_env: Any) -> str:
+def class_for(mode: str) -> type[FiniteVectorEnv]:
+    """Qlib's class for a ``finite_env_type``."""
+    from qlib.rl.utils import finite_env
+
+    workers.check_mode(mode)
+    cls: type[FiniteVectorEnv] = getattr(finite_env, f"Finite{_BASES[mode]}")
+    return cls
+
+
+def _mode_of(vector_env: FiniteVectorEnv) -> str:
     for mode, base in _BASES.items():
         if isinstance(vector_env, getattr(tianshou_env, base)):
             return mode
@@ -28,7 +43,7 @@ def _mode_of(vector_env: Any) -> str:
     )
 
 
-def _set_up(vector_env: Any, logger: Any, started: list[workers.Worker]) -> None:
+def _set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
     if not isinstance(logger, list):
@@ -38,14 +53,30 @@ def _set_up(vector_env: Any, logger: Any, started: list[workers.Worker]) -> None
     vector_env._fleet = Fleet(started)
 
 
-def around(mode: str, logger: Any, started: list[workers.Worker]) -> Any:
+def around(mode: str, logger: Loggers, started: list[workers.Worker]) -> FiniteVectorEnv:
     """A vector env on workers that are running already."""
-    vector_env = object.__new__(_classes[mode])
+    vector_env = object.__new__(class_for(mode))
     _set_up(vector_env, logger, started)
     return vector_env
 
 
-def _init(self: Any, logger: Any, env_fns: Sequence[Callable[[], Any]], **kwargs: Any) -> None:
+def as_vector_env(env: Env | tianshou_env.BaseVectorEnv) -> tianshou_env.BaseVectorEnv:
+    """A vector env as it is, and a single environment in a finite one."""
+    if not (hasattr(env, "step") and hasattr(env, "reset")):
+        raise TypeError(
+            f"Expected a vector env or an EnvWrapper, not {describe(env)}. Make one with vectorize_env(lambda: "
+            'EnvWrapper(simulator_fn, state_interpreter, action_interpreter, initial_states, reward), "dummy", 1, []).'
+        )
+    if hasattr(env, "__len__"):
+        return env
+    wrapped = class_for("dummy")(None, [lambda: env])
+    # The caller cannot guard a vector env that it never sees.
+    wrapped._collector_guarded = wrapped._fleet.ends_quietly = True
+    return wrapped
+
+
+def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], Env]], **kwargs: object) -> None:
+    """Start a worker for each function, of the kind that the class names."""
     if not isinstance(env_fns, (list, tuple)) or not all(map(callable, env_fns)):
         raise TypeError(
             f"Expected functions that make environments, not {describe(env_fns)}. "
@@ -59,12 +90,13 @@ def _init(self: Any, logger: Any, env_fns: Sequence[Callable[[], Any]], **kwargs
     _set_up(self, logger, workers.start(_mode_of(self), env_fns))
 
 
-def _slots(self: Any, id: Any) -> list[int]:
+def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:
     self._assert_is_not_closed()
     return [int(slot) for slot in self._wrap_id(id)]
 
 
-def _reset(self: Any, id: Any = None, *, env_id: Any = None, **kwargs: Any) -> Any:
+def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs: object) -> Any:
+    """Begin an episode in each of these environments."""
     if not self._collector_guarded:
         warnings.warn(
             "Collector is not guarded: use `with vector_env.collector_guard():`, or the end of the data "
@@ -80,7 +112,8 @@ def _reset(self: Any, id: Any = None, *, env_id: Any = None, **kwargs: Any) -> A
     return stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else list(infos)
 
 
-def _step(self: Any, action: Any, id: Any = None) -> tuple[Any, ...]:
+def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any, ...]:
+    """Step these environments. One that has run out answers with filler."""
     fleet: Fleet = self._fleet
     slots = _slots(self, id)
     actions = stacking.unstack(action)
@@ -98,13 +131,13 @@ def _step(self: Any, action: Any, id: Any = None) -> tuple[Any, ...]:
     return (*head, np.logical_or(terminated, truncated), stacking.object_array(infos))
 
 
-class _Guard:
+class CollectorGuard:
     """Not a generator: contextlib treats a StopIteration that passes through one specially."""
 
-    def __init__(self, vector_env: Any) -> None:
+    def __init__(self, vector_env: FiniteVectorEnv) -> None:
         self._env = vector_env
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> FiniteVectorEnv:
         self._env._collector_guarded = True
         for logger in self._env._logger:
             logger.on_env_all_ready()
@@ -119,31 +152,3 @@ class _Guard:
         for logger in self._env._logger:
             logger.on_env_all_done()
         return True
-
-
-def speak_installed_protocol(module: ModuleType) -> None:
-    require(module, "FiniteVectorEnv.__init__", "self", "logger", "env_fns", "kwargs")
-    require(module, "FiniteVectorEnv.collector_guard", "self")
-    require(module, "vectorize_env", "env_factory", "env_type", "concurrency", "logger")
-    _classes.update({mode: require(module, f"Finite{base}") for mode, base in _BASES.items() if mode != "ray"})
-    base = module.FiniteVectorEnv
-    _classes["ray"] = type("FiniteRayVectorEnv", (base, tianshou_env.RayVectorEnv), {"__module__": module.__name__})
-
-    base.__init__, base.reset, base.step = _init, _reset, _step
-    base.num_envs = property(len)
-    base._alive_env_ids = property(lambda self: self._fleet.alive)
-    base._zombie = property(lambda self: not self._fleet.alive)
-
-    @replace(base, "collector_guard")
-    def collector_guard(self: Any) -> _Guard:
-        return _Guard(self)
-
-    @replace(module, "vectorize_env")
-    def vectorize_env(env_factory: Callable[[], Any], env_type: str, concurrency: int, logger: Any) -> Any:
-        from qlib.rl.utils.env_wrapper import EnvWrapper
-
-        if isinstance(env_factory, EnvWrapper) and concurrency == 1:
-            env = env_factory
-            return vectorize_env(lambda: env, env_type, concurrency, logger)
-        workers.check_mode(env_type)
-        return _classes[env_type](logger, [env_factory] * concurrency)

@@ -10,13 +10,21 @@ import numpy as np
 from qlib_rl_compat.envs.errors import exhaustion
 
 if TYPE_CHECKING:
+    from qlib.rl.utils import LogWriter
+
     from qlib_rl_compat.envs.host import Step
     from qlib_rl_compat.envs.workers import Worker
 
 
-def fleet_of(vector_env: Any) -> Fleet | None:
+def fleet_of(vector_env: object) -> Fleet | None:
+    """The fleet of a finite vector env; None for anything else."""
     fleet: Fleet | None = getattr(vector_env, "__dict__", {}).get("_fleet")
     return fleet
+
+
+def _as_stacked(observation: object) -> object:
+    """What writers get from stock Qlib: a row of the stacked observations, which is a NumPy value and a copy."""
+    return np.array(observation)[()] if isinstance(observation, (np.ndarray, int, float)) else observation
 
 
 class Fleet:
@@ -45,7 +53,12 @@ class Fleet:
         self._filler: tuple[Any, ...] = ()
         self._filler_reward: Any = 0.0
 
+    def enter_stage(self, stage: str) -> None:
+        """Called under a Trainer."""
+        self.stage, self.ends_quietly = stage, stage == "train"
+
     def abort(self) -> None:
+        """Stop every worker at once."""
         for worker in self.workers:
             worker.abort()
 
@@ -67,7 +80,8 @@ class Fleet:
             self.workers[index].begin("reset", dealt, options)
             yield index
 
-    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[Any]) -> list[tuple[Any, Any]]:
+    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> list[tuple[Any, Any]]:
+        """The observation and info of each slot. Raises `exhaustion` when every worker has run out."""
         self._check_alive()
         indices = [self._seats[slot] for slot in slots]
         try:
@@ -82,7 +96,7 @@ class Fleet:
             self._unplayed[index] = start
             self._filler = self._filler or (copy.deepcopy(start[0]),)
             for logger in loggers:
-                logger.on_env_reset(index, start[0])
+                logger.on_env_reset(index, _as_stacked(start[0]))
         if not self.alive:
             if self.stage == "train" and not self._filler:
                 raise ValueError("There is nothing to train on: the collection of initial states is empty.")
@@ -94,7 +108,8 @@ class Fleet:
                 self._seats[slot] = index
         return [self._unplayed[index] if index in self.alive else (*self._filler, {}) for index in indices]
 
-    def step(self, slots: list[int], actions: Any, loggers: Sequence[Any]) -> list[Step]:
+    def step(self, slots: list[int], actions: Sequence[object], loggers: Sequence[LogWriter]) -> list[Step]:
+        """One answer for each slot. The log writers hear of the real ones."""
         self._check_alive()
         indices = [self._seats[slot] for slot in slots]
         live = [(row, index) for row, index in enumerate(indices) if index in self.alive]
@@ -105,12 +120,15 @@ class Fleet:
         except BaseException:
             self.abort()
             raise
-        for row, index in live:
-            observation, reward, terminated, truncated, info = results[row]
+        rewards = np.array([result[1] for result in results.values()])
+        for (row, index), reward in zip(live, rewards):
+            observation, _, terminated, truncated, info = results[row]
             self._unplayed.pop(index, None)
             info["env_id"] = index
+            observation, done = _as_stacked(observation), np.bool_(terminated or truncated)
+            results[row] = observation, reward, terminated, truncated, info
             for logger in loggers:
-                logger.on_env_step(index, observation, reward, terminated or truncated, info)
+                logger.on_env_step(index, observation, reward, done, info)
         if len(live) == len(slots):
             self.real_rows = None
             return list(results.values())

@@ -7,6 +7,7 @@ from typing import Any, Callable, Sequence
 
 import gymnasium
 import numpy as np
+from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
 from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat.envs import spaces
@@ -14,7 +15,7 @@ from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.host import EnvHost, detached_copy
 
 
-def _conform(value: Any, space: Any) -> Any:
+def _conform(value: Any, space: gymnasium.Space) -> Any:
     """A copy of `value` with exactly the types that gymnasium promises for `space`."""
     kind = spaces.kind(space)
     if kind == "Dict":
@@ -29,7 +30,7 @@ def _conform(value: Any, space: Any) -> Any:
 class QlibEnv(gymnasium.Env):
     metadata: dict[str, Any] = {"render_modes": []}
 
-    def __init__(self, factory: Callable[[], Any], initial_states: Sequence[Any]) -> None:
+    def __init__(self, factory: Callable[[], EnvWrapper], initial_states: Sequence[Any]) -> None:
         self._initial_states = initial_states
         self._host = EnvHost()
         self.action_space = copy.deepcopy(spaces.convert(self._host.run("build", factory, None), "gymnasium"))
@@ -48,7 +49,7 @@ class QlibEnv(gymnasium.Env):
         self._running = True
         return _conform(observation, self.observation_space), info
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset() first.")
         observation, reward, terminated, truncated, info = self._host.run("step", action)
@@ -60,11 +61,11 @@ class QlibEnv(gymnasium.Env):
 
 
 def make_env(
-    simulator_fn: Callable[[Any], Any],
-    state_interpreter: Any,
-    action_interpreter: Any,
+    simulator_fn: Callable[[Any], Simulator],
+    state_interpreter: StateInterpreter,
+    action_interpreter: ActionInterpreter,
     initial_states: Sequence[Any],
-    reward: Any = None,
+    reward: Reward | None = None,
 ) -> gymnasium.Env:
     """A ``gymnasium.Env`` whose resets draw from `initial_states`, with replacement, and so never run out.
 

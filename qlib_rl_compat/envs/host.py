@@ -5,19 +5,21 @@ from __future__ import annotations
 import copy
 import pickle
 import weakref
-from typing import Any, Callable, Dict, Optional, Tuple
+from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple, TypeVar
 
-from qlib_rl_compat import patching
 from qlib_rl_compat.envs import markers, seeding, spaces
 from qlib_rl_compat.envs.errors import add_note, describe, stray_stop_iteration
-from qlib_rl_compat.envs.rewards import as_reward
 
+if TYPE_CHECKING:
+    from gym import Env, Space
+
+Component = TypeVar("Component")
 Start = Optional[Tuple[Any, Dict[str, Any]]]
 """An observation and its info, or None where the environment has run out."""
 Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
 
 
-def detached_copy(component: Any) -> Any:
+def detached_copy(component: Component) -> Component:
     """A copy of an interpreter or a reward, without the environment that last used it."""
     env = getattr(component, "env", None)
     return copy.deepcopy(component, {id(env): None} if type(env) in weakref.ProxyTypes else {})
@@ -31,7 +33,8 @@ class EnvHost:
         """Qlib's EnvWrapper, if `env` is one or wraps one."""
         self._dealt: tuple[Any, ...] = ()
 
-    def run(self, command: str, *args: Any) -> Any:
+    def run(self, command: str, *args: object) -> Any:
+        """Run a command. An error gets a note that names the episode."""
         try:
             try:
                 return getattr(self, command)(*args)
@@ -44,7 +47,7 @@ class EnvHost:
                 add_note(error, f"The initial state of this episode was {describe(known[0])}")
             raise
 
-    def build(self, factory: Callable[[], Any] | bytes | None, seeds: tuple[int, ...] | None) -> Any:
+    def build(self, factory: Callable[[], Env] | bytes | None, seeds: seeding.Seeds | None) -> Space | None:
         """Make the environment, from the last factory if none is given. Returns its action space."""
         from qlib.rl.utils.env_wrapper import EnvWrapper
 
@@ -81,13 +84,13 @@ class EnvHost:
             raise stray_stop_iteration()
         return None if ended else (observation, info)
 
-    def _has_info(self, result: Any) -> bool:
+    def _has_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         space = getattr(self.env, "observation_space", None)
         return not (spaces.kind(space) == "Tuple" and space.contains(result))  # type: ignore[union-attr]
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         result = self.env.step(action)
         if len(result) == 5:
             observation, reward, terminated, truncated, info = result
@@ -95,14 +98,12 @@ class EnvHost:
             observation, reward, done, info = result
             truncated = done and info.get("TimeLimit.truncated", False)
             terminated = done and not truncated
-        if self.env is self._wrapper and "reward_values" in patching.applied:
-            reward = as_reward(reward, self.env.reward_fn)  # it may be a plain function, which is not patched
         return observation, reward, bool(terminated), bool(truncated), info
 
     def get(self, name: str) -> Any:
         return getattr(self.env, name)
 
-    def set(self, name: str, value: Any) -> None:
+    def set(self, name: str, value: object) -> None:
         setattr(getattr(self.env, "unwrapped", self.env), name, value)
 
     def seed(self, seed: int | None) -> Any:
@@ -115,9 +116,6 @@ class EnvHost:
 
     def render(self, options: dict[str, Any]) -> Any:
         return self.env.render(**options)
-
-    def inspect_factory(self, function: Callable[[Any], Any]) -> Any:
-        return function(self.factory)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

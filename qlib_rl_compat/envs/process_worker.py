@@ -10,20 +10,22 @@ import pickle
 import signal
 import sys
 import threading
-from multiprocessing.connection import wait
+from ctypes import Array, c_ubyte
+from multiprocessing.connection import Connection, wait
 from multiprocessing.util import Finalize
 from typing import Any, Callable, Sequence
 
-from qlib_rl_compat.envs import transport
+from qlib_rl_compat.envs import startup, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.workers import RemoteWorker
+from qlib_rl_compat.envs.workers import Factory, RemoteWorker
 
 _WATCH_SECONDS = 0.5
 _GRACE_SECONDS = 5
 
 
 def forks() -> bool:
+    """Whether a new worker inherits this process's memory."""
     return multiprocessing.get_start_method() == "fork"
 
 
@@ -34,17 +36,17 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(connection: Any, factory: Any, shared: Any) -> None:
+def _serve(
+    connection: Connection, factory: Factory | None, shared: Array[c_ubyte] | None, first: set[Callable[[], None]]
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     gc.freeze()  # a collection would write to, and so copy, every page shared with the parent
     import torch
 
-    import qlib_rl_compat
-
     torch.set_num_threads(1)  # the parent's thread pool does not survive a fork
-    with contextlib.suppress(ValueError):  # a misspelt switch has been reported already
-        qlib_rl_compat.install()
+    for call in first:
+        call()
     host = EnvHost()
     host.factory = factory
     command = ""
@@ -65,25 +67,31 @@ def _serve(connection: Any, factory: Any, shared: Any) -> None:
                 transport.send_reply(connection, Failure.of(error), shared)
 
 
-def _stop(process: Any, connection: Any) -> None:
+def _stop(process: multiprocessing.Process, connection: Connection) -> None:
     process.kill()
     process.join()
     connection.close()
 
 
 class ProcessWorker(RemoteWorker):
-    def __init__(self, factory: Callable[[], Any], share_memory: bool, siblings: Sequence[Any]) -> None:
+    def __init__(self, factory: Factory, share_memory: bool, siblings: Sequence[ProcessWorker]) -> None:
         self._forked = forks()
         super().__init__(by_value=not self._forked)
         self._shared = multiprocessing.RawArray("B", transport.SHARED_BYTES) if share_memory else None
         self._connection, far_end = multiprocessing.Pipe()
-        argument = factory if self._forked or isinstance(factory, bytes) else transport.Inherited(factory)
-        self.process = multiprocessing.Process(target=_serve, args=(far_end, argument, self._shared), daemon=True)
+        carrier = transport.Inherited(factory)
+        if self._forked:
+            arguments: tuple[object, ...] = far_end, factory, self._shared, set()
+        else:
+            arguments = far_end, None if isinstance(factory, bytes) else carrier, self._shared, startup.calls
+        self.process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
         with far_end:
             self.process.start()
+        if not self._forked:
+            self.unsent_factory = factory if isinstance(factory, bytes) else carrier.pickled
         self._stop = Finalize(self, _stop, (self.process, self._connection), exitpriority=0)
         # A sibling that dies holding a shared lock leaves this one waiting for ever, so all are watched.
-        self._watched: list[Any] = siblings[0]._watched if siblings else []
+        self._watched: list[multiprocessing.Process] = siblings[0]._watched if siblings else []
         self._watched.append(self.process)
 
     def post(self, message: bytes) -> None:
@@ -103,7 +111,7 @@ class ProcessWorker(RemoteWorker):
             raise self._death(self.process) from None
         return transport.read_reply(data, self._shared)
 
-    def _death(self, process: Any) -> WorkerDiedError:
+    def _death(self, process: multiprocessing.Process) -> WorkerDiedError:
         process.join(_GRACE_SECONDS)
         code = process.exitcode
         if code is not None and code < 0:

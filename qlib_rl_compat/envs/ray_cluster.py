@@ -8,8 +8,9 @@ import pickle
 import sys
 from typing import Any, Callable, Mapping, Sequence
 
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.envs import startup
 from qlib_rl_compat.extras import import_extra
-from qlib_rl_compat.patching import shadowing
 
 
 def connect() -> Any:
@@ -29,18 +30,19 @@ def connect() -> Any:
     return ray
 
 
-def whereabouts() -> tuple[str, list[str]]:
-    return os.getcwd(), list(sys.path)
+class Surroundings:
+    """The driver's folder, import path and patches."""
 
+    def __init__(self) -> None:
+        self._folder, self._import_path, self._calls = os.getcwd(), list(sys.path), set(startup.calls)
 
-def settle_in(folder: str, import_path: list[str]) -> None:
-    """On a Ray worker: see relative paths and the user's modules as the driver does, where this node has them."""
-    import qlib_rl_compat
-
-    with contextlib.suppress(OSError):
-        os.chdir(folder)
-    sys.path.extend(entry for entry in import_path if entry not in sys.path)
-    qlib_rl_compat.install()
+    def adopt(self) -> None:
+        """On a Ray worker: see relative paths and the user's modules as the driver does, where this node has them."""
+        with contextlib.suppress(OSError):
+            os.chdir(self._folder)
+        sys.path.extend(entry for entry in self._import_path if entry not in sys.path)
+        for call in self._calls:
+            call()
 
 
 def runtime_env() -> dict[str, Any] | None:
@@ -49,8 +51,8 @@ def runtime_env() -> dict[str, Any] | None:
     return {"env_vars": variables} if variables else None
 
 
-def _run_job(driver: tuple[str, list[str]], pickled: bytes) -> Any:
-    settle_in(*driver)
+def _run_job(driver: Surroundings, pickled: bytes) -> Any:
+    driver.adopt()
     function, job = pickle.loads(pickled)  # only now, since unpickling imports the user's modules and Qlib
     return function(**job)
 
@@ -64,7 +66,7 @@ def run_all(function: Callable[..., Any], jobs: Sequence[Mapping[str, Any]], lab
     ray = connect()
     # No retries: a second try at a training run that began afresh would wipe its progress.
     remote = ray.remote(_run_job).options(num_gpus=gpus, max_retries=0, runtime_env=runtime_env())
-    pending = tasks = [remote.remote(whereabouts(), dumps((function, job), by_value=True)) for job in jobs]
+    pending = tasks = [remote.remote(Surroundings(), dumps((function, job), by_value=True)) for job in jobs]
     try:
         for _ in tqdm(tasks, desc=f"{label} on Ray", disable=None):
             pending = ray.wait(pending)[1]

@@ -9,14 +9,14 @@ from typing import Any
 from qlib_rl_compat.envs import ray_cluster, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.workers import RemoteWorker
+from qlib_rl_compat.envs.workers import Factory, RemoteWorker
 
 _GRACE_SECONDS = 5
 
 
 class _Actor:
-    def __init__(self, whereabouts: tuple[str, list[str]], factory: bytes) -> None:
-        ray_cluster.settle_in(*whereabouts)
+    def __init__(self, driver: ray_cluster.Surroundings, factory: bytes) -> None:
+        driver.adopt()
         self._host = EnvHost()
         self._host.factory = factory
 
@@ -29,7 +29,7 @@ class _Actor:
 
 
 class RayWorker(RemoteWorker):
-    def __init__(self, factory: Any) -> None:
+    def __init__(self, factory: Factory) -> None:
         super().__init__(by_value=True)
         self._ray = ray_cluster.connect()
         # No CPU is reserved: with more environments than CPUs, the last actors would wait for ever.
@@ -39,7 +39,7 @@ class RayWorker(RemoteWorker):
             "runtime_env": ray_cluster.runtime_env(),
         }
         pickled = factory if isinstance(factory, bytes) else transport.dumps(factory, by_value=True)
-        self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.whereabouts(), pickled)
+        self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.Surroundings(), pickled)
         self._pending: Any = None
 
     def post(self, message: bytes) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import importlib
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gym import Space
 
 FAMILIES = ("gym", "gymnasium")
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Text")
@@ -19,17 +22,17 @@ def _classify(cls: type) -> tuple[str, str]:
     return "", ""
 
 
-def family(space: Any) -> str:
+def family(space: object) -> str:
     """gym or gymnasium; empty for what is no space."""
     return _classify(space.__class__)[0]
 
 
-def kind(space: Any) -> str:
+def kind(space: object) -> str:
     """Box, Discrete and so on, whichever the family."""
     return _classify(space.__class__)[1]
 
 
-def convert(space: Any, target: str) -> Any:
+def convert(space: Space, target: str) -> Space:
     """The same space in the `target` family."""
     if family(space) == target:
         return space

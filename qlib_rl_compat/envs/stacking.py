@@ -11,14 +11,15 @@ _SCALARS = (bool, int, float, np.number, np.bool_)
 _NUMERIC = (np.ndarray, *_SCALARS)
 
 
-def object_array(items: Sequence[Any]) -> np.ndarray[Any, Any]:
+def object_array(items: Sequence[object]) -> np.ndarray:
+    """One element for each item, whatever the items are."""
     array = np.empty(len(items), dtype=object)
     for index, item in enumerate(items):
         array[index] = item
     return array
 
 
-def _without_tuples(value: Any) -> Any:
+def _without_tuples(value: object) -> object:
     """A tuple of like numbers becomes one array, as in tianshou; any other a dict with keys "0", "1", ..."""
     if isinstance(value, dict):
         return {key: _without_tuples(part) for key, part in value.items()}
@@ -51,7 +52,7 @@ def stack(values: Sequence[Any], as_batch: bool = False) -> Any:
         return object_array(values)
 
 
-def unstack(actions: Any) -> Any:
+def unstack(actions: Batch | np.ndarray) -> Any:
     """One action for each environment, and a copy, since simulators may keep theirs or change it."""
     if isinstance(actions, (Batch, dict)):
         columns = {key: unstack(part) for key, part in actions.items()}

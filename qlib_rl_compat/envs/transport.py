@@ -6,6 +6,8 @@ import io
 import pickle
 import random
 from collections import ChainMap
+from ctypes import Array, c_ubyte
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from types import CodeType
 from typing import Any, Callable
@@ -27,7 +29,7 @@ def _global_generator(index: int) -> Any:
 
 
 class _ByValue(cloudpickle.CloudPickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle blanks the file name, and with it the lines of a traceback
             rebuild, fields = self.dispatch_table[CodeType](value)
             return rebuild, tuple(value.co_filename if field == "<dynamic-code>" else field for field in fields)
@@ -37,13 +39,15 @@ class _ByValue(cloudpickle.CloudPickler):
         return super().reducer_override(value)
 
     @classmethod
-    def dumps(cls, value: Any) -> bytes:
+    def dumps(cls, value: object) -> bytes:
         stream = io.BytesIO()
         cls(stream, 5).dump(value)
         return stream.getvalue()
 
 
-def dumps(message: Any, by_value: bool = False, buffer_callback: Callable[[Any], bool] | None = None) -> bytes:
+def dumps(
+    message: object, by_value: bool = False, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None
+) -> bytes:
     """Pickle; lambdas and classes that the other side cannot import need the slower `by_value`."""
     if not by_value:
         try:
@@ -54,13 +58,15 @@ def dumps(message: Any, by_value: bool = False, buffer_callback: Callable[[Any],
 
 
 class Inherited:
-    """An argument of a spawned process that arrives as pickled bytes.
+    """An argument of a spawned process that fills `pickled` and arrives as None.
 
-    Pickling waits until the process starts, the only time that queues, locks and shared values allow it.
+    Queues, locks and shared values can be pickled only while the process starts. The bytes are sent afterwards:
+    a large argument would block the parent for ever if the child died before reading it.
     """
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
+        self.pickled = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
         registered: dict[type, Any] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
@@ -73,10 +79,11 @@ class Inherited:
         class Pickler(_ByValue):
             dispatch_table = ChainMap(handles, _ByValue.dispatch_table)
 
-        return bytes, (Pickler.dumps(self.value),)
+        self.pickled = Pickler.dumps(self.value)
+        return type(None), ()
 
 
-def send_reply(connection: Any, reply: Any, shared: Any) -> None:
+def send_reply(connection: Connection, reply: object, shared: Array[c_ubyte] | None) -> None:
     """Large arrays go through `shared` memory, if there is any; the rest of a reply goes through the pipe."""
     if shared is None:
         connection.send_bytes(dumps(reply))
@@ -84,7 +91,7 @@ def send_reply(connection: Any, reply: Any, shared: Any) -> None:
     memory = memoryview(shared).cast("B")
     sizes: list[int] = []
 
-    def stays_in_message(buffer: Any) -> bool:
+    def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
         raw, start = buffer.raw(), sum(sizes)
         if raw.nbytes < _SMALL_BYTES or start + raw.nbytes > len(memory):
             return True
@@ -96,7 +103,8 @@ def send_reply(connection: Any, reply: Any, shared: Any) -> None:
     connection.send_bytes(pickle.dumps((sizes, body)))
 
 
-def read_reply(data: bytes, shared: Any) -> Any:
+def read_reply(data: bytes, shared: Array[c_ubyte] | None) -> Any:
+    """The reverse of `send_reply`."""
     if shared is None:
         return pickle.loads(data)
     sizes, body = pickle.loads(data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence, Union
 
 from tianshou.env.worker import EnvWorker
 
@@ -10,6 +10,11 @@ from qlib_rl_compat.envs import seeding, transport
 from qlib_rl_compat.envs.errors import Failure, describe
 from qlib_rl_compat.envs.host import EnvHost
 
+if TYPE_CHECKING:
+    from gym import Env
+
+Factory = Union[Callable[[], "Env"], bytes]
+"""Makes an environment. It may be pickled already."""
 MODES = ("dummy", "subproc", "shmem", "ray")
 
 
@@ -20,8 +25,9 @@ class Worker(EnvWorker):
         # tianshou's constructor would wait for the environment, and so start the workers one after another.
         self.is_closed = False
         self.action_space: Any = None
+        self.unsent_factory: bytes | None = None
 
-    def begin(self, command: str, *args: Any) -> None:
+    def begin(self, command: str, *args: object) -> None:
         raise NotImplementedError
 
     def finish(self) -> Any:
@@ -33,29 +39,29 @@ class Worker(EnvWorker):
     def ask_to_close(self) -> None:
         """Start closing, without waiting."""
 
-    def call(self, command: str, *args: Any) -> Any:
+    def call(self, command: str, *args: object) -> Any:
         self.begin(command, *args)
         return self.finish()
 
     def get_env_attr(self, key: str) -> Any:
         return self.call("get", key)
 
-    def set_env_attr(self, key: str, value: Any) -> None:
+    def set_env_attr(self, key: str, value: object) -> None:
         self.call("set", key, value)
 
-    def send(self, action: Any, **kwargs: Any) -> None:
+    def send(self, action: object, **kwargs: object) -> None:
         self.begin(*(("reset", (), kwargs) if action is None else ("step", action)))
 
     def recv(self) -> Any:
         return self.finish()
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> Any:
         return self.call("reset", (), kwargs)
 
     def seed(self, seed: int | None = None) -> Any:
         return self.call("seed", seed)
 
-    def render(self, **kwargs: Any) -> Any:
+    def render(self, **kwargs: object) -> Any:
         return self.call("render", kwargs)
 
     def close_env(self) -> None:
@@ -63,17 +69,17 @@ class Worker(EnvWorker):
 
 
 class LocalWorker(Worker):
-    def __init__(self, factory: Callable[[], Any]) -> None:
+    def __init__(self, factory: Factory) -> None:
         super().__init__()
         self._host = EnvHost()
         self._result: Any = None
         self.action_space = self._host.run("build", factory, None)
 
     @property
-    def env(self) -> Any:
+    def env(self) -> Env:
         return self._host.env
 
-    def begin(self, command: str, *args: Any) -> None:
+    def begin(self, command: str, *args: object) -> None:
         self._result = self._host.run(command, *args)
 
     def finish(self) -> Any:
@@ -117,26 +123,28 @@ class RemoteWorker(Worker):
         return reply
 
 
-def build(workers: Sequence[Worker], factories: Sequence[Any], occasion: object) -> None:
+def build(workers: Sequence[Worker], factories: Sequence[bytes | None]) -> None:
     """Seed the workers' generators and have each make its environment."""
-    for worker, factory, seeds in zip(workers, factories, seeding.derive(len(workers), occasion)):
+    for worker, factory, seeds in zip(workers, factories, seeding.derive(len(workers))):
         worker.begin("build", factory, seeds)
     for worker in workers:
         worker.action_space = worker.finish()
 
 
 def check_mode(mode: str) -> None:
+    """Raise unless this is a ``finite_env_type``."""
     if mode not in MODES:
         raise ValueError(f"Unknown finite_env_type {mode!r}. Use one of {', '.join(MODES)}.")
 
 
-def start(mode: str, factories: Sequence[Callable[[], Any]], occasion: object = "") -> list[Worker]:
+def start(mode: str, factories: Sequence[Factory]) -> list[Worker]:
+    """A worker for each factory, with its environment made."""
     check_mode(mode)
     if not factories:
         raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
     if mode == "dummy":
         return [LocalWorker(factory) for factory in factories]
-    workers: list[Worker] = []
+    workers: list[Any] = []
     try:
         for factory in factories:
             if mode == "ray":
@@ -147,7 +155,7 @@ def start(mode: str, factories: Sequence[Callable[[], Any]], occasion: object = 
                 from qlib_rl_compat.envs.process_worker import ProcessWorker
 
                 workers.append(ProcessWorker(factory, mode == "shmem", workers))
-        build(workers, [None] * len(workers), occasion)
+        build(workers, [worker.unsent_factory for worker in workers])
     except BaseException:
         for worker in workers:
             worker.abort()

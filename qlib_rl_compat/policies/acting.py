@@ -5,24 +5,33 @@ from __future__ import annotations
 import inspect
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Union
 
 import numpy as np
 import torch
-from tianshou.data import Batch, to_torch_as
+from tianshou.data import Batch, ReplayBuffer, to_torch_as
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
 
+if TYPE_CHECKING:
+    from gym import Space
+    from tianshou.policy import BasePolicy
+
+Actions = Union[np.ndarray, Batch]
+State = Union[dict, Batch, np.ndarray, torch.Tensor, None]
+"""A recurrent policy's memory."""
+
 _ACTION_TYPES = {"Discrete": "discrete", "MultiDiscrete": "discrete", "MultiBinary": "discrete", "Box": "continuous"}
 
 
-def is_classic(policy: Any) -> bool:
+def is_classic(policy: BasePolicy) -> bool:
     """Whether the policy has 0.4's API."""
     return "_old_style" in getattr(policy, "__dict__", ()) or not stack.has("keyword_policies")
 
 
-def action_type(space: Any) -> str:
+def action_type(space: Space | None) -> str:
+    """discrete, continuous, or empty if the space is neither."""
     return _ACTION_TYPES.get(spaces.kind(space), "")
 
 
@@ -35,32 +44,42 @@ def _takes_info(function: Callable[..., Any]) -> bool:
     return any(each.name == "info" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def sample_or_best(policy: Any, batch: Batch, state: Any) -> Batch:
-    """A stochastic policy's forward pass. The module's mode alone decides whether it explores."""
-    actor = policy.actor
+def takes_info(actor: torch.nn.Module) -> bool:
+    """Whether the actor accepts the ``info`` argument, which 0.4.10 never passed."""
     forward = getattr(actor, "forward", actor)
-    extra = {}
-    if stack.has("actor_takes_info") and _takes_info(getattr(forward, "__func__", forward)):
-        extra["info"] = batch.get("info", Batch())
+    return _takes_info(getattr(forward, "__func__", forward))
+
+
+def check_action_type(policy: BasePolicy) -> None:
+    """Raise if the policy is to act greedily and cannot know how."""
+    if policy._deterministic_eval and not (policy.training or policy.action_type):
+        raise ValueError("deterministic_eval=True needs to know the kind of action: pass action_space= to the policy.")
+
+
+def sample_or_best(policy: BasePolicy, batch: Batch, state: State) -> Batch:
+    """A stochastic policy's forward pass. The module's mode alone decides whether it explores."""
+    check_action_type(policy)
+    actor = policy.actor
+    extra = {"info": batch.get("info", Batch())} if takes_info(actor) else {}
     output, next_state = actor(batch.obs, state=state, **extra)
     arguments = output if isinstance(output, tuple) else (output,)
     distribution = policy.dist_fn(*arguments)
     if policy.training or not policy._deterministic_eval:
         action = distribution.sample()
-    elif policy.action_type:
-        action = output.argmax(-1) if policy.action_type == "discrete" else output[0]
     else:
-        raise ValueError("deterministic_eval=True needs to know the kind of action: pass action_space= to the policy.")
+        action = output.argmax(-1) if policy.action_type == "discrete" else output[0]
     return Batch(logits=output, act=action, state=next_state, dist=distribution)
 
 
-def with_advantages(policy: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+def with_advantages(policy: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    """A2C's ``process_fn``."""
     prepared = policy._compute_returns(batch, buffer, indices)
     prepared.act = to_torch_as(prepared.act, prepared.v_s)
     return prepared
 
 
-def prepare_for_ppo(policy: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+def prepare_for_ppo(policy: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    """PPO's ``process_fn``."""
     if policy._recompute_adv:
         policy._buffer, policy._indices = buffer, indices
     prepared = with_advantages(policy, batch, buffer, indices)
@@ -71,7 +90,7 @@ def prepare_for_ppo(policy: Any, batch: Batch, buffer: Any, indices: Any) -> Bat
     return prepared
 
 
-def map_box_action(native: Callable[..., Any], policy: Any, action: Any) -> Any:
+def map_box_action(native: Callable[..., Any], policy: BasePolicy, action: Actions) -> Actions:
     """Call tianshou's `map_action` or its inverse, which know the Box of one family only."""
     if spaces.kind(policy.action_space) != "Box":
         return action

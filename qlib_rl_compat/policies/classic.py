@@ -1,6 +1,6 @@
-"""tianshou 0.4's five policy classes, as bundles of methods. Returns and losses are left to `engine`.
+"""tianshou 0.4's five policy classes, as bundles of methods. Returns and losses are left to `native_losses`.
 
-On 1.x these methods are grafted on to the native classes, and on 2.x mixed into new ones. So they inherit
+On 1.x these methods are added to the native classes, and on 2.x mixed into new ones. So they inherit
 nothing and call one another by name: ``super()`` would not survive the move.
 """
 
@@ -8,16 +8,21 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from typing import Any, Iterator
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 import torch
-from tianshou.data import Batch, to_numpy, to_torch_as
+from tianshou.data import Batch, ReplayBuffer, to_numpy, to_torch_as
 from tianshou.utils import RunningMeanStd
 from tianshou.utils.net.common import ActorCritic
 
-from qlib_rl_compat.patching import shadowing
-from qlib_rl_compat.policies import acting, engine
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.policies import acting, native_losses
+from qlib_rl_compat.policies.acting import Actions, State
+
+if TYPE_CHECKING:
+    from gym import Space
+    from tianshou.policy import BasePolicy
 
 
 def _check(holds: bool, message: str) -> None:
@@ -26,7 +31,7 @@ def _check(holds: bool, message: str) -> None:
 
 
 @contextlib.contextmanager
-def sampling_globally(buffer: Any) -> Iterator[None]:
+def sampling_globally(buffer: ReplayBuffer) -> Iterator[None]:
     """From NumPy's global generator. From 1.2 on each buffer has its own, and all start from one seed."""
     with contextlib.ExitStack() as stack:
         for part in (buffer, *vars(buffer).get("buffers", ())):
@@ -36,12 +41,12 @@ def sampling_globally(buffer: Any) -> Iterator[None]:
 
 class Base:
     def __init__(
-        self: Any,
-        observation_space: Any = None,
-        action_space: Any = None,
+        self: BasePolicy,
+        observation_space: Space | None = None,
+        action_space: Space | None = None,
         action_scaling: bool = False,
         action_bound_method: str = "",
-        lr_scheduler: Any = None,
+        lr_scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     ) -> None:
         _check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
         torch.nn.Module.__init__(self)
@@ -53,17 +58,19 @@ class Base:
         self.agent_id = 0
         self.updating = self.is_within_training_step = False
 
-    def map_action(self: Any, act: Any) -> Any:
-        return acting.map_box_action(engine.native("map_action"), self, act) if isinstance(act, np.ndarray) else act
+    def map_action(self: BasePolicy, act: Actions) -> Actions:
+        return (
+            acting.map_box_action(native_losses.native("map_action"), self, act) if isinstance(act, np.ndarray) else act
+        )
 
-    def map_action_inverse(self: Any, act: Any) -> Any:
-        return acting.map_box_action(engine.native("map_action_inverse"), self, act)
+    def map_action_inverse(self: BasePolicy, act: Actions) -> Actions:
+        return acting.map_box_action(native_losses.native("map_action_inverse"), self, act)
 
-    def post_process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> None:
+    def post_process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         if "weight" in batch and hasattr(buffer, "update_weight"):
             buffer.update_weight(indices, batch.weight)
 
-    def update(self: Any, sample_size: int, buffer: Any, **kwargs: Any) -> Any:
+    def update(self: BasePolicy, sample_size: int, buffer: ReplayBuffer, **kwargs: Any) -> Any:
         if buffer is None:
             return {}
         with sampling_globally(buffer):
@@ -79,10 +86,10 @@ class Base:
 
 class PG:
     def __init__(
-        self: Any,
+        self: BasePolicy,
         model: torch.nn.Module,
-        optim: Any,
-        dist_fn: Any,
+        optim: torch.optim.Optimizer,
+        dist_fn: Callable[..., torch.distributions.Distribution],
         discount_factor: float = 0.99,
         reward_normalization: bool = False,
         action_scaling: bool = True,
@@ -96,23 +103,23 @@ class PG:
         self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
         self._rew_norm, self.ret_rms, self._eps = reward_normalization, RunningMeanStd(), 1e-8
 
-    def forward(self: Any, batch: Batch, state: Any = None, **kwargs: Any) -> Batch:
+    def forward(self: BasePolicy, batch: Batch, state: State = None, **kwargs: Any) -> Batch:
         return acting.sample_or_best(self, batch, state)
 
-    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
-        return engine.run("returns", self, batch, buffer, indices, eps=self._eps)
+    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        return native_losses.run("returns", self, batch, buffer, indices, eps=self._eps)
 
-    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
-        return engine.learn("PG", self, batch, batch_size, repeat)
+    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return native_losses.learn("PG", self, batch, batch_size, repeat)
 
 
 class A2C:
     def __init__(
-        self: Any,
+        self: BasePolicy,
         actor: torch.nn.Module,
         critic: torch.nn.Module,
-        optim: Any,
-        dist_fn: Any,
+        optim: torch.optim.Optimizer,
+        dist_fn: Callable[..., torch.distributions.Distribution],
         vf_coef: float = 0.5,
         ent_coef: float = 0.01,
         max_grad_norm: float | None = None,
@@ -126,23 +133,23 @@ class A2C:
         self._weight_vf, self._weight_ent = vf_coef, ent_coef
         self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
 
-    def _compute_returns(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
-        return engine.run("advantages", self, batch, buffer, indices)
+    def _compute_returns(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+        return native_losses.run("advantages", self, batch, buffer, indices)
 
-    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.with_advantages(self, batch, buffer, indices)
 
-    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
-        return engine.learn("A2C", self, batch, batch_size, repeat)
+    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return native_losses.learn("A2C", self, batch, batch_size, repeat)
 
 
 class PPO:
     def __init__(
-        self: Any,
+        self: BasePolicy,
         actor: torch.nn.Module,
         critic: torch.nn.Module,
-        optim: Any,
-        dist_fn: Any,
+        optim: torch.optim.Optimizer,
+        dist_fn: Callable[..., torch.distributions.Distribution],
         eps_clip: float = 0.2,
         dual_clip: float | None = None,
         value_clip: bool = False,
@@ -155,18 +162,18 @@ class PPO:
         self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
 
-    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.prepare_for_ppo(self, batch, buffer, indices)
 
-    def learn(self: Any, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
-        return engine.learn("PPO", self, batch, batch_size, repeat)
+    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+        return native_losses.learn("PPO", self, batch, batch_size, repeat)
 
 
 class DQN:
     def __init__(
-        self: Any,
+        self: BasePolicy,
         model: torch.nn.Module,
-        optim: Any,
+        optim: torch.optim.Optimizer,
         discount_factor: float = 0.99,
         estimation_step: int = 1,
         target_update_freq: int = 0,
@@ -185,24 +192,24 @@ class DQN:
         if self._target:
             self.model_old = copy.deepcopy(model).eval()
 
-    def set_eps(self: Any, eps: float) -> None:
+    def set_eps(self: BasePolicy, eps: float) -> None:
         self.eps = eps
 
-    def train(self: Any, mode: bool = True) -> Any:
+    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
         """The target network stays in evaluation mode."""
         self.training = self.model.train(mode).training
         return self
 
-    def sync_weight(self: Any) -> None:
+    def sync_weight(self: BasePolicy) -> None:
         self.model_old.load_state_dict(self.model.state_dict())
 
-    def compute_q_value(self: Any, logits: torch.Tensor, mask: Any) -> torch.Tensor:
+    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
         if mask is None:
             return logits
         return logits - to_torch_as(1 - mask, logits) * (logits.max() - logits.min() + 1)
 
     def forward(
-        self: Any, batch: Batch, state: Any = None, model: str = "model", input: str = "obs", **kwargs: Any
+        self: BasePolicy, batch: Batch, state: State = None, model: str = "model", input: str = "obs", **kwargs: Any
     ) -> Batch:
         seen = batch[input]
         values, next_state = getattr(self, model)(getattr(seen, "obs", seen), state=state, info=batch.get("info", {}))
@@ -210,22 +217,22 @@ class DQN:
         vars(self).setdefault("max_action_num", allowed.shape[1])
         return Batch(logits=values, act=to_numpy(allowed.argmax(dim=1)), state=next_state)
 
-    def _target_q(self: Any, buffer: Any, indices: Any) -> torch.Tensor:
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         transitions = buffer[indices]
         online = self(transitions, input="obs_next")
         values = (self(transitions, model="model_old", input="obs_next") if self._target else online).logits
         return values[np.arange(len(values)), online.act] if self._is_double else values.amax(dim=1)
 
-    def process_fn(self: Any, batch: Batch, buffer: Any, indices: Any) -> Batch:
+    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         options = self._gamma, self._n_step, self._rew_norm
         return self.compute_nstep_return(batch, buffer, indices, self._target_q, *options)
 
-    def learn(self: Any, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._clip_loss_grad:
             batch.pop("weight", None)  # the Huber loss ignores priorities before 2.1
-        return engine.learn("DQN", self, batch)
+        return native_losses.learn("DQN", self, batch)
 
-    def exploration_noise(self: Any, act: Any, batch: Batch) -> Any:
+    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
         if not isinstance(act, np.ndarray) or np.isclose(self.eps, 0):
             return act
         # Two draws of these shapes, in this order, or a seeded run would differ from 0.4's.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+import torch
+
 
 class View:
     """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once."""
 
-    def __init__(self, policy: Any, old_names: Mapping[str, str], native: type = object, /, **fixed: Any) -> None:
+    def __init__(self, policy: object, old_names: Mapping[str, str], native: type = object, /, **fixed: object) -> None:
         vars(self).update(fixed, _policy=policy, _old_names=old_names, _native=native)
 
     def __getattr__(self, name: str) -> Any:
@@ -19,10 +21,10 @@ class View:
                 raise
         return getattr(self._native, name).__get__(self)  # a helper method or property of the native class
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         setattr(self._policy, self._old_names.get(name, name), value)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         return self._policy(*args, **kwargs)
 
 
@@ -35,5 +37,5 @@ class EpsilonIfZero:
     def __init__(self, epsilon: float) -> None:
         self._epsilon = epsilon
 
-    def __radd__(self, deviation: Any) -> Any:
+    def __radd__(self, deviation: torch.Tensor) -> torch.Tensor:
         return deviation + self._epsilon * (deviation == 0)

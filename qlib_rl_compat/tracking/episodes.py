@@ -11,8 +11,8 @@ from typing import Any
 
 from qlib.rl.utils.log import LogLevel
 
+from qlib_rl_compat.files import replacing
 from qlib_rl_compat.tracking.stages import StageWriter
-from qlib_rl_compat.training.checkpoint_files import replacing
 
 FORMAT = 1
 
@@ -30,11 +30,11 @@ class EpisodeFiles(StageWriter):
         super().on_env_all_ready()
         self._episodes = []
 
-    def on_env_reset(self, env_id: int, obs: Any) -> None:
+    def on_env_reset(self, env_id: int, obs: object) -> None:
         super().on_env_reset(env_id, obs)
         self._observations[env_id] = [copy.deepcopy(obs)]
 
-    def on_env_step(self, env_id: int, obs: Any, rew: float, done: bool, info: Any) -> None:
+    def on_env_step(self, env_id: int, obs: object, rew: float, done: bool, info: dict[str, Any]) -> None:
         super().on_env_step(env_id, obs, rew, done, info)
         self._observations[env_id].append(copy.deepcopy(obs))
         if done:

@@ -53,7 +53,7 @@ class MlflowRun(MetricWriter):
     def __init__(
         self,
         experiment: str | None = None,
-        hparams: Any = None,
+        hparams: object = None,
         tracking_uri: str | None = None,
         loglevel: int = LogLevel.PERIODIC,
     ) -> None:

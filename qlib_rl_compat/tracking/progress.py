@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import LogLevel, LogWriter
+
+if TYPE_CHECKING:
+    from qlib.rl.trainer import Trainer, TrainingVesselBase
+    from tqdm import tqdm
 
 
 def _in_notebook() -> bool:
@@ -17,13 +21,13 @@ def _in_notebook() -> bool:
 class _Listener(LogWriter):
     """Only writers hear of single episodes."""
 
-    def __init__(self, bar: Any, trainer: Any) -> None:
+    def __init__(self, bar: tqdm, trainer: Trainer) -> None:
         super().__init__(LogLevel.CRITICAL)
         self.bar, self._trainer = bar, trainer
         self.shown: dict[str, str] = {}
         self._started = time.monotonic()
 
-    def log_episode(self, length: int, rewards: list[float], contents: Any) -> None:
+    def log_episode(self, length: int, rewards: list[float], contents: object) -> None:
         validating = self._trainer.current_stage == "val"
         self.shown["steps/s"] = f"{self.global_step / max(time.monotonic() - self._started, 1e-9):.0f}"
         if not validating:
@@ -38,10 +42,10 @@ class ProgressBar(Callback):
     It is quiet unless its output is a terminal or a notebook. Keyword arguments go to tqdm.
     """
 
-    def __init__(self, **tqdm_options: Any) -> None:
+    def __init__(self, **tqdm_options: object) -> None:
         self.tqdm_options = tqdm_options
 
-    def _start(self, trainer: Any, **options: Any) -> None:
+    def _start(self, trainer: Trainer, **options: object) -> None:
         from tqdm.auto import tqdm
 
         class Bar(tqdm):
@@ -51,28 +55,28 @@ class ProgressBar(Callback):
         bar = Bar(**{"unit": "ep", "disable": False if _in_notebook() else None, **options, **self.tqdm_options})
         trainer.loggers.append(_Listener(bar, trainer))
 
-    def _stop(self, trainer: Any) -> None:
+    def _stop(self, trainer: Trainer) -> None:
         for listener in _listeners(trainer):
             listener.bar.close()
             trainer.loggers.remove(listener)
 
-    def on_fit_start(self, trainer: Any, vessel: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         each = trainer.fast_dev_run or getattr(vessel, "episode_per_iter", 0)
         self._start(
             trainer, desc="train", total=each * (trainer.max_iters or 0) or None, initial=each * trainer.current_iter
         )
 
-    def on_iter_end(self, trainer: Any, vessel: Any) -> None:
+    def on_iter_end(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         for listener in _listeners(trainer):
             listener.shown.update(
                 {key: f"{trainer.metrics[key]:.4g}" for key in ("reward", "val/reward") if key in trainer.metrics}
             )
             listener.bar.set_postfix(listener.shown)
 
-    def on_fit_end(self, trainer: Any, vessel: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         self._stop(trainer)
 
-    def on_test_start(self, trainer: Any, vessel: Any) -> None:
+    def on_test_start(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         states = getattr(vessel, "test_initial_states", None)
         self._start(
             trainer,
@@ -80,9 +84,9 @@ class ProgressBar(Callback):
             total=None if states is None else min(len(states), trainer.fast_dev_run or len(states)),
         )
 
-    def on_test_end(self, trainer: Any, vessel: Any) -> None:
+    def on_test_end(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         self._stop(trainer)
 
 
-def _listeners(trainer: Any) -> list[_Listener]:
+def _listeners(trainer: Trainer) -> list[_Listener]:
     return [logger for logger in trainer.loggers if isinstance(logger, _Listener)]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 from qlib.rl.utils.log import LogBuffer, LogLevel, LogWriter
 
 from qlib_rl_compat.training.logs import as_float
+
+if TYPE_CHECKING:
+    from qlib.rl.trainer import Trainer
 
 _STAGES = {"on_train_start": "train", "on_validate_start": "val", "on_test_start": "test"}
 _PER_EPISODE = ("rews", "lens", "idxs")
@@ -19,13 +22,14 @@ class StageWriter(LogWriter):
     """From 1 in a fit. A test has the number of iterations behind it; without a trainer, collects are counted."""
     _has_trainer = False
 
-    def on_trainer_hook(self, hook_name: str, trainer: Any) -> None:
+    def on_trainer_hook(self, hook_name: str, trainer: Trainer) -> None:
+        """Called before the trainer's callbacks."""
         self._has_trainer = True
         if hook_name in _STAGES:
             self.stage = _STAGES[hook_name]
             self.iteration = getattr(trainer, "current_iter", 0) + (self.stage != "test")
 
-    def on_vessel_log(self, name: str, value: Any) -> None:
+    def on_vessel_log(self, name: str, value: object) -> None:
         """Called with each of the collector's statistics and the losses."""
 
     def close(self, failed: bool = False) -> None:
@@ -36,10 +40,15 @@ class StageWriter(LogWriter):
         self.iteration += not self._has_trainer
 
 
+def stage_writers(trainer: Trainer) -> list[StageWriter]:
+    """Those of the trainer's loggers that want to hear of stages."""
+    return [logger for logger in trainer.loggers if isinstance(logger, StageWriter)]
+
+
 class MetricWriter(StageWriter, LogBuffer):
     """Hands `write` the numbers of ``trainer.metrics`` and the losses, once for each stage of each iteration."""
 
-    def __init__(self, hparams: Any, loglevel: int = LogLevel.PERIODIC) -> None:
+    def __init__(self, hparams: object, loglevel: int = LogLevel.PERIODIC) -> None:
         super().__init__(_ignore, loglevel)
         self.hparams = {} if hparams is None else flatten(hparams)
         self._from_vessel: dict[str, float] = {}
@@ -51,7 +60,7 @@ class MetricWriter(StageWriter, LogBuffer):
     def write(self, scalars: dict[str, float]) -> None:
         raise NotImplementedError
 
-    def on_vessel_log(self, name: str, value: Any) -> None:
+    def on_vessel_log(self, name: str, value: object) -> None:
         is_series = isinstance(value, (list, np.ndarray)) and np.size(value) and np.asarray(value).dtype.kind in "fiu"
         number = as_float(np.mean(value) if is_series else value)
         if isinstance(number, float) and name not in _PER_EPISODE:
@@ -66,7 +75,7 @@ class MetricWriter(StageWriter, LogBuffer):
             self.open(0)
             self.write(scalars)
 
-    def on_trainer_hook(self, hook_name: str, trainer: Any) -> None:
+    def on_trainer_hook(self, hook_name: str, trainer: Trainer) -> None:
         self._write({})  # a vessel may log after its collector guard has ended
         super().on_trainer_hook(hook_name, trainer)
         if hook_name in ("on_fit_start", "on_test_start"):
@@ -75,7 +84,7 @@ class MetricWriter(StageWriter, LogBuffer):
             self.close()
 
 
-def _ignore(*args: Any) -> None:
+def _ignore(*args: object) -> None:
     pass
 
 

@@ -17,7 +17,9 @@ _FILES = "events.out.tfevents.*"
 
 
 class EventFiles(MetricWriter):
-    def __init__(self, folder: str | os.PathLike[str], hparams: Any = None, loglevel: int = LogLevel.PERIODIC) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], hparams: object = None, loglevel: int = LogLevel.PERIODIC
+    ) -> None:
         super().__init__(hparams, loglevel)
         import_extra("torch.utils.tensorboard", "TensorboardWriter", "tensorboard")
         self.folder = Path(folder)

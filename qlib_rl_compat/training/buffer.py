@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import copy
-import warnings
-from types import ModuleType
-from typing import Any, Callable
 
 import numpy as np
-from tianshou.data import ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
-
-from qlib_rl_compat.patching import require, wrap
+from tianshou.data import Batch, ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 
 
 class IterationBuffer(VectorReplayBuffer):
-    """tianshou gives each worker an equal ring. This copies a ring before it wraps, and puts it back when sampled."""
+    """tianshou gives each worker an equal ring. This copies a ring before it wraps, and puts it back in `finish`."""
 
-    def __init__(self, total_size: int, buffer_num: int, **kwargs: Any) -> None:
+    def __init__(self, total_size: int, buffer_num: int, **kwargs: object) -> None:
         super().__init__(total_size, buffer_num, **kwargs)
         self._room, self._ring = total_size, self.buffers[0].maxsize
         self._adds, self._counts = 0, np.zeros(buffer_num, int)
-        self._full_rings: list[tuple[int, int, Any]] | None = []
+        self._full_rings: list[tuple[int, int, Batch]] | None = []
         """Worker, steps before the ring, and its rows. None once the total no longer fits."""
 
-    def add(self, batch: Any, buffer_ids: Any = None) -> Any:
+    def add(self, batch: Batch, buffer_ids: np.ndarray | None = None) -> object:
         self._adds += 1
         if self._adds > self._ring and self._full_rings is not None:  # no ring can wrap sooner
             if self._adds == self._ring + 1:
@@ -38,12 +33,15 @@ class IterationBuffer(VectorReplayBuffer):
                 self._full_rings = None
         return super().add(batch, buffer_ids)
 
-    def sample_indices(self, batch_size: Any) -> Any:
+    def finish(self) -> None:
+        """After the collect: put the copied rings back, and become a plain VectorReplayBuffer."""
         if self._full_rings:
             self._restore(self._full_rings)
-        return super().sample_indices(batch_size)
+        for name in ("_room", "_ring", "_adds", "_counts", "_full_rings"):
+            del vars(self)[name]
+        self.__class__ = VectorReplayBuffer
 
-    def _restore(self, full_rings: list[tuple[int, int, Any]]) -> None:
+    def _restore(self, full_rings: list[tuple[int, int, Batch]]) -> None:
         counts = self._counts
         starts = np.cumsum(counts) - counts
         rows = self[np.concatenate([offset + np.arange(n) % self._ring for offset, n in zip(self._offset, counts)])]
@@ -56,24 +54,4 @@ class IterationBuffer(VectorReplayBuffer):
         if "_random_state" in vars(self):  # keep the generator in use
             for part in (whole, *whole.buffers):
                 part._random_state = self._random_state
-        self.__dict__.update(vars(whole), _full_rings=None)
-
-
-def lose_no_step(module: ModuleType) -> None:
-    require(module, "VectorReplayBuffer")
-    require(module, "TrainingVessel.train", "self", "vector_env")
-    vars(module)["VectorReplayBuffer"] = IterationBuffer
-
-    @wrap(module.TrainingVessel, "train")
-    def train(original: Callable[..., Any], self: Any, vector_env: Any) -> Any:
-        result = original(self, vector_env)
-        steps = (result or {}).get("n/st", 0)
-        if steps > self.buffer_size and not vars(self).get("_warned_of_overflow"):
-            self._warned_of_overflow = True
-            warnings.warn(
-                f"This iteration collected {steps} steps, but buffer_size is {self.buffer_size}, so the earliest "
-                f"were not trained on. Raise buffer_size to at least {steps}, or lower episode_per_iter.",
-                UserWarning,
-                stacklevel=2,
-            )
-        return result
+        self.__dict__.update(vars(whole))

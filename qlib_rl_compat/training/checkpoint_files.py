@@ -5,18 +5,20 @@ from __future__ import annotations
 import collections
 import contextlib
 import fnmatch
+import io
 import os
 import pickle
-import uuid
 import zipfile
-from pathlib import Path
+from datetime import tzinfo
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
-from typing import Any, Iterator
+from typing import IO, Any, Callable
 
 import numpy as np
+import pandas as pd
 import torch
 
-from qlib_rl_compat import stack
+from qlib_rl_compat import files, stack
 
 TRUST_VARIABLE = "QLIB_RL_COMPAT_TRUST"
 _ARRAY = "__ndarray__"
@@ -26,27 +28,52 @@ _ALLOWED = {
     "builtins": "set frozenset list dict tuple int float bool complex str bytes bytearray slice range",
     "_codecs": "encode",
     "collections": "OrderedDict defaultdict Counter deque",
-    "datetime": "datetime date timedelta timezone",
+    "datetime": "datetime date time timedelta timezone",
+    "decimal": "Decimal",
+    "fractions": "Fraction",
     "numpy": "dtype ndarray",
-    "pathlib": "PurePosixPath PureWindowsPath PosixPath WindowsPath",
+    "pandas._libs.interval": "Interval",
+    "pandas": "NA",
+    "pandas._libs.missing": "NA",
+    "pathlib": "PurePosixPath PureWindowsPath",
+    "pytz": "_p _UTC FixedOffset",
+    "uuid": "UUID",
     "torch": "Size device Tensor",
     "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter",
 }
 
 
-def _timestamp(value: int, frequency: Any, zone: Any, resolution: int = 10) -> Any:
-    """pandas' own function for this takes other arguments from release to release."""
-    import pandas as pd
-
-    return pd.Timestamp(value, unit={7: "s", 8: "ms", 9: "us"}.get(resolution, "ns"), tz=zone)
+_UNITS = {7: "s", 8: "ms", 9: "us", 10: "ns"}
 
 
-# NumPy 2 moved these from numpy.core to numpy._core, so they are found by what they do.
-_NUMPY = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(0).__reduce__()[0]}
+def _timestamp(value: int, frequency: object, zone: tzinfo | None, resolution: int = 10) -> pd.Timestamp:
+    return pd.Timestamp(value, unit=_UNITS[resolution], tz=zone)
+
+
+def _timedelta(value: int, resolution: int = 10) -> pd.Timedelta:
+    return pd.Timedelta(np.timedelta64(value, _UNITS[resolution]))  # type: ignore[call-overload]
+
+
+# What another release or another system names, and what builds the same value here.
+_EQUIVALENTS: dict[str, object] = {
+    **{f"numpy.{core}.multiarray.scalar": np.float64(0).__reduce__()[0] for core in ("core", "_core")},
+    **{f"numpy.{core}.multiarray._reconstruct": np.zeros(0).__reduce__()[0] for core in ("core", "_core")},
+    "pandas._libs.tslibs.timestamps._unpickle_timestamp": _timestamp,
+    "pandas._libs.tslibs.timedeltas._timedelta_unpickle": _timedelta,
+    "pandas._libs.tslibs.timedeltas.Timedelta": _timedelta,
+    "pandas._libs.tslibs.nattype.__nat_unpickle": lambda *_: pd.NaT,
+    "pandas._libs.tslibs.nattype._nat_unpickle": lambda *_: pd.NaT,
+    "pathlib.PosixPath": lambda *parts: Path(PurePosixPath(*parts)),
+    "pathlib.WindowsPath": lambda *parts: Path(PureWindowsPath(*parts).as_posix()),
+}
 
 
 class UntrustedCheckpointError(pickle.UnpicklingError):
-    pass
+    """The file names code that is not on the allow-list."""
+
+
+class DamagedCheckpointError(RuntimeError):
+    """The file is cut short, fails its checksum, or is no checkpoint."""
 
 
 def _is_trusted(name: str) -> bool:
@@ -63,10 +90,8 @@ class _AllowListUnpickler(pickle.Unpickler):
     """torch's own allow-list has no defaultdict, which stock Qlib saves, and cannot be extended before torch 2.4."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name in _NUMPY:
-            return _NUMPY[name]
-        if (module, name) == ("pandas._libs.tslibs.timestamps", "_unpickle_timestamp"):
-            return _timestamp
+        if f"{module}.{name}" in _EQUIVALENTS:
+            return _EQUIVALENTS[f"{module}.{name}"]
         modern = "builtins" if module == "__builtin__" else module
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
         if (
@@ -83,7 +108,7 @@ _PICKLE = SimpleNamespace(
 )
 
 
-def _unpickle(file: Any) -> Any:
+def _unpickle(file: IO[bytes]) -> Any:
     if stack.has("torch_honours_unpickler"):
         return torch.load(file, map_location="cpu", pickle_module=_PICKLE)
     # torch 1.13's load swaps the allow-list for plain pickle, without a word.
@@ -94,7 +119,7 @@ def _unpickle(file: Any) -> Any:
         return readers._load(archive, "cpu", _PICKLE, encoding="utf-8")
 
 
-def _map_containers(value: Any, convert: Any) -> Any:
+def _map_containers(value: Any, convert: Callable[[Any], Any]) -> Any:
     if type(value) in (dict, collections.OrderedDict):
         mapped = type(value)((convert(key), convert(part)) for key, part in value.items())
         if hasattr(value, "_metadata"):  # the module versions of a state dict
@@ -114,29 +139,18 @@ def _to_portable(value: Any) -> Any:
 
 
 def from_portable(value: Any) -> Any:
+    """With NumPy arrays in place of their stored form."""
     if type(value) is dict and _ARRAY in value:
         dtype, shape, raw = value[_ARRAY]
         return np.frombuffer(raw.numpy().tobytes(), dtype).reshape(shape).copy()
     return _map_containers(value, from_portable)
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name beside `path` to write to, which takes its place only if the block succeeds."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        yield draft
-        if not draft.is_symlink():
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def save(value: Any, path: str | os.PathLike[str]) -> None:
-    with replacing(Path(path)) as draft, draft.open("wb") as file:
-        torch.save(_to_portable(value), file)
+def save(value: object, path: str | os.PathLike[str]) -> None:
+    """Write the file whole, or raise OSError and leave the earlier one."""
+    content = io.BytesIO()  # torch would turn a full disk into a RuntimeError about its zip writer
+    torch.save(_to_portable(value), content)
+    files.write_bytes(Path(path), content.getvalue())
 
 
 def _follow(path: Path) -> Path:
@@ -148,12 +162,17 @@ def _follow(path: Path) -> Path:
     return path
 
 
-def _check_container(file: Any) -> None:
+def _check_container(file: IO[bytes]) -> None:
     """torch.load would hand a tar archive or a TorchScript program to code that knows no allow-list."""
     start = file.read(2)
     if start == b"PK":
-        if any(name.endswith("constants.pkl") for name in zipfile.ZipFile(file).namelist()):
+        archive = zipfile.ZipFile(file)
+        if any(name.endswith("constants.pkl") for name in archive.namelist()):
             raise ValueError("it is a TorchScript program")
+        # torch never compares the checksums. It can be told to write them as zero.
+        damaged = any(entry.CRC for entry in archive.infolist()) and archive.testzip()
+        if damaged:
+            raise ValueError(f"its part {damaged} fails the checksum")
     elif start[:1] != b"\x80":
         raise ValueError("it was not written by torch.save" if start else "it is empty")
     file.seek(0)
@@ -179,7 +198,7 @@ def load(source: Any) -> Any:
         except (ImportError, AttributeError) as error:
             raise RuntimeError(f"The checkpoint {source} needs code that cannot be found: {error}") from error
         except Exception as error:
-            raise RuntimeError(
+            raise DamagedCheckpointError(
                 f"The checkpoint {source} is truncated, corrupt or no checkpoint: {error}. "
                 "Use an earlier one, or copy it again."
             ) from error

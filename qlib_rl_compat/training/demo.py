@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -41,7 +41,7 @@ class Market(Simulator):
 class Signal(StateInterpreter):
     observation_space = spaces.Box(0, 1, (3,), np.float32)
 
-    def interpret(self, day: Day) -> Any:
+    def interpret(self, day: Day) -> np.ndarray:
         return np.eye(3, dtype=np.float32)[day.signal + 1]
 
 
@@ -62,11 +62,11 @@ class Score(LogWriter):
         super().__init__()
         self.rewards: list[float] = []
 
-    def log_step(self, reward: float, contents: Any) -> None:
+    def log_step(self, reward: float, contents: object) -> None:
         self.rewards.append(reward)
 
 
-def _score(policy: Any) -> float:
+def _score(policy: PPO) -> float:
     score = Score()
     backtest(Market, Signal(), Position(), range(1000, 1050), policy, score, RightSide(), "dummy", 10)
     return float(np.mean(score.rewards))

@@ -1,6 +1,6 @@
 """What a policy learns besides its weights: optimizers, schedulers, return statistics and counters.
 
-Plain numbers are saved only if training changed them. So an annealed epsilon resumes where it was, while a
+Plain numbers are saved only if training or a callback changed them. So an annealed epsilon resumes where it was, while a
 learning rate that the user has since edited is not overruled by the checkpoint.
 """
 
@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import copy
 import warnings
-from typing import Any, Iterator
+from typing import Any, Iterator, Optional
 
 import numpy as np
 import torch
+
+Policy = Optional[torch.nn.Module]
 
 _NUMBERS = (int, float, np.number)
 _FEW = 64
@@ -20,7 +22,7 @@ _SMALL_ARRAY = 1 << 16
 _NOT_LEARNT = ("training", "updating", "is_within_training_step")
 
 
-def _holders(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def _holders(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Every object below the policy that can hold such state, under a path that is the same on every stack."""
     if isinstance(value, (list, tuple, dict)):
         if len(value) <= _FEW and id(value) not in seen:
@@ -47,11 +49,11 @@ def _holders(value: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]
             yield from _holders(attributes[name], f"{path}.{name}", seen)
 
 
-def _is_scheduler(value: Any) -> bool:
+def _is_scheduler(value: object) -> bool:
     return isinstance(getattr(value, "__dict__", {}).get("optimizer"), torch.optim.Optimizer)
 
 
-def _tables(policy: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+def _tables(policy: Policy) -> Iterator[tuple[str, dict[str, Any]]]:
     for path, holder in _holders(policy, "policy", set()):
         if isinstance(holder, torch.optim.Optimizer):
             yield from ((f"{path}.group{index}", group) for index, group in enumerate(holder.param_groups))
@@ -59,7 +61,7 @@ def _tables(policy: Any) -> Iterator[tuple[str, dict[str, Any]]]:
             yield path, vars(holder)
 
 
-def _is_few_numbers(value: Any) -> bool:
+def _is_few_numbers(value: object) -> bool:
     if type(value) is np.ndarray:
         return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
     return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)
@@ -69,7 +71,7 @@ def _differ(one: Any, other: Any) -> bool:
     return not np.array_equal(*(each.tolist() if torch.is_tensor(each) else each for each in (one, other)))
 
 
-def numbers(policy: Any) -> dict[str, Any]:
+def numbers(policy: Policy) -> dict[str, Any]:
     """Copies of the policy's plain numbers, and of tensors that are in no state dict (SAC's temperature)."""
     found = {}
     for path, table in _tables(policy):
@@ -83,22 +85,27 @@ def numbers(policy: Any) -> dict[str, Any]:
     return found
 
 
-def _optimizers(policy: Any) -> dict[str, Any]:
+def _optimizers(policy: Policy) -> dict[str, torch.optim.Optimizer]:
     return {path: each for path, each in _holders(policy, "policy", set()) if isinstance(each, torch.optim.Optimizer)}
 
 
-def capture(policy: Any, at_start: dict[str, Any]) -> dict[str, Any]:
-    changed = {
-        key: value
-        for key, value in numbers(policy).items()
-        # The return statistics always count: the policy may have been trained before this run.
-        if key not in at_start or _differ(at_start[key], value) or ".ret_rms:" in key
-    }
+def unchanged(policy: Policy, settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of an earlier `numbers` that the policy still has."""
+    now = numbers(policy)
+    return {key: value for key, value in settings.items() if key in now and not _differ(value, now[key])}
+
+
+def capture(policy: Policy, settings: dict[str, Any]) -> dict[str, Any]:
+    """The optimizers' states, and every number but the `settings` that are still as they were."""
+    constant = unchanged(policy, settings)
+    # The return statistics always count: the policy may have been trained before this run.
+    changed = {key: value for key, value in numbers(policy).items() if key not in constant or ".ret_rms:" in key}
     states = {path: each.state_dict()["state"] for path, each in _optimizers(policy).items()}
     return {"numbers": changed, "optimizers": states}
 
 
-def restore(policy: Any, saved: dict[str, Any]) -> None:
+def restore(policy: Policy, saved: dict[str, Any]) -> None:
+    """The reverse of `capture`."""
     optimizers = _optimizers(policy)
     for path, state in saved["optimizers"].items():
         if path in optimizers:
@@ -110,7 +117,8 @@ def restore(policy: Any, saved: dict[str, Any]) -> None:
     restore_numbers(policy, saved)
 
 
-def restore_numbers(policy: Any, saved: dict[str, Any]) -> None:
+def restore_numbers(policy: Policy, saved: dict[str, Any]) -> None:
+    """As `restore`, without the optimizers' states."""
     tables = dict(_tables(policy))
     for key, value in saved["numbers"].items():
         path, name = key.rsplit(":", 1)

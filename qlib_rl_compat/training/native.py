@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from types import ModuleType
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.patching import require, shadowing, wrap
-from qlib_rl_compat.policies.acting import is_classic
+from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies.classic import sampling_globally
-from qlib_rl_compat.policies.engine import flatten
-from qlib_rl_compat.policies.tally import tallying
+from qlib_rl_compat.policies.collected_steps import counting_steps
+from qlib_rl_compat.policies.native_losses import flatten
+
+if TYPE_CHECKING:
+    from qlib.rl.trainer import TrainingVessel
+    from qlib.rl.utils.finite_env import FiniteVectorEnv
+    from tianshou.data import ReplayBuffer
 
 
-def _update_native(policy: Any, buffer: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _update_native(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[str, Any]) -> dict[str, Any]:
     if stack.has("algorithms"):
         from tianshou.algorithm import PPO
         from tianshou.algorithm.algorithm_base import OffPolicyAlgorithm
@@ -37,27 +40,25 @@ def _update_native(policy: Any, buffer: Any, options: dict[str, Any]) -> dict[st
     return {key: [step[key] for step in steps if key in step] for key in keys}
 
 
-def accept_native_algorithms(module: ModuleType) -> None:
-    require(module, "TrainingVessel.train", "self", "vector_env")
+def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]:
+    """One iteration, with the statistics that ``TrainingVessel.train`` returns."""
+    from qlib.rl.trainer.vessel import Collector, VectorReplayBuffer
 
-    @wrap(module.TrainingVessel, "train")
-    def train(original: Callable[..., Any], self: Any, vector_env: Any) -> Any:
-        if is_classic(self.policy):
-            return original(self, vector_env)
-        if not hasattr(self.policy, "update"):
-            raise TypeError(f"{type(self.policy).__name__} only acts. To train it, pass the Algorithm that holds it.")
-        self.policy.train()
-        acting = self.policy.policy if stack.has("algorithms") else self.policy
-        buffer = module.VectorReplayBuffer(self.buffer_size, len(vector_env))
-        episodes = self.episode_per_iter if self.trainer.fast_dev_run is None else self.trainer.fast_dev_run
-        with vector_env.collector_guard(), shadowing(acting, "is_within_training_step", True):
-            with tallying(buffer) as tally, torch.no_grad():
-                module.Collector(self.policy, vector_env, buffer, exploration_noise=True).collect(n_episode=episodes)
-            with sampling_globally(buffer):
-                result = {**tally.statistics(), **_update_native(self.policy, buffer, self.update_kwargs)}
-            result.setdefault("loss", _total(result))
-            self.log_dict(result)
-            return result
+    policy = vessel.policy
+    if not hasattr(policy, "update"):
+        raise TypeError(f"{type(policy).__name__} only acts. To train it, pass the Algorithm that holds it.")
+    policy.train()
+    acting = policy.policy if stack.has("algorithms") else policy
+    buffer = VectorReplayBuffer(vessel.buffer_size, len(vector_env))
+    episodes = vessel.episode_per_iter if vessel.trainer.fast_dev_run is None else vessel.trainer.fast_dev_run
+    with vector_env.collector_guard(), shadowing(acting, "is_within_training_step", True):
+        with counting_steps(buffer) as collected, torch.no_grad():
+            Collector(policy, vector_env, buffer, exploration_noise=True).collect(n_episode=episodes)
+        with sampling_globally(buffer):
+            result = {**collected.statistics(), **_update_native(policy, buffer, vessel.update_kwargs)}
+        result.setdefault("loss", _total(result))
+        vessel.log_dict(result)
+        return result
 
 
 def _total(result: dict[str, Any]) -> float:

@@ -1,32 +1,40 @@
-"""A Trainer's workers, which live from the start of `fit` or `test` to its end."""
+"""A Trainer's workers. Forked ones last for one stage, as in stock Qlib. Spawned ones and Ray's are slow to start,
+so they last until `fit` or `test` ends, and are sent the vessel's objects again for each stage."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple, Sequence
 
 from qlib_rl_compat.envs import process_worker, transport, workers
-from qlib_rl_compat.envs.host import detached_copy
-from qlib_rl_compat.training import fingerprint
+
+if TYPE_CHECKING:
+    from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
+    from qlib.rl.utils import EnvWrapper
+
+
+def inherits_memory(mode: str) -> bool:
+    """Whether new workers of this ``finite_env_type`` see this process's objects without pickling."""
+    return mode == "dummy" or (mode != "ray" and process_worker.forks())
 
 
 class Recipe(NamedTuple):
-    """Makes one environment. It holds nothing else of the trainer, since it may have to be pickled."""
+    """Makes one environment. Qlib's own factory would take the whole trainer along when pickled."""
 
-    simulator_fn: Any
-    components: tuple[Any, Any, Any]
-    """State interpreter, action interpreter and reward."""
+    simulator_fn: Callable[..., Simulator]
+    state_interpreter: StateInterpreter
+    action_interpreter: ActionInterpreter
+    initial_states: tuple[()] | None
+    """Empty if the parent deals them, and None if the simulator takes none."""
+    reward: Reward | None
     loglevel: int
-    has_initial_states: bool
-    shares_process: bool
 
-    def __call__(self) -> Any:
+    def __call__(self) -> EnvWrapper:
         from qlib.rl.utils import EnvWrapper, LogCollector
 
-        state, action, reward = map(detached_copy, self.components) if self.shares_process else self.components
-        states = () if self.has_initial_states else None  # the parent deals them at each reset
-        return EnvWrapper(self.simulator_fn, state, action, states, reward, logger=LogCollector(self.loglevel))
+        return EnvWrapper(*self[:-1], logger=LogCollector(self.loglevel))
 
     def pickled(self) -> bytes:
+        """By value, so that lambdas and a notebook's classes travel too."""
         try:
             return transport.dumps(self, by_value=True)
         except Exception as error:
@@ -38,47 +46,41 @@ class Recipe(NamedTuple):
 
 class Pool:
     def __init__(self) -> None:
-        self._workers: list[workers.Worker] = []
+        self._kept: list[workers.Worker] = []
         self._mode = ""
-        self._extra: list[workers.Worker] = []
         self._in_use = False
+        self._for_this_stage: list[workers.Worker] = []
 
-    def lend(self, mode: str, count: int, recipe: Recipe, occasion: object) -> list[workers.Worker]:
+    def close_after_stage(self, started: Sequence[workers.Worker]) -> None:
+        """Take charge of workers that are not kept."""
+        self._for_this_stage += started
+
+    def lend(self, mode: str, count: int, recipe: Recipe) -> list[workers.Worker]:
         """Workers that have each just made a new environment from `recipe`."""
-        inherits = mode == "dummy" or (mode != "ray" and process_worker.forks())
-        factory: Any = recipe if inherits else recipe.pickled()
-        if mode == "dummy":
-            return workers.start(mode, [factory] * count)
+        factories = [recipe.pickled()] * count
         if self._in_use:  # a vessel that makes a second vector env while it works with the first
-            started = workers.start(mode, [factory] * count, occasion)
-            self._extra += started
+            started = workers.start(mode, factories)
+            self.close_after_stage(started)
             return started
-        usable = (self._mode, len(self._workers)) == (mode, count) and not any(each.is_closed for each in self._workers)
-        if usable and (not inherits or self._still_match(recipe)):
-            workers.build(self._workers, [None if inherits else factory] * count, occasion)
+        if (self._mode, len(self._kept)) == (mode, count) and not any(each.is_closed for each in self._kept):
+            workers.build(self._kept, factories)
         else:
-            self.close()
-            self._mode, self._workers = mode, workers.start(mode, [factory] * count, occasion)
+            workers.close(self._kept)
+            self._mode, self._kept = mode, workers.start(mode, factories)
         self._in_use = True
-        return self._workers
+        return self._kept
 
-    def _still_match(self, recipe: Recipe) -> bool:
-        current = fingerprint.of(recipe)
-        if current is None:
-            return False
-        for worker in self._workers:
-            worker.begin("inspect_factory", fingerprint.of)
-        return {worker.finish() for worker in self._workers} == {current}
-
-    def take_back(self) -> None:
-        workers.close(self._extra)
-        self._extra, self._in_use = [], False
+    def end_stage(self) -> None:
+        """The stage's vector envs are done with."""
+        finished, self._for_this_stage, self._in_use = self._for_this_stage, [], False
+        workers.close(finished)
 
     def close(self) -> None:
-        self.take_back()
-        workers.close(self._workers)
-        self._workers = []
+        """Let every worker finish."""
+        self.end_stage()
+        workers.close(self._kept)
 
     def abort(self) -> None:
-        for worker in (*self._workers, *self._extra):
+        """Stop every worker at once."""
+        for worker in (*self._kept, *self._for_this_stage):
             worker.abort()

@@ -1,25 +1,38 @@
-"""``Trainer.fit(ckpt_path=...)`` continues exactly where the saved run was."""
+"""What a checkpoint holds beyond Qlib's own entries, so that a resumed run continues exactly where the saved one was."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-from types import ModuleType
-from typing import Any, Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Iterator, Mapping
 
-from qlib_rl_compat.patching import require, shadowing, wrap
+from qlib.log import get_module_logger
+
+from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.training import checkpoint_files, learner_state, random_state, weights
+
+if TYPE_CHECKING:
+    from qlib.rl.trainer import Trainer, TrainingVesselBase
+    from tianshou.policy import BasePolicy
 
 SECTION = "qlib_rl_compat"
 FORMAT = 1
 
 
-def _policy_of(vessel: Any) -> Any:
+def _policy_of(vessel: TrainingVesselBase) -> BasePolicy | None:
     """A vessel of the user's own may have none, or several under other names."""
     return getattr(vessel, "policy", None)
 
 
-def _section(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+def capture(trainer: Trainer) -> dict[str, Any]:
+    """This package's section of a checkpoint."""
+    learner = learner_state.capture(_policy_of(trainer.vessel), vars(trainer).get("_settings", {}))
+    return {"format": FORMAT, "max_iters": trainer.max_iters, "learner": learner, "random": random_state.capture()}
+
+
+def section_of(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Empty in a checkpoint from stock Qlib. Raises for a newer format."""
     section: Mapping[str, Any] = saved.get(SECTION, {})
     if section.get("format", FORMAT) > FORMAT:
         raise NotImplementedError(
@@ -29,7 +42,59 @@ def _section(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     return section
 
 
-def _should_stop(trainer: Any, saved: Mapping[str, Any]) -> bool:
+def restore(trainer: Trainer, section: Mapping[str, Any]) -> None:
+    """Put back the optimizers and the numbers that training had changed."""
+    if section:
+        learner_state.restore(_policy_of(trainer.vessel), section["learner"])
+
+
+@contextlib.contextmanager
+def starting_from(path: Path | None, trainer: Trainer, vessel: TrainingVesselBase) -> Iterator[None]:
+    """Around a fit without ``ckpt_path``: read the file in place of `initialize`, since Qlib's reader runs any code."""
+    trainer._settings = learner_state.numbers(_policy_of(vessel))
+    if path is None:
+        yield
+        return
+    saved = checkpoint_files.load(path)
+    with contextlib.ExitStack() as once:
+
+        def initialize() -> None:
+            once.close()
+            get_module_logger("qlib.rl.trainer.trainer").info("Resuming from %s", path)
+            _load(saved, path, trainer)
+
+        once.enter_context(shadowing(trainer, "initialize", initialize))
+        yield
+
+
+def _load(saved: Any, path: Path, trainer: Trainer) -> None:
+    policy = _policy_of(trainer.vessel)
+    if not (isinstance(saved, Mapping) and "current_iter" in saved):
+        trainer.initialize()
+        bare = weights.weights_in(saved, path)
+        with weights.blaming(path, policy):
+            trainer.vessel.policy.load_state_dict(weights.translate(bare, policy))
+        return
+    section = section_of(saved)
+    with contextlib.nullcontext() if policy is None else weights.blaming(path, policy):
+        trainer.load_state_dict(saved)
+    trainer.should_stop = _should_stop(trainer, saved)
+    trainer._resumed_section = section
+
+
+def after_fit_start(trainer: Trainer) -> None:
+    """Callbacks may seed, draw or set a first epsilon when a fit starts, so a resume is completed only after them."""
+    policy, section = _policy_of(trainer.vessel), vars(trainer).pop("_resumed_section", None)
+    restored = section["learner"]["numbers"] if section else ()
+    # A number that has changed once follows a schedule, even if that later brings it back to where it began.
+    constant = learner_state.unchanged(policy, vars(trainer).get("_settings", {}))
+    trainer._settings = {key: value for key, value in constant.items() if key not in restored}
+    if section:
+        learner_state.restore_numbers(policy, section["learner"])
+        random_state.restore(section["random"])
+
+
+def _should_stop(trainer: Trainer, saved: Mapping[str, Any]) -> bool:
     """A run that only reached its `max_iters` goes on under a higher one. One that was stopped stays stopped."""
     from qlib.rl.trainer.callbacks import EarlyStopping
 
@@ -40,64 +105,5 @@ def _should_stop(trainer: Any, saved: Mapping[str, Any]) -> bool:
     stoppers = [each for each in trainer.callbacks if isinstance(each, EarlyStopping) and hasattr(each, "wait")]
     if any(each.wait >= each.patience and math.isfinite(each.best) for each in stoppers) and trainer.current_iter > 1:
         return True
-    saved_limit = _section(saved).get("max_iters", trainer.current_iter)
+    saved_limit = section_of(saved).get("max_iters", trainer.current_iter)
     return saved_limit is None or bool(trainer.current_iter < saved_limit)
-
-
-def resume_exactly(module: ModuleType) -> None:
-    require(module, "Trainer.fit", "self", "vessel", "ckpt_path")
-    require(module, "Trainer.load_state_dict", "self", "state_dict")
-    require(module, "Trainer._call_callback_hooks")
-    cls = module.Trainer
-
-    @wrap(cls, "state_dict")
-    def state_dict(original: Callable[..., dict[str, Any]], self: Any) -> dict[str, Any]:
-        learner = learner_state.capture(_policy_of(self.vessel), vars(self).get("_numbers_at_start", {}))
-        section = {"format": FORMAT, "max_iters": self.max_iters, "learner": learner, "random": random_state.capture()}
-        return {**original(self), SECTION: section}
-
-    @wrap(cls, "load_state_dict")
-    def load_state_dict(original: Callable[..., None], self: Any, state_dict: dict[str, Any]) -> None:
-        saved = checkpoint_files.from_portable(state_dict)
-        section = _section(saved)
-        # Callbacks and loggers that the saved run did not have start afresh.
-        callbacks = {name: each for name, each in self.named_callbacks().items() if name in saved["callbacks"]}
-        loggers = {name: each for name, each in self.named_loggers().items() if name in saved["loggers"]}
-        with shadowing(self, "named_callbacks", lambda: callbacks), shadowing(self, "named_loggers", lambda: loggers):
-            original(self, saved)
-        if section:
-            learner_state.restore(_policy_of(self.vessel), section["learner"])
-
-    @wrap(cls, "fit")
-    def fit(original: Callable[..., None], self: Any, vessel: Any, ckpt_path: Any = None) -> None:
-        self._numbers_at_start = learner_state.numbers(_policy_of(vessel))
-        if ckpt_path is None:
-            original(self, vessel)
-            return
-        saved = checkpoint_files.load(ckpt_path)
-        start_afresh = self.initialize
-
-        def resume() -> None:
-            start_afresh()
-            self.initialize_iter()
-            module._logger.info("Resuming from %s", ckpt_path)
-            if not (isinstance(saved, Mapping) and "current_iter" in saved):
-                bare = weights.weights_in(saved, ckpt_path)
-                with weights.blaming(ckpt_path, vessel.policy):
-                    vessel.policy.load_state_dict(weights.translate(bare, vessel.policy))
-                return
-            self._resumed_section = _section(saved)
-            with weights.blaming(ckpt_path, vessel.policy) if hasattr(vessel, "policy") else contextlib.nullcontext():
-                self.load_state_dict(saved)
-            self.should_stop = _should_stop(self, saved)
-
-        with shadowing(self, "initialize", resume), shadowing(self, "_resumed_section", None):
-            original(self, vessel)
-
-    @wrap(cls, "_call_callback_hooks")
-    def call_hooks(original: Callable[..., None], self: Any, hook_name: str, *args: Any, **kwargs: Any) -> None:
-        original(self, hook_name, *args, **kwargs)
-        # Only now, since callbacks may seed, draw or set a first epsilon when a fit starts.
-        if hook_name == "on_fit_start" and vars(self).get("_resumed_section"):
-            learner_state.restore_numbers(_policy_of(self.vessel), self._resumed_section["learner"])
-            random_state.restore(self._resumed_section["random"])

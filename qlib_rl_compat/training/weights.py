@@ -6,10 +6,11 @@ import collections
 import contextlib
 import copy
 import re
-from types import ModuleType
-from typing import Any, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Iterator, Mapping
 
-from qlib_rl_compat.patching import replace, require, wrap
+import torch
+
 from qlib_rl_compat.training import checkpoint_files
 
 _OPTIMIZERS = "_optimizers"
@@ -18,7 +19,7 @@ _OPTIMIZERS = "_optimizers"
 class _Weights(collections.OrderedDict):  # type: ignore[type-arg]
     """A state dict that remembers its file, for the error message. It pickles as a plain one."""
 
-    source: Any = None
+    source: Path | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         metadata = {key: value for key, value in vars(self).items() if key == "_metadata"}
@@ -30,7 +31,7 @@ def _common_name(key: str) -> str:
     return re.sub(r"^(_actor_critic|policy)\.", "", key).replace("_old.module.", "_old.")
 
 
-def translate(weights: Mapping[str, Any], policy: Any) -> Any:
+def translate(weights: Mapping[str, Any], policy: torch.nn.Module) -> Mapping[str, Any]:
     """A copy of `weights` under the names that `policy` has for them. Names that it lacks stay, to be reported."""
     wanted = policy.state_dict()
     if set(wanted) == set(weights):
@@ -47,7 +48,7 @@ def translate(weights: Mapping[str, Any], policy: Any) -> Any:
 
 
 @contextlib.contextmanager
-def blaming(source: Any, policy: Any) -> Iterator[None]:
+def blaming(source: Path | None, policy: torch.nn.Module) -> Iterator[None]:
     """Around a load: if the weights do not fit, leave the policy as it was and name the file."""
     before = copy.deepcopy(policy.state_dict())
     try:
@@ -60,7 +61,8 @@ def blaming(source: Any, policy: Any) -> Iterator[None]:
         ) from error
 
 
-def weights_in(saved: Any, source: Any) -> Mapping[str, Any]:
+def weights_in(saved: object, source: Path) -> Mapping[str, Any]:
+    """The policy's weights in what was read from `source`."""
     weights = saved["vessel"].get("policy") if isinstance(saved, Mapping) and "vessel" in saved else saved
     if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
         raise RuntimeError(
@@ -69,30 +71,9 @@ def weights_in(saved: Any, source: Any) -> Mapping[str, Any]:
     return weights
 
 
-def read_with_allow_list(module: ModuleType) -> None:
-    require(module, "Trainer.get_policy_state_dict", "ckpt_path")
-
-    def get_policy_state_dict(ckpt_path: Any) -> Any:
-        found = weights_in(checkpoint_files.load(ckpt_path), ckpt_path)
-        weights = _Weights(found)
-        vars(weights).update(getattr(found, "__dict__", {}), source=ckpt_path)
-        return weights
-
-    module.Trainer.get_policy_state_dict = staticmethod(get_policy_state_dict)
-
-
-def translate_for_vessel(module: ModuleType) -> None:
-    require(module, "TrainingVesselBase.load_state_dict", "self", "state_dict")
-
-    @wrap(module.TrainingVesselBase, "load_state_dict")
-    def load_state_dict(original: Callable[..., None], self: Any, state_dict: dict[str, Any]) -> None:
-        original(self, {**state_dict, "policy": translate(state_dict["policy"], self.policy)})
-
-
-def translate_weight_file(module: ModuleType) -> None:
-    require(module, "set_weight", "policy", "loaded_weight")
-
-    @replace(module, "set_weight")
-    def set_weight(policy: Any, loaded_weight: Mapping[str, Any]) -> None:
-        with blaming(getattr(loaded_weight, "source", None), policy):
-            policy.load_state_dict(translate(loaded_weight, policy))
+def read(ckpt_path: Path) -> Mapping[str, Any]:
+    """The weights in a checkpoint or in a file of bare weights."""
+    found = weights_in(checkpoint_files.load(ckpt_path), ckpt_path)
+    weights = _Weights(found)
+    vars(weights).update(getattr(found, "__dict__", {}), source=ckpt_path)
+    return weights

@@ -27,6 +27,16 @@ def test_an_ordinary_backtest_loads_neither_torch_nor_tianshou_and_shows_no_bann
     assert "unmaintained" not in done.stderr
 
 
+def test_a_program_without_reinforcement_learning_meets_only_compat_rows_and_cures_for_crashes():
+    code = """
+        import qlib.backtest, qlib.contrib.strategy, qlib.contrib.evaluate
+        from qlib_rl_compat.activation.table import PATCHES
+        from qlib_rl_compat.patches._changes import applied
+        print(*(patch.name for patch in PATCHES if patch.name in applied and patch.kind != "compat"))
+    """
+    assert run(code).stdout.split() == ["last_day"]
+
+
 def test_off_adds_no_finder():
     assert (
         "Finder'>"
@@ -40,6 +50,11 @@ def test_a_misspelt_switch_lists_the_valid_values_once(value, hint):
     doctor = python("-m", "qlib_rl_compat", "doctor", check=False, QLIB_RL_COMPAT=value)
     assert doctor.returncode == 1
     assert "Fix: unset QLIB_RL_COMPAT" in doctor.stdout
+
+
+def test_a_misspelt_switch_refuses_qlib_and_does_not_run_it_unpatched():
+    done = python("-c", "import qlib.rl", check=False, QLIB_RL_COMPAT="-shared_trunck")
+    assert "ValueError: QLIB_RL_COMPAT names no such patch" in done.stderr.splitlines()[-1]
 
 
 def test_install_rescues_a_live_kernel_after_a_failed_import():

@@ -1,13 +1,12 @@
 import re
 import sys
-import types
 import warnings
 
 import pytest
 
-from qlib_rl_compat import cli, patching, stack
-from qlib_rl_compat.activation import diagnosis, registry, switch
-from qlib_rl_compat.activation.table import PATCHES, Patch
+from qlib_rl_compat import cli, stack
+from qlib_rl_compat.activation import diagnosis, switch
+from qlib_rl_compat.activation.table import PATCHES
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.core
@@ -30,23 +29,6 @@ def test_rows_are_well_formed_and_documented():
     assert all(patch.kind in switch.KINDS and set(patch.needs) <= set(names) for patch in PATCHES)
     listed = re.findall(r"^\| `(\w+)` \| (\w+) \|.*\| ([^|]+) \|$", (ROOT / "docs/patches.md").read_text("utf-8"), re.M)
     assert listed == [(patch.name, patch.kind, patch.reason) for patch in PATCHES], "run scripts/list_patches.py"
-
-
-@pytest.mark.parametrize(
-    ("reward_class", "detail"),
-    [(None, "does not exist"), (type("Reward", (), {"__call__": lambda self, state, context: 0}), "no longer takes")],
-)
-def test_a_target_of_another_shape_is_left_alone(monkeypatch, reward_class, detail):
-    future = types.ModuleType("future_qlib")
-    if reward_class:
-        future.Reward = reward_class
-    patch = Patch("trial", "repair", "future_qlib", "envs.rewards:check_values", "")
-    monkeypatch.setattr(registry, "PATCHES", (patch,))
-    monkeypatch.setattr(registry, "_outcomes", {})
-    registry.after_import(future)
-    assert registry.outcome(patch)[0] == "skipped"
-    assert detail in registry.outcome(patch)[1]
-    assert "trial" not in patching.applied
 
 
 def test_an_unknown_release_gets_the_newest_adapter_and_one_warning(monkeypatch):

@@ -40,3 +40,15 @@ def test_parts_of_a_combination_can_log():
     metrics, _ = train_with(RewardCombination({"half": (Pay(lambda scene: 1), 0.5), "nested": (inner, 2)}))
     assert (metrics["reward"], metrics["half"], metrics["nested"]) == (13.5, 0.5, 4)
     assert metrics["number"] == metrics["number/2"] == 2.5
+
+
+def test_only_the_reward_that_the_environment_pays_must_be_a_number():
+    inner = Pay(lambda scene: np.array([1.0, np.nan]))
+    inner.log = lambda name, value: None
+    assert task.play(task.games(1, 1), reward=Pay(lambda scene: np.nansum(inner(scene)))).rewards == [(1.0,)]
+
+
+@pytest.mark.parametrize(("paid", "seen"), [(1, np.int_), (1.0, np.float64), (np.float32(1), np.float32)])
+def test_writers_get_the_types_that_stock_qlib_gives_them(paid, seen):
+    ((reward,),) = task.play(task.games(1, 1), reward=Pay(lambda scene: paid)).rewards
+    assert type(reward) is seen

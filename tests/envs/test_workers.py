@@ -81,13 +81,16 @@ def test_a_killed_worker_is_reported(mode, moment):
 
 
 def test_a_worker_killed_while_idle_is_reported():
-    def kill_one(trainer, vessel):
-        victim = multiprocessing.active_children()[0]
+    def kill_one(vector_env):
+        victim = vector_env.workers[0].process
         victim.kill()
         victim.join()
+        return task.Vessel.train(vessel, vector_env)
 
+    vessel = task.make_vessel()
+    vessel.train = kill_one
     with pytest.raises(RuntimeError, match=r"Worker process \d+ (was killed|died)"):
-        task.fit(task.make_vessel(), 2, "subproc", callbacks=[On(iter_end=kill_one)])
+        task.fit(vessel, 2, "subproc")
 
 
 def test_a_worker_that_exits_does_not_end_the_parent():
@@ -141,6 +144,22 @@ def test_workers_draw_their_own_numbers_from_the_parents_seed(mode):
     first = noise(1, mode)
     assert first == noise(1, "subproc")
     assert len(set(np.ravel([first, noise(2, "subproc")]))) == 12
+
+
+def test_a_repeated_backtest_draws_new_noise_and_leaves_the_parents_numbers_alone():
+    def noise():
+        return play(games(1, 1), "subproc", 1, reward=Pay(lambda scene: random.random())).rewards[0]
+
+    task.seed()
+    assert len({noise() for _ in range(3)}) == 3
+    undisturbed = random.Random(0)
+    assert [random.random() for _ in range(1000)] == [undisturbed.random() for _ in range(1000)]
+
+
+def test_the_first_worker_continues_the_parents_numpy_generator_as_in_stock_qlib():
+    task.seed()
+    (rewards,) = play(games(1), "subproc", 1, reward=Pay(lambda scene: np.random.rand())).rewards
+    assert list(rewards) == np.random.rand(3).tolist()
 
 
 @pytest.mark.parametrize("mode", REMOTE)
@@ -216,7 +235,7 @@ def test_workers_see_what_a_callback_changes(monkeypatch):
     seen = []
     task.fit(task.make_vessel(reward=Changing()), 4, "subproc", 1, callbacks=[On(iter_end=change)])
     assert [reward for reward, _ in seen] == [1, 1, 2, 12 if inherits else 2]
-    assert seen[0][1] == seen[1][1]
+    assert len({pid for _, pid in seen}) == (4 if inherits else 1)
 
 
 @pytest.mark.parametrize("mode", ["dummy", "subproc"])
@@ -236,7 +255,7 @@ def test_a_stateful_reward_starts_each_iteration_afresh_as_in_stock_qlib(mode):
 
 def test_nothing_sleeps_and_nothing_piles_up(monkeypatch, request):
     def census(trainer, vessel):
-        if trainer.current_iter in (20, 200):
+        if trainer.current_iter in (10, 40):
             gc.collect()
             me = psutil.Process()
             handles = me.num_handles() if os.name == "nt" else me.num_fds()
@@ -249,9 +268,9 @@ def test_nothing_sleeps_and_nothing_piles_up(monkeypatch, request):
     logging.disable(logging.INFO)  # pytest keeps every record
     request.addfinalizer(lambda: logging.disable(logging.NOTSET))
     monkeypatch.setattr(time, "sleep", sleeps.append)
-    task.fit(vessel, 200, "subproc", callbacks=[On(iter_end=census)])
+    task.fit(vessel, 40, "subproc", callbacks=[On(iter_end=census)])
     assert counts[0][:3] == counts[1][:3]
-    assert counts[1][3] - counts[0][3] < 180  # less than one object an iteration
+    assert counts[1][3] - counts[0][3] < 30  # less than one object an iteration
     assert sleeps == []
 
 

@@ -33,7 +33,7 @@ def test_other_policies_import_or_name_their_successor():
     if not stack.has("algorithms"):
         assert issubclass(tianshou.policy.SACPolicy, BasePolicy)
         return
-    from qlib_rl_compat.policies.namespace import SUCCESSORS
+    from qlib_rl_compat.policies.policy_package import SUCCESSORS
 
     assert all(hasattr(tianshou.algorithm, name) for name in SUCCESSORS.values())
     with pytest.raises(ImportError, match=r"tianshou\.algorithm\.SAC,"):

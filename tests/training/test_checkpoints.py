@@ -1,11 +1,15 @@
+import datetime
 import errno
 import json
 import os
 import pickle
 import shutil
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from qlib.rl.order_execution.policy import DQN, PPO
@@ -114,6 +118,24 @@ def test_resume_reaches_state_wherever_a_policy_keeps_it():
     assert torch.equal(run(1), run(2, "run/002.pth"))
 
 
+@pytest.mark.parametrize("stops", [["002"], ["002", "003"]])
+def test_a_schedule_that_is_back_at_the_constructors_value_resumes_there(stops):
+    def run(resume=None):
+        vessel, seen = make_vessel(new_policy("dqn")), []
+        decay = On(
+            fit_start=lambda t, v: v.policy.set_eps(0.5),
+            iter_start=lambda t, v: seen.append(v.policy.eps),
+            iter_end=lambda t, v: v.policy.set_eps(max(v.policy.eps - 0.25, 0.0)),
+        )
+        task.fit(vessel, 4, resume=resume, callbacks=[decay, saving()])
+        return seen
+
+    whole = run()
+    assert whole == [0.5, 0.25, 0, 0]
+    for stop in stops:
+        assert run(f"run/{stop}.pth") == whole[int(stop) :]
+
+
 def test_an_edited_learning_rate_outlives_a_resume():
     task.fit(make_vessel(), callbacks=[saving()])
     vessel = make_vessel(make_policy(lr=0.5))
@@ -161,6 +183,18 @@ def test_our_files_hold_nothing_that_stock_qlib_refuses():
     assert restored.state["array"].tolist() == array.tolist()
 
 
+def test_times_durations_and_paths_need_no_trust():
+    state = [
+        *(datetime.time(14, 55), pd.Timedelta(minutes=30), pd.NaT, pd.Timestamp("2024-01-02 09:30", tz="UTC")),
+        *(pd.Timestamp("2024-01-02 09:30", tz="Asia/Shanghai"), np.timedelta64(5, "m"), np.datetime64("2024-01-02")),
+        *(Decimal("0.1"), Fraction(1, 3), Path("a/b")),
+    ]
+    task.fit(make_vessel(), callbacks=[Stateful(state), saving()])
+    restored = Stateful(None)
+    task.fit(make_vessel(), resume="run/latest.pth", callbacks=[restored])
+    assert list(map(str, restored.state)) == list(map(str, state))
+
+
 class Leaves:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -187,6 +221,7 @@ def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zippe
     [
         ("gone", "does not exist"),
         ("cut", "truncated"),
+        ("flipped", "fails the checksum"),
         ("empty", "is empty"),
         ("list", "holds no weights"),
         ("other", "another network"),
@@ -195,6 +230,8 @@ def test_a_file_that_needs_other_code_runs_it_only_if_trusted(monkeypatch, zippe
 def test_a_bad_file_is_named_with_the_cause(file, cause):
     good = (FIXTURES / "stock-numpy1/ppo.pth").read_bytes()
     Path("cut.pth").write_bytes(good[: len(good) // 2])
+    weight = weights(make_policy(weight_file=FIXTURES / "stock-numpy1/ppo.pth")).numpy().tobytes()[:16]
+    Path("flipped.pth").write_bytes(good.replace(weight, bytes([weight[0] ^ 1]) + weight[1:]))
     Path("empty.pth").touch()
     torch.save([1], "list.pth")
     task.fit(

@@ -2,6 +2,7 @@ import multiprocessing
 import warnings
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from qlib.rl.order_execution import AllOne
@@ -98,6 +99,14 @@ def test_evaluation_keeps_the_datasets_order_and_training_shuffles_each_lap():
     first, second = recorder.played[:9], recorder.played[9:]
     assert sorted(first) == sorted(second) == games(9)
     assert games(9) != first != second
+
+
+def test_the_first_pass_has_the_order_of_the_data_loader_in_qlibs_queue():
+    task.seed()
+    expected = list(torch.utils.data.DataLoader(range(20), batch_size=None, shuffle=True)), torch.rand(1)
+    task.seed()
+    with DataQueue(range(20)) as queue:
+        assert (list(queue), torch.rand(1)) == expected
 
 
 def test_no_states():

@@ -1,0 +1,147 @@
+"""What a patch may know of other people's code: only what can be checked exactly."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import hashlib
+import inspect
+import json
+import textwrap
+from operator import attrgetter
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Iterator, Union
+
+Owner = Union[type, ModuleType]
+
+KNOWN_CODE = Path(__file__).with_name("known_code.json")
+_LIBRARIES = {"qlib", "tianshou", "torch", "gym", "gymnasium", "numba", "cachetools", "qlib_rl_compat"}
+_STANDARD = {"builtins", "abc", "typing", "contextlib", "collections"}
+_CACHED = type(functools.lru_cache(print))
+_IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
+
+
+class ShapeError(Exception):
+    """What a row would change is missing or has another signature, so the row steps aside."""
+
+
+class UnknownCodeError(ShapeError):
+    """What a row would replace is not the code that the row was written against."""
+
+
+def label(owner: Owner, name: str) -> str:
+    """The full name of ``owner.name``."""
+    prefix = owner.__name__ if isinstance(owner, ModuleType) else f"{owner.__module__}.{owner.__qualname__}"
+    return f"{prefix}.{name}"
+
+
+def require(owner: Owner, path: str) -> Any:
+    """Return ``owner.path``, or raise ShapeError."""
+    try:
+        return attrgetter(path)(owner)
+    except AttributeError:
+        raise ShapeError(f"{label(owner, path)} does not exist in this release") from None
+
+
+def _layers(value: object) -> Iterator[object]:
+    """A method's function, then each function that it wraps."""
+    value = getattr(value, "fget", None) or getattr(value, "__func__", value)
+    while value is not None:
+        yield value
+        value = getattr(value, "__wrapped__", None)
+
+
+def is_library_code(value: object) -> bool:
+    """Whether a function, and all that it wraps, was compiled in one of the libraries. A copied name does not count."""
+    for layer in _layers(value):
+        home = layer.__globals__.get("__name__") if type(layer) is FunctionType else type(layer).__module__
+        package = str(home).partition(".")[0]
+        if package not in _LIBRARIES and package not in _STANDARD and type(layer) is not _CACHED:
+            return False
+    return True
+
+
+def runs_library_code_only(thing: object) -> bool:
+    """Whether no method of a class or an instance is a user's: in a subclass, on a class or on the instance."""
+    cls = thing if isinstance(thing, type) else type(thing)
+    if thing is not cls and any(callable(getattr(cls, name, None)) for name in getattr(thing, "__dict__", ())):
+        return False
+    return cls.__module__.partition(".")[0] in _LIBRARIES and all(
+        is_library_code(member)
+        for base in cls.__mro__
+        for member in vars(base).values()
+        if (callable(member) or hasattr(member, "__get__")) and not isinstance(member, type)
+    )
+
+
+def _outline(node: object) -> object:
+    """A syntax tree without docstrings and annotations, the same on every Python."""
+    if isinstance(node, list):
+        return [_outline(part) for part in node if not (type(part) is ast.Expr and type(part.value) is ast.Constant)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _outline(part) for name, part in ast.iter_fields(node) if name not in _IGNORED_FIELDS}
+    kind = type(node).__name__
+    if kind in ("Index", "ExtSlice"):  # Python 3.8's forms of a subscript
+        return fields["value"] if kind == "Index" else ("Tuple", {"elts": fields["dims"]})
+    return kind, fields
+
+
+@functools.lru_cache(maxsize=None)
+def digest(code: CodeType) -> str:
+    """Tells one function's source from another's."""
+    tree = ast.parse(textwrap.dedent("".join(inspect.getblock(inspect.findsource(code)[0][code.co_firstlineno - 1 :]))))
+    return hashlib.sha256(ascii(_outline(tree.body)).encode()).hexdigest()[:12]
+
+
+@functools.lru_cache(maxsize=None)
+def _known() -> dict[str, list[str]]:
+    return dict(json.loads(KNOWN_CODE.read_bytes()))
+
+
+def is_known(name: str, code: CodeType) -> bool:
+    """Whether ``known_code.json`` lists this source for the function of that full name."""
+    try:
+        return digest(code) in _known().get(name, ())
+    except (OSError, SyntaxError):  # there is no source to compare
+        return False
+
+
+def require_known(owner: Owner, *names: str) -> None:
+    """Raise UnknownCodeError unless each of these functions is one that this package was tested against."""
+    for name in names:
+        function = require(owner, name)
+        *_, body = _layers(function)
+        if not (
+            is_library_code(function) and type(body) is FunctionType and is_known(label(owner, name), body.__code__)
+        ):
+            raise UnknownCodeError(f"{label(owner, name)} is not the code that this patch was written against")
+
+
+class Untouched:
+    """A quick test that the functions which a shortcut skips are still upstream's own."""
+
+    def __init__(self, owner: Owner, *names: str) -> None:
+        self._owner, self._names = owner, names
+        self._read = attrgetter("__name__", *names)
+        self._verified: object = None
+
+    def require(self) -> None:
+        """Raise UnknownCodeError unless they are upstream's own now."""
+        require_known(self._owner, *self._names)
+
+    def __call__(self, instance: object = None) -> bool:
+        """With an `instance`: it must also be of exactly this class, and have none of the names itself."""
+        if instance is not None and not (
+            type(instance) is self._owner and vars(instance).keys().isdisjoint(self._names)
+        ):
+            return False
+        try:
+            current = self._read(self._owner)
+            if current != self._verified:
+                self.require()
+                self._verified = current
+        except (ShapeError, AttributeError):
+            return False
+        return True

@@ -1,0 +1,18 @@
+"""NumPy 1's arithmetic on single numbers: a float32 that met a Python number became a float64.
+
+NumPy 2 stays in float32, whose rounding is larger than Qlib's tolerances. Widening each such number where it
+enters gives NumPy 1's results.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def widen(number: object) -> Any:
+    """A single float32 or float16 as a float64. Anything else as it is."""
+    if isinstance(number, (np.floating, np.ndarray)) and number.ndim == 0 and number.dtype in (np.float32, np.float16):
+        return np.float64(number)
+    return number

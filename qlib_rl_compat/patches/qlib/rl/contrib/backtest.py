@@ -1,0 +1,146 @@
+"""``contrib.backtest``: every order gets a result or a clear error, and every strategy a report."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Callable
+
+import pandas as pd
+import torch
+from joblib import Parallel, delayed
+from qlib.data.cache import H
+from qlib.rl.contrib import backtest as upstream
+
+from qlib_rl_compat import files
+from qlib_rl_compat.envs import ray_cluster
+from qlib_rl_compat.patches._changes import assign, replace, wrap
+from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches.qlib.rl.contrib._order_checks import check_orders, split_into_jobs
+
+if TYPE_CHECKING:
+    from qlib.backtest.report import Indicator
+
+_BASIS_POINTS = 10000.0
+_LOGGERS = ("qlib.BaseExecutor", "qlib.data")
+_FALSE_ALARMS = (
+    "`common_infra` is not set",  # It is, a moment later.
+    "load calendar error",  # With the next: no calendar of future days, which a backtest does not need.
+    "You can get future calendar",
+)
+
+
+def backtest_concat() -> None:
+    require(upstream, "pd.concat")
+    assign(upstream, "pd", _PandasWithPositionalAxis())
+
+
+def checked_backtest() -> None:
+    replace(upstream, "backtest", _backtest)
+
+
+def cash_limit() -> None:
+    wrap(upstream, "get_strategy_executor", _without_benchmark)  # only this module's name
+
+
+def report_without_details() -> None:
+    wrap(upstream, "_generate_report", _generate_report)
+
+
+def backtest_warnings() -> None:
+    wrap(upstream, "single_with_simulator", _quietly)
+    wrap(upstream, "single_with_collect_data_loop", _quietly)
+
+
+class _PandasWithPositionalAxis:
+    """Stands in for the name ``pd`` in one Qlib module. pandas itself is untouched."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(pd, name)
+
+    @staticmethod
+    def concat(objs: list[pd.DataFrame], axis: int = 0, **options: object) -> pd.DataFrame:
+        return pd.concat(objs, axis=axis, **options)
+
+
+def _backtest(backtest_config: dict[str, Any], with_simulator: bool = False) -> pd.DataFrame:
+    config = {**backtest_config, "exchange": dict(backtest_config["exchange"])}
+    cash_limit, with_report = config["exchange"].pop("cash_limit"), config.pop("generate_report")
+    orders = upstream.read_order_file(config["order_file"])
+    H.clear()  # The files may have changed since the last backtest in this process.
+    upstream.init_qlib(config["qlib"])
+    check_orders(orders, config, with_simulator)
+    tables = split_into_jobs(orders, cash_limit)
+    folder = Path(config["output_dir"])
+    folder.mkdir(parents=True, exist_ok=True)
+
+    shared = {"backtest_config": config, "split": "stock", "cash_limit": cash_limit, "generate_report": with_report}
+    single = upstream.single_with_simulator if with_simulator else upstream.single_with_collect_data_loop
+    results = _run_jobs(single, [{**shared, "orders": table} for table in tables], config)
+
+    if with_report:
+        files.write_bytes(folder / "report.pkl", pickle.dumps(_merge_reports([report for _, report in results])))
+        results = [records for records, _ in results]
+    records = pd.concat(results)
+    if "pa" in records:
+        records["pa"] *= _BASIS_POINTS
+    with files.replacing(folder / "backtest_result.csv") as draft:
+        records.to_csv(draft)
+    return records
+
+
+def _run_jobs(function: Callable[..., Any], jobs: list[dict[str, Any]], config: dict[str, Any]) -> list[Any]:
+    mode = config.get("parallel_mode", "subproc")
+    if mode == "ray":
+        return ray_cluster.run_all(function, jobs, "backtest")
+    if mode != "subproc":
+        raise ValueError(f"A backtest's parallel_mode is ray or subproc, the default; got {mode!r}.")
+    torch.set_num_threads(1)  # A forked child hangs in a thread pool that its parent has used.
+    parallel = Parallel(n_jobs=config["concurrency"], verbose=10, backend="multiprocessing")
+    return list(parallel(delayed(function)(**job) for job in jobs))
+
+
+def _merge_reports(reports: list[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for report in reports:
+        for stock, levels in report.items():
+            known = merged.setdefault(stock, {})
+            for freq, tables in levels.items():
+                known[freq] = tuple(map(pd.concat, zip(known[freq], tables))) if freq in known else tables
+    return merged
+
+
+def _without_benchmark(original: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """Qlib reads "no benchmark" as the CSI 300, whose returns this backtest never uses."""
+    if kwargs.get("pos_type") == "Position" and kwargs.get("benchmark", "") is None:
+        kwargs["benchmark"] = pd.Series(dtype=float)
+    return original(*args, **kwargs)
+
+
+def _generate_report(original: Callable[..., object], decisions: list[object], report_indicators: list[Any]) -> object:
+    # Only RL strategies attach details to their decisions, and Qlib needs at least one table of them.
+    if not any(hasattr(decision, "details") for decision in decisions):
+        decisions = [SimpleNamespace(details=pd.DataFrame(columns=["instrument", "datetime", "freq"]))]
+    # Likewise for trades: below the day, a suspended stock has none.
+    traded = {freq for levels in report_indicators for freq, (_, kept) in levels.items() if _has_orders(kept)}
+    return original(decisions, [{f: levels[f] for f in levels if f in traded} for levels in report_indicators])
+
+
+def _has_orders(indicator: Indicator) -> bool:
+    return any(len(step.get_index_data("ffr")) for step in indicator.order_indicator_his.values())
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_FALSE_ALARMS)
+
+
+def _quietly(original: Callable[..., object], *args: object, **kwargs: object) -> object:
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(_is_news)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        for name in _LOGGERS:
+            logging.getLogger(name).removeFilter(_is_news)

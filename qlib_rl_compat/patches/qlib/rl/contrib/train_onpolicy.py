@@ -1,0 +1,69 @@
+"""Qlib's training command: writers and callbacks from its YAML, and clear errors for its list of orders."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable
+
+import numpy as np
+from qlib.rl.contrib import train_onpolicy as upstream
+from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
+
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
+from qlib_rl_compat.tracking import configured
+
+if TYPE_CHECKING:
+    from qlib.backtest import Order
+
+
+def writers_in_yaml() -> None:
+    require(upstream, "train")
+    wrap(upstream, "main", _main)
+
+
+def order_list_errors() -> None:
+    wrap(LazyLoadDataset, "__getitem__", _read_order)
+
+
+def _main(original: Callable[..., None], config: dict[str, Any], *args: object, **kwargs: object) -> None:
+    if not any(key in config.get("trainer", ()) for key in configured.KEYS):
+        original(config, *args, **kwargs)
+        return
+    # A copy, since Qlib puts the live network and spaces into the config.
+    written, stock_train = copy.deepcopy(config), upstream.train
+
+    def train(*, trainer_kwargs: dict[str, Any], **parts: object) -> None:
+        added = {
+            key: [*trainer_kwargs.get(key, ()), *configured.build(written, key, Path())] for key in configured.KEYS
+        }
+        stock_train(trainer_kwargs={**trainer_kwargs, **added}, **parts)
+
+    with shadowing(upstream, "train", train):
+        original(config, *args, **kwargs)
+
+
+def _read_order(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:
+    try:
+        order = original(self, index)
+    except (FileNotFoundError, IndexError) as error:
+        if not -len(self) <= index < len(self):
+            raise
+        # Qlib reads the hours of all orders from the first one's day.
+        row = self._order_df.iloc[index]
+        stock, day = row["instrument"], row["date"]
+        file = backtest_file(self._data_dir, stock)
+        if isinstance(error, FileNotFoundError):
+            raise unknown_stock(stock, day, file) from error
+        bars, self._ticks_index = len(self._ticks_index or ()), None
+        too_few = f"has {bars} bars on that day, too few for default_start_time_index and default_end_time_index."
+        raise ValueError(f"{cannot_execute(stock, day)} {file} {too_few if bars else NO_BARS}") from error
+    if not 0 < order.amount < np.inf:
+        raise ValueError(
+            f"{cannot_execute(order.stock_id, order.start_time)} its amount is {order.amount}. "
+            "Give it a positive amount or remove it."
+        )
+    return order

@@ -1,0 +1,30 @@
+"""Qlib's data caches, keyed by everything that their results depend on."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Callable, Hashable
+
+import cachetools
+
+from qlib_rl_compat.patches._changes import assign
+from qlib_rl_compat.patches._upstream import require, require_known
+
+
+def file_version(path: str | Path) -> tuple[str, int, int, int, int, int]:
+    """Tells one file from another, and a file from its rewritten self."""
+    status = os.stat(path)
+    return os.fspath(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def pickle_path(data_dir: str | Path, stock_id: str, backtest: bool) -> str:
+    """Where Qlib looks for a stock's prices, or for its features."""
+    return f"{os.fspath(data_dir) or os.curdir}{os.sep}{'backtest' if backtest else 'feature'}{os.sep}{stock_id}.pkl"
+
+
+def rekey(module: ModuleType, name: str, key: Callable[..., Hashable], size: int = 100) -> None:
+    """Give one of Qlib's cached functions a new cache, with this key."""
+    require_known(module, name)
+    assign(module, name, cachetools.cached(cachetools.LRUCache(size), key=key)(require(module, f"{name}.__wrapped__")))

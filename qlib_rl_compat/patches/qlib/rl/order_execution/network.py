@@ -1,0 +1,110 @@
+"""Qlib's ``Recurrent`` network, stepping each sample's cells only as far as the one output it uses."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable
+
+import torch
+from qlib.rl.order_execution.network import Recurrent
+from tianshou.data import Batch
+from torch import nn
+
+from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._torch import is_plain
+from qlib_rl_compat.patches._upstream import Untouched
+
+RECURRENT = Untouched(Recurrent, "forward", "_source_features")
+_CELLS: dict[str, Callable[..., Any]] = {
+    "GRU": torch.gru_cell,
+    "LSTM": torch.lstm_cell,
+    "RNN_TANH": torch.rnn_tanh_cell,
+    "RNN_RELU": torch.rnn_relu_cell,
+}
+# The backward pass of torch's loop over a packed batch is quadratic. From this size, a loop in Python is faster.
+_MANY_SAMPLES = 200
+
+
+def short_recurrence() -> None:
+    RECURRENT.require()
+    wrap(Recurrent, "forward", _forward)
+
+
+def _can_shorten(embed: nn.Module, rnn: nn.RNNBase) -> bool:
+    """Whether an output depends only on the inputs up to it, and nobody watches the others."""
+    return (
+        is_plain(embed, nn.Sequential)
+        and all(is_plain(layer, nn.Linear, nn.ReLU) for layer in embed)
+        and is_plain(rnn, nn.GRU, nn.LSTM, nn.RNN)
+        and rnn.batch_first
+        and not (rnn.bidirectional or rnn.dropout or getattr(rnn, "proj_size", 0))
+    )
+
+
+def _step_cells(rnn: nn.RNNBase, sequence: torch.Tensor, counts: list[int]) -> torch.Tensor:
+    """The last output of each sample of a packed batch."""
+    cell, has_memory, layers = _CELLS[rnn.mode], rnn.mode == "LSTM", rnn.all_weights
+    zeros = sequence.new_zeros(counts[0], rnn.hidden_size)
+    hidden, memory, finished = [zeros] * len(layers), [zeros] * len(layers), []
+    for value, count, remaining in zip(sequence.split(counts), counts, [*counts[1:], 0]):
+        for depth, weights in enumerate(layers):
+            if has_memory:
+                value, memory[depth] = cell(value, (hidden[depth], memory[depth]), *weights)
+            else:
+                value = cell(value, hidden[depth], *weights)
+            hidden[depth] = value
+        if remaining < count:
+            finished.append(value[remaining:])
+            hidden, memory = [state[:remaining] for state in hidden], [state[:remaining] for state in memory]
+    return torch.cat(finished[::-1])
+
+
+def _output_at(embed: nn.Module, rnn: nn.RNNBase, inputs: torch.Tensor, last: torch.Tensor) -> torch.Tensor:
+    """``rnn(embed(inputs))[0][i, last[i]]`` for each sample ``i``."""
+    # Longest first, so that the samples still running at any time are the first rows.
+    last, order = last.sort(descending=True)
+    running = torch.arange(int(last[0]) + 1).unsqueeze(1) <= last
+    times, rows = running.nonzero(as_tuple=True)
+    sequence, counts = embed(inputs[order[rows], times]), running.sum(1)
+    if len(last) >= _MANY_SAMPLES and torch.is_grad_enabled():
+        outputs = _step_cells(rnn, sequence, counts.tolist())
+    else:
+        _, state = rnn(nn.utils.rnn.PackedSequence(sequence, counts))
+        outputs = (state[0] if rnn.mode == "LSTM" else state)[-1]
+    return outputs[order.argsort()]
+
+
+def _within(positions: torch.Tensor, length: int) -> bool:
+    return positions.dim() == 1 and len(positions) > 0 and int(positions.min()) >= 0 and int(positions.max()) < length
+
+
+def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batch) -> torch.Tensor:
+    if not (
+        RECURRENT(self)
+        and self.num_sources == 3
+        and not torch.jit.is_tracing()  # A trace would keep this batch's lengths.
+        and _can_shorten(self.raw_fc, self.raw_rnn)
+        and _can_shorten(self.pri_fc, self.pri_rnn)
+    ):
+        return original(self, batch)
+    bars, held = batch["data_processed"], batch["position_history"]
+    tick, step = batch["cur_tick"].long(), batch["cur_step"].long()
+    if not (
+        bars.device.type == "cpu"  # On a GPU, cuDNN runs whole sequences in one kernel.
+        and _within(tick, bars.shape[1] + 1)
+        and _within(step, held.shape[1])
+        and math.isfinite(bars.detach().sum() + held.detach().sum())  # In Qlib a later NaN reaches the gradients.
+    ):
+        return original(self, batch)
+
+    # A bar of zeros comes first, so that the output at a tick has not seen that tick.
+    market = nn.functional.pad(bars[:, : int(tick.max())], (0, 0, 1, 0))
+    progress = torch.arange(held.shape[1]).float() / batch["num_step"].unsqueeze(1).float()
+    own = torch.stack([(held / batch["target"].unsqueeze(1)).float(), progress], 2)
+    buying = batch["acquiring"]
+    sources = [
+        _output_at(self.raw_fc, self.raw_rnn, market, tick),
+        _output_at(self.pri_fc, self.pri_rnn, own, step),
+        self.dire_fc(torch.stack([buying, 1 - buying], 1).float()),
+    ]
+    return self.fc(torch.cat(sources, 1))

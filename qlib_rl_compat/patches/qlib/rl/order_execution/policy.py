@@ -1,0 +1,112 @@
+"""Qlib's PPO and DQN: either family's spaces, text, weights from any stack, and one pass through a shared trunk."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+from typing import Any, Callable, Mapping
+
+import numpy as np
+import torch
+from qlib.rl.order_execution import policy as upstream
+from qlib.rl.order_execution.policy import PPO, PPOActor, PPOCritic
+from tianshou.data import Batch
+from torch import nn
+
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.envs.spaces import FAMILIES
+from qlib_rl_compat.patches._changes import assign, replace, wrap
+from qlib_rl_compat.patches._torch import has_hooks, is_plain
+from qlib_rl_compat.patches._upstream import Untouched, is_library_code, require, runs_library_code_only
+from qlib_rl_compat.training import weights
+
+_PURE_LAYERS = (
+    *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Linear, nn.Conv1d, nn.Conv2d, nn.LayerNorm),
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softmax, nn.RNN, nn.GRU, nn.LSTM),
+)
+_ACTOR, _CRITIC = Untouched(PPOActor, "forward"), Untouched(PPOCritic, "forward")
+
+
+def either_discrete() -> None:
+    # The module uses this name in isinstance checks alone.
+    others = [importlib.import_module(f"{name}.spaces").Discrete for name in FAMILIES if importlib.util.find_spec(name)]
+    assign(upstream, "Discrete", (require(upstream, "Discrete"), *others))
+
+
+def text_observations() -> None:
+    wrap(upstream, "to_torch", _to_torch)
+
+
+def weight_file() -> None:
+    replace(upstream, "set_weight", _set_weight)
+
+
+def shared_trunk() -> None:
+    _ACTOR.require()
+    _CRITIC.require()
+    wrap(PPO, "learn", _learn)
+
+
+def _to_torch(original: Callable[..., object], x: object, *args: object, **kwargs: object) -> object:
+    if isinstance(x, Batch):
+        converted = Batch()
+        # tianshou hands the network a copy of a Batch, which it may therefore change.
+        vars(converted).update({key: _to_torch(original, _copy(part), *args, **kwargs) for key, part in x.items()})
+        return converted
+    is_text = isinstance(x, np.ndarray) and x.size and isinstance(x.flat[0], str)
+    return x if is_text else original(x, *args, **kwargs)
+
+
+def _copy(part: Any) -> object:
+    return part.copy() if isinstance(part, np.ndarray) else part.clone() if hasattr(part, "clone") else part
+
+
+def _set_weight(policy: nn.Module, loaded_weight: Mapping[str, Any]) -> None:
+    with weights.blaming(getattr(loaded_weight, "source", None), policy):
+        policy.load_state_dict(weights.translate(loaded_weight, policy))
+
+
+def _is_pure(layer: nn.Module) -> bool:
+    """Whether a second pass is sure to give what the first did. A user's own forward() could do anything."""
+    from qlib_rl_compat.patches.qlib.rl.order_execution.network import RECURRENT
+
+    if RECURRENT(layer):
+        return not has_hooks(layer)
+    return is_plain(layer, *_PURE_LAYERS) and not (getattr(layer, "dropout", 0) or getattr(layer, "inplace", False))
+
+
+def _can_share(policy: PPO) -> bool:
+    """No code of a user's may run from the actor's pass to the critic's."""
+    actor, critic = policy.actor, policy.critic
+    return (
+        _ACTOR(actor)
+        and _CRITIC(critic)
+        and actor.extractor is critic.extractor
+        and not any(map(has_hooks, (policy, actor, critic)))
+        and all(_is_pure(layer) for part in (actor.extractor, actor.layer_out) for layer in part.modules())
+        and all(map(runs_library_code_only, (policy, policy.dist_fn)))
+        and all(map(is_library_code, (upstream.to_torch, upstream.auto_device)))
+    )
+
+
+def _learn(original: Callable[..., object], self: PPO, *args: object, **kwargs: object) -> object:
+    if not _can_share(self):
+        return original(self, *args, **kwargs)
+    actor_forward, critic_forward = self.actor.forward, self.critic.forward
+    latest: dict[str, Any] = {}
+
+    def act(obs: Batch, *args: object, **kwargs: object) -> object:
+        latest["obs"] = obs
+        return actor_forward(obs, *args, **kwargs)
+
+    def judge(obs: Batch, *args: object, **kwargs: object) -> torch.Tensor:
+        if latest.pop("obs", None) is not obs:
+            return critic_forward(obs, *args, **kwargs)
+        return self.critic.value_out(latest.pop("features")).squeeze(dim=-1)
+
+    with contextlib.ExitStack() as stack:
+        hook = self.actor.extractor.register_forward_hook(lambda *call: latest.update(features=call[2]))
+        stack.callback(hook.remove)
+        stack.enter_context(shadowing(self.actor, "forward", act))
+        stack.enter_context(shadowing(self.critic, "forward", judge))
+        return original(self, *args, **kwargs)

@@ -1,0 +1,56 @@
+"""An RL strategy in Qlib's full backtest, on any trading hours and bar size."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Callable
+
+import pandas as pd
+from qlib.data.data import Cal
+from qlib.rl.order_execution import strategy as upstream
+from qlib.rl.order_execution.strategy import SAOEStateAdapter, SAOEStrategy
+
+from qlib_rl_compat.patches._changes import replace, wrap
+from qlib_rl_compat.patches._upstream import require_known
+
+if TYPE_CHECKING:
+    from qlib.backtest import Order
+
+
+def bar_positions() -> None:
+    # Only this module's name: elsewhere the function is given times without a date.
+    replace(upstream, "get_day_min_idx_range", _positions_in_day)
+    wrap(SAOEStateAdapter, "_collect_multi_order_metric", _rows_of_step)
+
+
+def one_bar_steps() -> None:
+    require_known(SAOEStrategy, "post_exe_step")
+    wrap(SAOEStrategy, "post_exe_step", _post_exe_step)
+
+
+def _positions_in_day(start: pd.Timestamp, end: pd.Timestamp, freq: str, region: str) -> tuple[int, int]:
+    _, _, first, last = Cal.locate_index(start, end, freq=freq)
+    _, _, opening, _ = Cal.locate_index(start.normalize(), end, freq=freq)
+    return first - opening, last - opening
+
+
+def _rows_of_step(
+    original: Callable[..., object],
+    self: SAOEStateAdapter,
+    order: Order,
+    datetime: pd.DatetimeIndex,
+    *args: object,
+    **kwargs: object,
+) -> object:
+    # Qlib counts through a break as if there were bars in it.
+    ticks = self.backtest_data.ticks_index
+    return original(self, order, ticks[ticks.slice_indexer(datetime[0], datetime[-1])].rename(None), *args, **kwargs)
+
+
+def _post_exe_step(original: Callable[..., None], self: SAOEStrategy, execute_result: list[Any] | None) -> None:
+    first, last = self._last_step_range
+    # Qlib takes a step of one bar for no step. That is harmless only if it is the last and nothing was traded.
+    if first != last or (not execute_result and last == self.get_data_cal_avail_range(rtype="full")[1]):
+        original(self, execute_result)
+        return
+    for key, adapter in self.adapter_dict.items():
+        adapter.update([trade for trade in execute_result or () if trade[0].key_by_day == key], (first, last))

@@ -1,0 +1,117 @@
+"""The record of changes: undo, all or nothing, one place for each function, and known code only."""
+
+import functools
+import inspect
+import sys
+
+import pytest
+from qlib.rl.order_execution import PPO, Recurrent
+from qlib.rl.trainer import Checkpoint, Trainer
+from qlib.rl.utils import vectorize_env
+
+import qlib_rl_compat
+from qlib_rl_compat import cli
+from qlib_rl_compat.activation import diagnosis, registry
+from qlib_rl_compat.activation.table import PATCHES
+from qlib_rl_compat.patches import _changes
+from qlib_rl_compat.patches._upstream import ShapeError
+from tests import task
+from tests.switching import switched_to
+
+pytestmark = pytest.mark.core
+ROWS = {patch.name: patch for patch in PATCHES}
+
+
+def our_traces():
+    """Every attribute of Qlib's and tianshou's modules and classes that comes from this package."""
+    owners = [
+        module
+        for name, module in sys.modules.items()
+        if name.startswith(("qlib.", "tianshou")) and module.__dict__.get("__file__")
+    ]
+    owners += [value for module in owners for value in vars(module).values() if isinstance(value, type)]
+    for owner in owners:
+        if isinstance(owner, type) and not owner.__module__.startswith("qlib."):
+            if not getattr(sys.modules.get(owner.__module__), "__file__", None) or "tianshou" not in owner.__module__:
+                continue
+        for name, value in vars(owner).items():
+            value = getattr(value, "fget", None) or getattr(value, "__func__", value)
+            home = value.__globals__["__name__"] if inspect.isfunction(value) else type(value).__module__
+            if (value.__module__ if isinstance(value, type) else home).startswith("qlib_rl_compat"):
+                yield f"{owner.__name__}.{name}"
+
+
+def test_uninstall_takes_everything_back_and_install_applies_it_again():
+    diagnosis.diagnose()
+    before = _changes.changed()
+    assert len(set(our_traces())) > 60
+    with switched_to("off"):
+        assert list(our_traces()) == []
+        assert _changes.changed() == {}
+        assert not any("qlib_rl_compat" in repr(finder) for finder in sys.meta_path)
+    assert _changes.changed() == before
+    assert len(task.play(task.games(3)).played) == 3
+
+
+def test_a_function_that_is_held_across_uninstall_runs_qlibs_code():
+    from qlib.rl.utils import finite_env
+
+    held = finite_env.vectorize_env
+    with switched_to("off"), pytest.raises(KeyError):
+        held(lambda: None, "ray", 1, [])
+    assert inspect.unwrap(vectorize_env) is inspect.unwrap(finite_env.vectorize_env)
+
+
+def test_each_function_is_wrapped_once():
+    for function in (Trainer.fit, Trainer.test, Trainer._call_callback_hooks):
+        assert function.__wrapped__.__globals__["__name__"] == "qlib.rl.trainer.trainer"
+    with pytest.raises(RuntimeError, match=r"Trainer\.fit is changed by"), _changes.applying("trial"):
+        _changes.wrap(Trainer, "fit", lambda original, *args: None)
+
+
+def test_a_row_that_fails_half_way_changes_nothing():
+    before = dict(vars(Trainer)), _changes.changed()
+    with pytest.raises(ShapeError, match="no longer takes"), _changes.applying("trial"):
+        _changes.assign(Trainer, "novelty", 1)
+        _changes.wrap(Trainer, "initialize", lambda original, self: None)
+        _changes.wrap(Trainer, "initialize_iter", lambda original, self, context: None)
+    assert (dict(vars(Trainer)), _changes.changed()) == before
+    assert "trial" not in _changes.applied
+
+
+def test_a_row_steps_aside_from_code_that_it_was_not_written_against(monkeypatch):
+    with switched_to("off"), monkeypatch.context() as patch:
+        theirs = functools.wraps(Checkpoint._save_checkpoint)(lambda self, trainer: None)
+        patch.setattr(Checkpoint, "_save_checkpoint", theirs)
+        patch.setattr(Recurrent, "forward", Recurrent._init_extra_branches)  # Qlib's code, but another function
+        patch.delenv("QLIB_RL_COMPAT")
+        qlib_rl_compat.uninstall()
+        with pytest.warns(RuntimeWarning, match="did not apply atomic_checkpoints"):
+            qlib_rl_compat.install()
+        for name in ("atomic_checkpoints", "short_recurrence"):
+            assert registry.outcome(ROWS[name]).detail.endswith("not the code that this patch was written against")
+        assert Checkpoint._save_checkpoint is theirs
+        qlib_rl_compat.uninstall()
+
+
+def test_a_wrapped_method_that_is_inherited_follows_its_base_class(monkeypatch):
+    monkeypatch.setattr(PPO.__base__, "learn", lambda self, *args, **kwargs: {"mine": 1})
+    vessel = task.make_vessel()
+    task.fit(vessel)
+    assert vessel.result["mine"] == 1
+
+
+def test_doctor_says_who_changed_a_function(capsys):
+    assert cli.main(["doctor", "Trainer.fit"]) == 0
+    line = "qlib.rl.trainer.trainer.Trainer.fit: changed by dealt_states, exact_resume, writer_events\n"
+    assert capsys.readouterr().out == line
+
+
+def test_the_order_of_the_rows_does_not_matter(monkeypatch):
+    diagnosis.diagnose()
+    before = _changes.changed()
+    with monkeypatch.context() as patch:
+        patch.setattr(registry, "PATCHES", PATCHES[::-1])
+        with switched_to("all"):
+            assert _changes.changed() == before
+            assert len(task.play(task.games(3)).played) == 3

@@ -1,0 +1,100 @@
+import os
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from qlib.rl.order_execution import PPO
+from qlib.rl.order_execution.policy import PPOActor, PPOCritic
+from torch import nn
+
+from tests import processes, task
+from tests.switching import without_speed_patches
+
+
+def train(layers):
+    """The passes through the trunk under autograd, and the weights. A hook would turn the shortcut off."""
+    task.seed()
+    trunk, passes = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), *layers()), []
+    trunk.output_dim = 6
+    vessel = task.make_vessel(task.make_policy(trunk=trunk))
+    real = torch.tanh
+    with mock.patch.object(torch, "tanh", lambda x: passes.append(torch.is_grad_enabled()) or real(x)):
+        task.fit(vessel, 2)
+    return sum(passes), task.weights(vessel.policy)
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + torch.randn_like(x)
+
+
+@pytest.mark.parametrize(
+    ("layers", "passes"),
+    [(list, 4), (lambda: [nn.Dropout()], 8), (lambda: [nn.BatchNorm1d(6)], 8), (lambda: [Noise()], 8)],
+)
+def test_the_trunk_runs_once_only_where_that_changes_nothing(layers, passes):
+    fast = train(layers)
+    with without_speed_patches():
+        plain = train(layers)
+    assert (fast[0], plain[0]) == (passes, 8)
+    np.testing.assert_allclose(fast[1], plain[1], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("cls", [PPO, PPOActor, PPOCritic, nn.Linear])
+def test_a_forward_that_is_assigned_on_a_class_gets_both_passes(cls, monkeypatch):
+    usual = cls.forward
+    monkeypatch.setattr(cls, "forward", lambda *args, **kwargs: usual(*args, **kwargs))
+    assert train(list)[0] == 8
+
+
+def test_a_method_that_is_assigned_on_qlibs_policy_sees_the_infos(monkeypatch):
+    def process_fn(self, batch, buffer, indices):
+        seen.append((type(buffer).__name__, "number" in batch.info.log))
+        return usual(self, batch, buffer, indices)
+
+    seen, usual = [], PPO.process_fn
+    monkeypatch.setattr(PPO, "process_fn", process_fn)
+    task.fit(task.make_vessel())
+    assert seen == [("VectorReplayBuffer", True)]
+
+
+def test_a_users_policy_still_sees_the_infos():
+    class Reader(PPO):
+        def process_fn(self, batch, buffer, indices):
+            seen.append(batch.info.log.number[:, 1].tolist() == batch.obs[:, 3].tolist())
+            return super().process_fn(batch, buffer, indices)
+
+    seen = []
+    task.fit(task.make_vessel(task.make_policy(Reader)))
+    assert seen == [True]
+
+
+def test_numba_compiles_once_and_survives_a_damaged_or_unwritable_cache():
+    """One process, importing the same module anew: a real one for each case would take a minute."""
+    Path("kernel.py").write_text("import numba\n@numba.njit\ndef double(x):\n    return 2 * x\n")
+    code = """
+        import importlib, pathlib, sys, numba, kernel
+        from qlib_rl_compat.patches._changes import applying
+        from qlib_rl_compat.patches._upstream import ShapeError
+        from qlib_rl_compat.patches.tianshou import numba_cache
+        sys.modules["tianshou.kernel"] = kernel
+        def hits():
+            importlib.reload(kernel)
+            with applying("numba_cache"):
+                numba_cache()
+            assert kernel.double(2) == 4
+            return sum(kernel.double.stats.cache_hits.values())
+        print(hits(), hits())
+        for index in pathlib.Path("cache").rglob("kernel*.nbi"):
+            index.write_bytes(b"damaged")
+        print(hits(), hits())
+        numba.config.CACHE_DIR = "kernel.py/below_a_file"
+        try:
+            hits()
+        except ShapeError as error:
+            print("NUMBA_CACHE_DIR" in str(error))
+    """
+    assert processes.run(code, NUMBA_CACHE_DIR=os.path.abspath("cache")).stdout.split() == ["0", "1", "0", "1", "True"]
+    assert not list(Path().glob("__pycache__/*.nb?"))
