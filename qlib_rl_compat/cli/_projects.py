@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from qlib_rl_compat import execution
-from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.market.errors import InputError
 
 
 def call(function: str, args: argparse.Namespace) -> int:
@@ -14,7 +14,7 @@ def call(function: str, args: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(args).items() if name not in ("command", "handler")}
     try:
         result = getattr(execution, function)(**{name: value for name, value in options.items() if value is not None})
-    except (ProjectError, OSError) as error:
+    except (InputError, OSError) as error:
         print(f"qlib-rl-compat {function}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

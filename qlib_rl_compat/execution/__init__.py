@@ -1,17 +1,17 @@
-"""Order execution: repairs, the fast path, and `prepare`, `train` and `report` for projects."""
+"""Order execution: `prepare`, `train` and `report`."""
 
-# Patches import this package, so the three functions are loaded only when asked for.
+# The functions are loaded only when asked for, so that the command line starts without pandas.
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qlib_rl_compat.execution.project.preparation import prepare
-    from qlib_rl_compat.execution.project.training import train
-    from qlib_rl_compat.execution.reporting.summary import report
+    from qlib_rl_compat.execution.workflows.preparation import prepare
+    from qlib_rl_compat.execution.workflows.summary import report
+    from qlib_rl_compat.execution.workflows.training import train
 
-_HOMES = {"prepare": "project.preparation", "train": "project.training", "report": "reporting.summary"}
+_HOMES = {"prepare": "workflows.preparation", "train": "workflows.training", "report": "workflows.summary"}
 
 __all__ = ["prepare", "report", "train"]
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from qlib_rl_compat.execution.market.hours import TradingDay, clock, hours_text
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text
-from qlib_rl_compat.execution.project.hours import TradingDay, clock, hours_text
 
 TITLES = {
     "opds": "OPDS: PPO, rewarded at every step for its price advantage.",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlib_rl_compat.execution.project.reading.bars import CLOSE, FIELDS, VOLUME
+from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, VOLUME
 
 TODAY = [f"${name}" for name in FIELDS]
 YESTERDAY = [f"${name}_1" for name in FIELDS]

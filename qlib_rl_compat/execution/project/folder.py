@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Iterator, Union
 
-from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.market.errors import InputError
 
 PathLike = Union[str, "os.PathLike[str]"]
 
@@ -40,9 +40,9 @@ def read_json(path: Path) -> dict[str, Any]:
         content: dict[str, Any] = json.loads(path.read_bytes())
         newer = content["format"] > FORMAT
     except (ValueError, KeyError, TypeError):
-        raise ProjectError(f"{path} is damaged, or was not written by qlib-rl-compat.") from None
+        raise InputError(f"{path} is damaged, or was not written by qlib-rl-compat.") from None
     if newer:
-        raise ProjectError(
+        raise InputError(
             f"{path} has format {content['format']}, and this release reads {FORMAT}. Upgrade qlib-rl-compat."
         )
     return content
@@ -50,7 +50,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_manifest(project: Path) -> dict[str, Any]:
     if not _is_project(project):
-        raise ProjectError(f"{project} is not a project. Make one with: qlib-rl-compat prepare BARS --out DIR")
+        raise InputError(f"{project} is not a project. Make one with: qlib-rl-compat prepare BARS --out DIR")
     return read_json(project / MANIFEST)
 
 
@@ -60,18 +60,18 @@ def _is_project(folder: Path) -> bool:
 
 def check_target(folder: Path, overwrite: bool, inputs: list[Path]) -> None:
     if folder.exists() and not folder.is_dir():
-        raise ProjectError(f"{folder} is a file. Choose a folder for --out.")
+        raise InputError(f"{folder} is a file. Choose a folder for --out.")
     taken = [name for name in ENTRIES if os.path.lexists(folder / name)]
     if taken and not _is_project(folder):
-        raise ProjectError(f"{folder} is not a project, and its {taken[0]!r} is in the way. Choose another --out.")
+        raise InputError(f"{folder} is not a project, and its {taken[0]!r} is in the way. Choose another --out.")
     if taken and not overwrite:
-        raise ProjectError(
+        raise InputError(
             f"{folder} already holds a project. Choose another --out, or pass --overwrite to replace its data, "
             "configs and trained runs."
         )
     for path in inputs:
         if {(folder / name).resolve() for name in taken} & {path.resolve(), *path.resolve().parents}:
-            raise ProjectError(f"{path} would be deleted with the old project. Move it first.")
+            raise InputError(f"{path} would be deleted with the old project. Move it first.")
 
 
 @contextlib.contextmanager

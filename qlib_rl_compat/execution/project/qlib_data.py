@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from qlib_rl_compat.execution.market.days import Stock
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.hours import TradingDay, clock
+from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
+from qlib_rl_compat.execution.market.reading.stamps import DAY, date_text
 from qlib_rl_compat.execution.project import features
 from qlib_rl_compat.execution.project import portable_pickle as portable
-from qlib_rl_compat.execution.project.days import Stock
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.hours import TradingDay, clock
-from qlib_rl_compat.execution.project.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
-from qlib_rl_compat.execution.project.reading.stamps import DAY, date_text
 
 QUOTES = ["$close0", "$volume0"]
 
@@ -24,7 +24,7 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> No
     calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
     positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
     if sum(int(own[-1] - own[0]) for own in positions) * len(trading_day.starts) > 5 * MAX_BARS:
-        raise ProjectError(
+        raise InputError(
             f"With the gaps between their days, the symbols span more than {5 * MAX_BARS:,} bars, and Qlib stores "
             "the gaps too. Use fewer symbols or a shorter period."
         )

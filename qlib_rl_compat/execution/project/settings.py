@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple
 
 from ruamel.yaml import YAML, YAMLError
 
-from qlib_rl_compat.execution.project.errors import ProjectError, did_you_mean
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.tracking import configured
 
 PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_module_paths"}
@@ -100,7 +100,7 @@ def find_config(project: Path, name: str) -> Path:
         return given
     found = known.get(name) or known.get(given.stem if given.suffix in (".yml", ".yaml") else name)
     if found is None:
-        raise ProjectError(f"{project / 'configs'} has no config {name!r}. {did_you_mean(name, known)}")
+        raise InputError(f"{project / 'configs'} has no config {name!r}. {did_you_mean(name, known)}")
     return found
 
 
@@ -108,9 +108,9 @@ def read_config(path: Path) -> dict[str, Any]:
     try:
         config: dict[str, Any] = YAML(typ="safe", pure=True).load(path.read_bytes())
     except YAMLError as error:
-        raise ProjectError(f"{path} is not valid YAML: {error}") from None
+        raise InputError(f"{path} is not valid YAML: {error}") from None
     if isinstance(config, dict) and "strategies" in config:
-        raise ProjectError(
+        raise InputError(
             f"{path} describes a backtest, and has nothing to train. In the project folder, run: "
             f"python -m qlib.rl.contrib.backtest --config_path configs/{path.name}"
         )
@@ -119,8 +119,8 @@ def read_config(path: Path) -> dict[str, Any]:
         for where, entry in _added(config):
             _check(entry, COMPONENT, f"{where}.")
         _check_fit(config)
-    except ProjectError as error:
-        raise ProjectError(f"{path}: {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
     return config
 
 
@@ -131,20 +131,20 @@ def _added(config: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def _check(section: Any, schema: dict[str, Any], prefix: str) -> None:
     if not isinstance(section, dict):
-        raise ProjectError(f"{prefix[:-1] or 'the file'} must be a mapping with the keys {', '.join(schema)}.")
+        raise InputError(f"{prefix[:-1] or 'the file'} must be a mapping with the keys {', '.join(schema)}.")
     for key in section:
         if key not in schema:
             home = [name for name, keys in SCHEMA.items() if key in keys and keys is not COMPONENT]
             hint = f"It belongs under {home[0]!r}." if home else did_you_mean(key, schema)
-            raise ProjectError(f"unknown key {prefix}{key}. {hint}")
+            raise InputError(f"unknown key {prefix}{key}. {hint}")
     for key, rule in schema.items():
         if key not in section:
             if rule.required if isinstance(rule, Rule) else key != "network":
-                raise ProjectError(f"{prefix}{key} is missing.")
+                raise InputError(f"{prefix}{key} is missing.")
         elif not isinstance(rule, Rule):
             _check(section[key], rule, f"{prefix}{key}.")
         elif not rule.accepts(section[key]):
-            raise ProjectError(f"{prefix}{key} is {section[key]!r}, but must be {rule.expected}.")
+            raise InputError(f"{prefix}{key} is {section[key]!r}, but must be {rule.expected}.")
 
 
 def _check_fit(config: dict[str, Any]) -> None:
@@ -153,15 +153,15 @@ def _check_fit(config: dict[str, Any]) -> None:
     start, end, step = source["default_start_time_index"], source["default_end_time_index"], simulator["time_per_step"]
     size = simulator.get("data_granularity", 1)
     if start % size or end % size or step % size or start >= end:
-        raise ProjectError(
+        raise InputError(
             f"time_per_step and the default time indexes must be multiples of data_granularity, {size}, "
             "and the start must come before the end."
         )
     steps = math.ceil(end / step) - start // step
     if config["state_interpreter"].get("kwargs", {}).get("max_step", steps) < steps:
-        raise ProjectError(f"an order takes up to {steps} steps of {step} minutes. Set every max_step to {steps}.")
+        raise InputError(f"an order takes up to {steps} steps of {step} minutes. Set every max_step to {steps}.")
     if trainer.get("buffer_size", 20_000) < trainer["episode_per_collect"] * steps:
-        raise ProjectError(
+        raise InputError(
             f"one collect makes up to {trainer['episode_per_collect'] * steps} steps, and the buffer would lose some. "
             "Raise trainer.buffer_size to that."
         )
@@ -196,11 +196,11 @@ def _check_component(component: dict[str, Any], supplied: tuple[str, ...], where
     try:
         factory, kwargs = get_callable_kwargs(component)
     except ModuleNotFoundError as error:
-        raise ProjectError(f"{where}.module_path: {error}.") from None
+        raise InputError(f"{where}.module_path: {error}.") from None
     except AttributeError as error:
         module = sys.modules.get(component.get("module_path", ""))
         classes = [name for name, value in vars(module).items() if inspect.isclass(value)] if module else []
-        raise ProjectError(f"{where}.class: {error}. {did_you_mean(component['class'], classes)}") from None
+        raise InputError(f"{where}.class: {error}. {did_you_mean(component['class'], classes)}") from None
     parameters = inspect.signature(factory).parameters
     named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
@@ -210,12 +210,12 @@ def _check_component(component: dict[str, Any], supplied: tuple[str, ...], where
             hint = (
                 "Set epsilon and buffer_size under 'trainer'." if belongs else did_you_mean(key, {*named} - {*supplied})
             )
-            raise ProjectError(f"{where}.kwargs: unknown key {key}. {hint}")
+            raise InputError(f"{where}.kwargs: unknown key {key}. {hint}")
         if isinstance(value, dict) and "class" in value:
             _check_component(value, (), f"{where}.kwargs.{key}")
     for name, parameter in named.items():
         if parameter.default is parameter.empty and name not in (*kwargs, *supplied):
-            raise ProjectError(f"{where}.kwargs.{name} is missing.")
+            raise InputError(f"{where}.kwargs.{name} is missing.")
 
 
 def differences(one: Any, other: Any, prefix: str = "") -> list[str]:

@@ -1,1 +1,1 @@
-"""Reports on a project's runs. Not named `report`, which is the function that `execution` exports."""
+"""Statistics, charts and the page that compare a project's runs with TWAP."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
-from qlib_rl_compat.execution.project.errors import ProjectError
 from qlib_rl_compat.execution.project.runs import Run, find_runs
 
 RESAMPLES = 10_000
@@ -90,7 +90,7 @@ def _read_orders(path: Path) -> pd.DataFrame:
     try:
         return pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
     except ValueError as error:
-        raise ProjectError(f"{path} is damaged ({error}). Write it again with train --resume.") from None
+        raise InputError(f"{path} is damaged ({error}). Write it again with train --resume.") from None
 
 
 def _alike(one: Seed, other: Seed) -> bool:

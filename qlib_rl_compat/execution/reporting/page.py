@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from qlib_rl_compat.execution.project.errors import counted, some
+from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.reporting import charts, wording
 from qlib_rl_compat.execution.reporting.comparison import RESAMPLES, Comparison
 

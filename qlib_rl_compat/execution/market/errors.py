@@ -6,7 +6,7 @@ import difflib
 from typing import Iterable
 
 
-class ProjectError(ValueError):
+class InputError(ValueError):
     """Bad input. The message names the cause and the fix, so the commands print it without a traceback."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from qlib.rl.trainer import backtest
 
-from qlib_rl_compat.execution.project.agent import Agent
+from qlib_rl_compat.execution.workflows.agent import Agent
 
 ORDERS_AT_ONCE = 512
 CONCURRENCY = 32

@@ -10,7 +10,7 @@ import pytest
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare
-from qlib_rl_compat.execution.project import preparation
+from qlib_rl_compat.execution.workflows import preparation
 from tests.execution.project.bars import contents, make_bars, orders, save, table
 
 CHINA, NEW_YORK = "09:30-11:30,13:00-15:00", "09:30-16:00"

@@ -14,11 +14,11 @@ from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
+from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
-from qlib_rl_compat.execution.project.agent import Agent
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.evaluation import evaluate
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.execution.workflows.agent import Agent
+from qlib_rl_compat.execution.workflows.evaluation import evaluate
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import checkpoint_files
@@ -76,7 +76,7 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
     callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
     if "epsilon" in options:
         if not hasattr(agent.policy, "set_eps"):
-            raise ProjectError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
+            raise InputError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
         callbacks.append(Exploration(options["epsilon"]))
     if "earlystop_patience" in options:
         callbacks.append(EarlyStopping("val/pa", patience=options["earlystop_patience"]))

@@ -10,9 +10,9 @@ from typing import Any, List, Tuple
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.reading.bars import Bars
-from qlib_rl_compat.execution.project.reading.stamps import DAY
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.reading.bars import Bars
+from qlib_rl_compat.execution.market.reading.stamps import DAY
 
 Sessions = List[Tuple[int, int]]
 """Opening and closing times, in minutes since midnight."""
@@ -82,7 +82,7 @@ def parse_hours(text: str) -> Sessions:
     sessions = [(int(m[1]) * 60 + int(m[2]), int(m[3]) * 60 + int(m[4])) for m in matches if m]
     edges = [edge for session in sessions for edge in session]
     if not all(matches) or edges != sorted(set(edges)) or edges[-1] > MINUTES:
-        raise ProjectError(f"--hours {text}: give sessions in order and within one day, like 09:30-11:30,13:00-15:00.")
+        raise InputError(f"--hours {text}: give sessions in order and within one day, like 09:30-11:30,13:00-15:00.")
     return sessions
 
 
@@ -92,15 +92,15 @@ def find_trading_day(
     """Work out from the bars whatever is None."""
     source = _source_seconds(bars)
     if bar_size is None and source % 60:
-        raise ProjectError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
+        raise InputError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
     size = bar_size or source // 60
     if size * 60 < source:
         # Thinly traded stocks have more gaps than bars, but only if some bars are that close.
         if not (np.diff(bars.stamp) == size * 60).any():
-            raise ProjectError(f"--bar-size {size}: the bars are {source / 60:g} minutes long, and cannot be split.")
+            raise InputError(f"--bar-size {size}: the bars are {source / 60:g} minutes long, and cannot be split.")
         source = size * 60
     if size * 60 % source:
-        raise ProjectError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
+        raise InputError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
 
     readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
     if sessions is None and bars.zoned:
@@ -112,11 +112,11 @@ def find_trading_day(
     sessions = sessions or usual
 
     if any((end - start) % size for start, end in sessions):
-        raise ProjectError(
+        raise InputError(
             f"The hours {hours_text(sessions)} do not divide into bars of {size} minutes. Set --hours or --bar-size."
         )
     if sum(end - start for start, end in sessions) < FEWEST_BARS * size:
-        raise ProjectError(
+        raise InputError(
             f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
             "Use shorter bars, or set --hours."
         )
@@ -129,7 +129,7 @@ def _source_seconds(bars: Bars) -> int:
     gaps = np.diff(bars.stamp)[bars.symbol[1:] == bars.symbol[:-1]]
     gaps = gaps[gaps < DAY // 2]
     if not len(gaps):
-        raise ProjectError(
+        raise InputError(
             "No symbol has two bars on one day, but order execution needs intraday bars. "
             "If the time of day has a column of its own, pass --column time=NAME."
         )
@@ -141,7 +141,7 @@ def _refuse_daylight_saving(bars: Bars) -> None:
     by_day = pd.Series(second).groupby(day).agg(["min", "max"])
     seen = set(zip(by_day["min"], by_day["max"]))
     if any((first + 3600, last + 3600) in seen for first, last in seen):
-        raise ProjectError(
+        raise InputError(
             "On the clock that the times are written in, the trading hours move with daylight saving. "
             "Name the exchange's time zone, as with --timezone America/New_York."
         )
@@ -186,7 +186,7 @@ def _step(sessions: Sessions, size: int, chosen: int | None) -> int:
     # Stock Qlib's backtest needs two bars in a step.
     possible = range(2 * size, sum(lengths) // 2 + 1, size)
     if chosen is not None and chosen not in possible:
-        raise ProjectError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")
+        raise InputError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")
 
     def awkwardness(step: int) -> tuple[bool, bool, bool, int]:
         steps = sum(lengths) / step

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import folder
-from qlib_rl_compat.execution.project.errors import ProjectError, some
 from qlib_rl_compat.execution.reporting import page, wording
 from qlib_rl_compat.execution.reporting.comparison import read_comparisons
 
@@ -47,10 +47,10 @@ def report(project: folder.PathLike, *, out: folder.PathLike | None = None) -> R
     manifest = folder.read_manifest(root)
     path = root / "report.html" if out is None else Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
-        raise ProjectError(f"--out {path}: name a file that ends in .html.")
+        raise InputError(f"--out {path}: name a file that ends in .html.")
     comparisons, unfinished = read_comparisons(root)
     if not comparisons:
-        raise ProjectError(f"{root} has no finished run. Run: qlib-rl-compat train DIR{' --resume' * bool(unfinished)}")
+        raise InputError(f"{root} has no finished run. Run: qlib-rl-compat train DIR{' --resume' * bool(unfinished)}")
     rows = [comparison.figures() for comparison in comparisons]
     notes = []
     if unfinished:

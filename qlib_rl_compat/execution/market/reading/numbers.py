@@ -9,7 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.reading.table import Chunk, Table
+from qlib_rl_compat.execution.market.reading.table import Chunk, Table
 
 NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
 SPELLING = {

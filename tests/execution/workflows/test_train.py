@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare, report, train
-from qlib_rl_compat.execution.project import fitting
+from qlib_rl_compat.execution.workflows import fitting
 from tests.execution.project.bars import contents, edit, make_bars, save, shorten
 
 RUN = Path("p/runs/opds/seed-1")

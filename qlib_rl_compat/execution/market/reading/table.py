@@ -13,8 +13,8 @@ from typing import IO, Any, Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.errors import ProjectError, some
-from qlib_rl_compat.execution.project.reading import columns
+from qlib_rl_compat.execution.market.errors import InputError, some
+from qlib_rl_compat.execution.market.reading import columns
 
 CHUNK_ROWS = 4096
 HEADER_WITHIN_LINES = 100
@@ -60,8 +60,8 @@ class Table:
     def where(self, line: int) -> str:
         return f"{self.path}, {self.unit} {line}"
 
-    def error(self, line: int, cause: str) -> ProjectError:
-        return ProjectError(f"{self.where(line)}: {cause}")
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.where(line)}: {cause}")
 
     def name(self, role: str) -> str:
         return self.header[self.roles[role]].strip()
@@ -70,18 +70,18 @@ class Table:
         """At least one of `roles` must be present."""
         if not set(roles) & set(self.roles):
             present = some((repr(name.strip()) for name in self.header if name.strip()), 20)
-            raise ProjectError(f"{self.path}: no column is named like {roles[0]!r}. The columns are {present}. {fix}")
+            raise InputError(f"{self.path}: no column is named like {roles[0]!r}. The columns are {present}. {fix}")
 
 
 def open_table(path: Path, names: columns.Names, chosen: Mapping[str, str], encoding: str | None, limit: int) -> Table:
     """Counting stops once the table is known to have more than `limit` rows."""
     if not path.is_file():
-        raise ProjectError(f"{path}: there is no such file.")
+        raise InputError(f"{path}: there is no such file.")
     with path.open("rb") as file:
         start = file.read(4096)
     for magic, kind in OTHER_FORMATS.items():
         if start.startswith(magic):
-            raise ProjectError(f"{path} is {kind}. Save or unpack it as CSV or Parquet.")
+            raise InputError(f"{path} is {kind}. Save or unpack it as CSV or Parquet.")
     if start.startswith(b"PAR1"):
         return ParquetTable(path, names, chosen)
     return TextTable(path, names, chosen, [encoding] if encoding else _likely_encodings(start), limit)
@@ -109,9 +109,9 @@ class TextTable(Table):
             except UnicodeError:
                 continue
             except LookupError:
-                raise ProjectError(f"--encoding {self.encoding}: there is no such encoding.") from None
+                raise InputError(f"--encoding {self.encoding}: there is no such encoding.") from None
         else:
-            raise ProjectError(f"{path} is not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
+            raise InputError(f"{path} is not text in {' or '.join(encodings)}. Name its encoding with --encoding.")
         self._find_header(names, chosen)
         self.rows = lines - self.header_line
         self.roles = columns.assign(self.where(self.header_line), self.header, names, chosen)
@@ -138,7 +138,7 @@ class TextTable(Table):
         with self._open() as file:
             top = [file.readline(100_000).replace("\0", "") for _ in range(HEADER_WITHIN_LINES)]
         if not "".join(top).strip():
-            raise ProjectError(f"{self.path} is empty.")
+            raise InputError(f"{self.path} is empty.")
         most = 0
         for separator, (number, line) in itertools.product(SEPARATORS, enumerate(top, 1)):
             # A title in plain words can name roles too, so spaces count only when nothing else does.
@@ -148,7 +148,7 @@ class TextTable(Table):
                 if named > most:
                     most, self.header, self.header_line, self.separator = named, cells, number, separator
         if not most:
-            raise ProjectError(
+            raise InputError(
                 f"{self.path}: none of the first {HEADER_WITHIN_LINES} lines names the columns. Add a line like "
                 f"{','.join(names)!r}, or say which column is which with --column."
             )
@@ -223,13 +223,13 @@ class ParquetTable(Table):
         try:
             import pyarrow.parquet
         except ImportError as error:
-            raise ProjectError(
+            raise InputError(
                 f'Reading {self.path} needs pyarrow ({error}). With NumPy 1 or 2: pip install "pyarrow<26"'
             ) from None
         try:
             return pyarrow.parquet.ParquetFile(file)
         except (ValueError, OSError) as error:
-            raise ProjectError(f"{self.path} is a damaged Parquet file: {error}") from None
+            raise InputError(f"{self.path} is a damaged Parquet file: {error}") from None
 
     def chunks(self) -> Iterator[Chunk]:
         first = 1

@@ -10,17 +10,18 @@ from typing import Any, Mapping, Sequence
 
 import pandas as pd
 
+from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
+from qlib_rl_compat.execution.market.errors import InputError, counted, some
+from qlib_rl_compat.execution.market.hours import TradingDay, find_trading_day, hours_text, parse_hours
+from qlib_rl_compat.execution.market.order_file import read_orders
+from qlib_rl_compat.execution.market.reading.bars import Dialect, read_bars
+from qlib_rl_compat.execution.market.reading.columns import check_choices
+from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS, check_timezone, date_text
+from qlib_rl_compat.execution.market.sample import sample_bars
 from qlib_rl_compat.execution.project import folder, qlib_data
 from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.configs import write_configs
-from qlib_rl_compat.execution.project.days import NO_VOLUME, Market, arrange
-from qlib_rl_compat.execution.project.errors import ProjectError, counted, some
 from qlib_rl_compat.execution.project.folder import PathLike
-from qlib_rl_compat.execution.project.hours import TradingDay, find_trading_day, hours_text, parse_hours
-from qlib_rl_compat.execution.project.reading.bars import Dialect, read_bars
-from qlib_rl_compat.execution.project.reading.columns import check_choices
-from qlib_rl_compat.execution.project.reading.stamps import DATE_ORDERS, check_timezone, date_text
-from qlib_rl_compat.execution.project.sample import sample_bars
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
 
@@ -94,20 +95,20 @@ def prepare(
     """
     paths = [Path(path) for path in ([bars] if isinstance(bars, (str, os.PathLike)) else bars)]
     if bool(paths) == sample:
-        raise ProjectError("Give either files of bars or --sample.")
+        raise InputError("Give either files of bars or --sample.")
     for flag, value, choices in (
         ("--stamp", stamp, ("start", "end")),
         ("--date-order", date_order, DATE_ORDERS),
         ("--decimal", decimal, tuple(DECIMAL_MARKS)),
     ):
         if value is not None and value not in choices:
-            raise ProjectError(f"{flag} {value}: choose from {', '.join(choices)}.")
+            raise InputError(f"{flag} {value}: choose from {', '.join(choices)}.")
     if bar_size is not None and bar_size < 1:
-        raise ProjectError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
+        raise InputError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
     if not 0 <= max_missing <= 0.5:
-        raise ProjectError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 0.5.")
+        raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 0.5.")
     if not 0 <= seed < 2**32:
-        raise ProjectError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
+        raise InputError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
     if timezone is not None:
         check_timezone(timezone)
     sessions = None if hours is None else parse_hours(hours)
@@ -128,7 +129,7 @@ def prepare(
     if orders is None:
         splits = order_lists.generate(market, *cuts)
     else:
-        own, order_notes = order_lists.read(Path(orders), market, dialect)
+        own, order_notes = read_orders(Path(orders), market, dialect)
         splits = order_lists.split(own, *cuts)
         notes += order_notes
         if splits["test"].duplicated(["day", "symbol"]).any():
@@ -153,7 +154,7 @@ def _day(flag: str, date: str | datetime.date | None) -> int | None:
     try:
         return (datetime.date.fromisoformat(str(date)[:10]) - datetime.date(1970, 1, 1)).days
     except ValueError:
-        raise ProjectError(f"{flag} {date}: write the date like 2024-01-31.") from None
+        raise InputError(f"{flag} {date}: write the date like 2024-01-31.") from None
 
 
 def _check_usable(market: Market, trading_day: TradingDay) -> None:
@@ -162,7 +163,7 @@ def _check_usable(market: Market, trading_day: TradingDay) -> None:
         fix = "Add days, or see --hours and --max-missing."
         if (market.left_out["reason"] == NO_VOLUME).any():
             fix = "If the volume is in another column, pass --column volume=NAME."
-        raise ProjectError(
+        raise InputError(
             f"Only {counted(len(usable), 'day')} can be traded, but training, validation and testing need one each. "
             f"With {trading_day.bar_size}-minute bars and the hours {hours_text(trading_day.sessions)}, "
             "these are left out:\n  " + "\n  ".join([*_left_out_lines(market.left_out, 5)[:5], fix])

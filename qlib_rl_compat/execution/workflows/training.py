@@ -14,8 +14,8 @@ import pandas as pd
 from qlib_rl_compat import install
 from qlib_rl_compat.activation import switch
 from qlib_rl_compat.envs import ray_cluster
+from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import folder, settings
-from qlib_rl_compat.execution.project.errors import ProjectError, some
 from qlib_rl_compat.execution.project.runs import Run
 
 
@@ -53,12 +53,12 @@ def train(
     root = Path(project).resolve()
     folder.read_manifest(Path(project))
     if resume and overwrite:
-        raise ProjectError("Pass either --resume or --overwrite.")
+        raise InputError("Pass either --resume or --overwrite.")
     path = settings.find_config(Path(project), config)
     written = settings.read_config(path)
     chosen = [written["runtime"].get("seed", 1)] if seeds is None else list(dict.fromkeys(map(int, seeds)))
     if not chosen or not all(map(settings.INDEX.accepts, chosen)):
-        raise ProjectError(f"--seeds: give one or more whole numbers from 0 to {2**32 - 1}.")
+        raise InputError(f"--seeds: give one or more whole numbers from 0 to {2**32 - 1}.")
     runs = [Run(root, path.stem, seed) for seed in chosen]
 
     with _locked(runs):
@@ -70,12 +70,12 @@ def train(
         settings.check_components(settings.located(written, root), path)
         fresh = [overwrite or not run.latest.exists() for run in runs]
         if cluster is None:
-            from qlib_rl_compat.execution.project.fitting import fit
+            from qlib_rl_compat.execution.workflows.fitting import fit
 
             for run, afresh in zip(runs, fresh):
                 fit(run, written, afresh)
         else:
-            from qlib_rl_compat.execution.project.on_ray import fit_all
+            from qlib_rl_compat.execution.workflows.on_ray import fit_all
 
             fit_all(cluster, runs, written, fresh)
     return Trained(Path(project) / "runs" / path.stem, pd.DataFrame(map(_summary, runs)).set_index("seed"))
@@ -83,9 +83,7 @@ def train(
 
 def _install() -> None:
     if not {"compat", "repair"} <= switch.read().kinds:
-        raise ProjectError(
-            "train needs the compat and repair patches. Unset QLIB_RL_COMPAT, or use Qlib's own command."
-        )
+        raise InputError("train needs the compat and repair patches. Unset QLIB_RL_COMPAT, or use Qlib's own command.")
     install()
 
 
@@ -93,7 +91,7 @@ def _connect() -> Any:
     try:
         return ray_cluster.connect()
     except ImportError as error:
-        raise ProjectError(str(error)) from None
+        raise InputError(str(error)) from None
 
 
 @contextlib.contextmanager
@@ -104,18 +102,18 @@ def _locked(runs: list[Run]) -> Iterator[None]:
             try:
                 locks.enter_context(filelock.FileLock(run.path.with_name(f".{run.path.name}.lock"), timeout=0))
             except filelock.Timeout:
-                raise ProjectError(f"Another process is training {run.path}.") from None
+                raise InputError(f"Another process is training {run.path}.") from None
         yield
 
 
 def _check_resumable(run: Run, config: dict[str, Any], resume: bool) -> None:
     if not resume:
-        raise ProjectError(
+        raise InputError(
             f"{run.path} holds a run. Pass --resume to continue it, --overwrite to start it again, or other --seeds."
         )
     changed = settings.differences(folder.read_json(run.config)["config"], json.loads(json.dumps(config, default=str)))
     if changed:
-        raise ProjectError(
+        raise InputError(
             f"{run.path} was trained with another {some(changed)}. Change that back to resume, "
             "or pass --overwrite to start again."
         )

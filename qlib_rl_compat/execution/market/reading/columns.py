@@ -6,7 +6,7 @@ import re
 import unicodedata
 from typing import Mapping, Sequence
 
-from qlib_rl_compat.execution.project.errors import ProjectError, did_you_mean
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 
 Names = Mapping[str, Sequence[str]]
 """For each role, the names that it goes by, best first."""
@@ -57,7 +57,7 @@ def check_choices(chosen: Mapping[str, str]) -> dict[str, str]:
     roles = {**{role: role for role in BAR_NAMES}, "datetime": "time"}
     for role in chosen:
         if _exact(role) not in roles:
-            raise ProjectError(f"--column {role}=...: there is no role {role!r}. {did_you_mean(role, roles)}")
+            raise InputError(f"--column {role}=...: there is no role {role!r}. {did_you_mean(role, roles)}")
     return {roles[_exact(role)]: name for role, name in chosen.items()}
 
 
@@ -80,11 +80,11 @@ def assign(where: str, header: Sequence[str], names: Names, chosen: Mapping[str,
     for role, wanted in chosen.items():
         if role not in found:
             hint = did_you_mean(wanted, filter(None, map(str.strip, header)))
-            raise ProjectError(f"{where}: there is no column {wanted!r} (--column {role}={wanted}). {hint}")
+            raise InputError(f"{where}: there is no column {wanted!r} (--column {role}={wanted}). {hint}")
     for role, positions in found.items():
         if len(positions) > 1:
             rivals = " and ".join(f"{header[i].strip()!r} (column {i + 1})" for i in positions)
-            raise ProjectError(f"{where}: {rivals} could each be the {role}. Rename or remove all but one.")
+            raise InputError(f"{where}: {rivals} could each be the {role}. Rename or remove all but one.")
     roles = {role: positions[0] for role, positions in found.items()}
     if not {"date", "time"} & set(roles):
         # pandas saves a time index without a name.

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from qlib_rl_compat.execution.project.errors import ProjectError, counted, some
-from qlib_rl_compat.execution.project.reading import symbols
-from qlib_rl_compat.execution.project.reading.columns import BAR_NAMES
-from qlib_rl_compat.execution.project.reading.numbers import find_decimal_mark, read_numbers
-from qlib_rl_compat.execution.project.reading.stamps import StampReader, stamp_text
-from qlib_rl_compat.execution.project.reading.table import Chunk, Table, open_table
+from qlib_rl_compat.execution.market.errors import InputError, counted, some
+from qlib_rl_compat.execution.market.reading import symbols
+from qlib_rl_compat.execution.market.reading.columns import BAR_NAMES
+from qlib_rl_compat.execution.market.reading.numbers import find_decimal_mark, read_numbers
+from qlib_rl_compat.execution.market.reading.stamps import StampReader, stamp_text
+from qlib_rl_compat.execution.market.reading.table import Chunk, Table, open_table
 
 MAX_BARS = 20_000_000
 FIELDS = ("open", "high", "low", "close", "volume")
@@ -65,7 +65,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
         else:
             found = [path]
         if not found:
-            raise ProjectError(f"{path}: no CSV or Parquet files are there.")
+            raise InputError(f"{path}: no CSV or Parquet files are there.")
         yield from sorted(found)
 
 
@@ -75,7 +75,7 @@ def _open_tables(paths: Sequence[Path], dialect: Dialect) -> list[Table]:
         table = open_table(path, BAR_NAMES, dialect.columns, dialect.encoding, room)
         room -= table.rows
         if room < 0:
-            raise ProjectError(
+            raise InputError(
                 f"{path} takes the input past {MAX_BARS:,} rows, the most that one project holds. "
                 "Use fewer symbols or days, or longer bars."
             )
@@ -107,10 +107,10 @@ class _Reader:
                 self._read_table(number, bar)
         if not self.size:
             which = f" of {self.dialect.symbol}" if self.dialect.symbol else ""
-            raise ProjectError(f"{some(table.path for table in self.tables)}: there are no bars{which}.")
+            raise InputError(f"{some(table.path for table in self.tables)}: there are no bars{which}.")
         if self.offsets and max(self.offsets) - min(self.offsets) > 3600:
             files = some(dict.fromkeys(self.offsets.values()))
-            raise ProjectError(f"{files}: the times are in several time zones. Name the exchange's with --timezone.")
+            raise InputError(f"{files}: the times are in several time zones. Name the exchange's with --timezone.")
         names = sorted(self.symbols.names)
         rank = {name: position for position, name in enumerate(names)}
         symbol = np.array([rank[name] for name in self.symbols.names], np.int32)[self.symbol[: self.size]]
@@ -168,7 +168,7 @@ class _Reader:
             self.notes.append(f"Dropped {counted(len(repeats), 'exact duplicate')}.")
         return np.delete(rows, repeats)
 
-    def _conflict(self, earlier: int, later: int) -> ProjectError:
+    def _conflict(self, earlier: int, later: int) -> InputError:
         table = self.tables[int(self.file[later])]
         column = np.flatnonzero(self.values[earlier] != self.values[later])[0]
         fix = "Remove one of them."

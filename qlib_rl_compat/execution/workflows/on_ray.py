@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from qlib_rl_compat.envs import ray_cluster
-from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.folder import MANIFEST
 from qlib_rl_compat.execution.project.runs import Run
 
 
 def _fit(run: Run, config: dict[str, Any], afresh: bool) -> None:
     if not (run.project / MANIFEST).exists():
-        raise ProjectError(f"A Ray node cannot see {run.project}. Put the project on a disk that all nodes share.")
-    from qlib_rl_compat.execution.project.fitting import fit
+        raise InputError(f"A Ray node cannot see {run.project}. Put the project on a disk that all nodes share.")
+    from qlib_rl_compat.execution.workflows.fitting import fit
 
     fit(run, config, afresh)
 
@@ -21,6 +21,6 @@ def _fit(run: Run, config: dict[str, Any], afresh: bool) -> None:
 def fit_all(ray: Any, runs: list[Run], config: dict[str, Any], fresh: list[bool]) -> None:
     gpus = 1 if config["runtime"].get("use_cuda") else 0
     if gpus and not ray.cluster_resources().get("GPU"):
-        raise ProjectError("runtime.use_cuda is true, but the Ray cluster has no GPU.")
+        raise InputError("runtime.use_cuda is true, but the Ray cluster has no GPU.")
     jobs = [{"run": run, "config": config, "afresh": afresh} for run, afresh in zip(runs, fresh)]
     ray_cluster.run_all(_fit, jobs, runs[0].name, gpus)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.errors import counted
-from qlib_rl_compat.execution.project.hours import TradingDay
-from qlib_rl_compat.execution.project.reading.bars import CLOSE, FIELDS, HIGH, LOW, OPEN, VOLUME, Bars
+from qlib_rl_compat.execution.market.errors import counted
+from qlib_rl_compat.execution.market.hours import TradingDay
+from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, HIGH, LOW, OPEN, VOLUME, Bars
 
 LONGEST_HOLIDAY = 14  # days; a longer gap is missing data, so what lies before it is not yesterday
 FIRST_DAY = "the symbol's first day, which serves only as yesterday"

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 
-from qlib_rl_compat.execution.project.errors import ProjectError
+from qlib_rl_compat.execution.market.errors import InputError
 
 LONGEST = 50
 WINDOWS_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)")
@@ -50,11 +50,11 @@ class Symbols:
         if symbol not in self._codes:
             fault = _fault(symbol)
             if fault:
-                raise ProjectError(f"{where}: the symbol {fault}.")
+                raise InputError(f"{where}: the symbol {fault}.")
             name = safe(symbol)
             rival = self._by_folder.setdefault(name.casefold(), symbol)
             if rival != symbol:
-                raise ProjectError(f"{where}: {symbol!r} and {rival!r} would share the file name {name}. Rename one.")
+                raise InputError(f"{where}: {symbol!r} and {rival!r} would share the file name {name}. Rename one.")
             if name != symbol:
                 self.renamed[symbol] = name
             self._codes[symbol] = len(self.names)

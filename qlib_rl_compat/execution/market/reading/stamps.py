@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.reading.table import Chunk, Table
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.reading.table import Chunk, Table
 
 DAY = 86_400
 DATE_ORDERS = ("ymd", "dmy", "mdy")
@@ -204,7 +204,7 @@ def check_timezone(name: str) -> None:
     try:
         pd.Timestamp(0, tz="UTC").tz_convert(name)
     except (KeyError, ValueError, OSError):
-        raise ProjectError(f"--timezone {name}: no such time zone. Use a name like America/New_York.") from None
+        raise InputError(f"--timezone {name}: no such time zone. Use a name like America/New_York.") from None
 
 
 def date_text(day: Any) -> str:
