@@ -11,6 +11,7 @@ from qlib_rl_compat import __version__
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     parser = argparse.ArgumentParser(prog="qlib-rl-compat", description="Qlib RL on every tianshou release.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")

@@ -8,6 +8,7 @@ from qlib_rl_compat.cli._projects import call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add = parser.add_argument
     add("bars", nargs="*", metavar="BARS", help="files of intraday bars, or folders of them")
     add("--out", required=True, metavar="DIR", help="the project folder")
@@ -49,5 +50,6 @@ def _role_and_name(text: str) -> tuple[str, str]:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Call `execution.prepare`."""
     args.columns = dict(args.columns or ())
     return call("prepare", args)

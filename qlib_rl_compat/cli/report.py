@@ -8,9 +8,11 @@ from qlib_rl_compat.cli._projects import call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     parser.add_argument("project", metavar="DIR", help="a folder with trained runs")
     parser.add_argument("--out", metavar="FILE", help="the page (default: DIR/report.html)")
 
 
 def run(args: argparse.Namespace) -> int:
+    """Call `execution.report`."""
     return call("report", args)

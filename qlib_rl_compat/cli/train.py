@@ -8,6 +8,7 @@ from qlib_rl_compat.cli._projects import call
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the command's options."""
     add = parser.add_argument
     add("project", metavar="DIR", help="a folder made by prepare")
     add("--config", metavar="NAME", help="opds (default), ppo, dqn, or another file in DIR/configs")
@@ -18,4 +19,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Call `execution.train`."""
     return call("train", args)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,10 +22,10 @@ class Stock:
     """The whole days of one symbol."""
 
     symbol: str
-    days: Any
-    values: Any
+    days: np.ndarray
+    values: np.ndarray
     """Shaped (day, bar, field)."""
-    tradable: Any
+    tradable: np.ndarray
     """The positions in `days` whose previous position is the previous trading day."""
 
 
@@ -39,6 +38,7 @@ class Market:
 
 
 def arrange(bars: Bars, trading_day: TradingDay, max_missing: float) -> Market:
+    """Lay each symbol's bars out as whole days, and say why each other day is left out."""
     day, place = trading_day.locate(bars.stamp)
     inside = place >= 0
     calendar = np.sort(pd.unique(day[inside]))
@@ -66,7 +66,9 @@ def arrange(bars: Bars, trading_day: TradingDay, max_missing: float) -> Market:
     return Market(stocks, pd.DataFrame(left_out, columns=["symbol", "date", "reason"]), notes)
 
 
-def _whole_days(day: Any, place: Any, values: Any, width: int, max_missing: float) -> tuple[Any, Any, dict[int, str]]:
+def _whole_days(
+    day: np.ndarray, place: np.ndarray, values: np.ndarray, width: int, max_missing: float
+) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
     """The days that are complete enough, their bars with NaN in the gaps, and why each other day is not."""
     if not len(day):
         return day, np.empty((0, width, len(FIELDS)), np.float32), {}
@@ -85,7 +87,7 @@ def _whole_days(day: Any, place: Any, values: Any, width: int, max_missing: floa
     return days[whole], grid, reasons
 
 
-def _merge(values: Any, first: Any) -> Any:
+def _merge(values: np.ndarray, first: np.ndarray) -> np.ndarray:
     """One bar from each run of bars that starts at a row in `first`."""
     merged = np.empty((len(first), len(FIELDS)), np.float32)
     merged[:, OPEN] = values[first, OPEN]
@@ -96,7 +98,7 @@ def _merge(values: Any, first: Any) -> Any:
     return merged
 
 
-def _fill_gaps(values: Any) -> int:
+def _fill_gaps(values: np.ndarray) -> int:
     flat = values.reshape(-1, len(FIELDS))
     gaps = np.isnan(flat[:, CLOSE])
     if gaps.any():

@@ -18,9 +18,11 @@ def did_you_mean(word: object, choices: Iterable[str]) -> str:
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
 def counted(number: int, noun: str) -> str:
+    """Such as '1 day' or '2,000 days'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

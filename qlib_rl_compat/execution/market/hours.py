@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, List, Tuple
+from typing import List, Tuple
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ class TradingDay:
     """The openings and closings that are the market's own, not just those of the chosen hours."""
 
     @property
-    def starts(self) -> Any:
+    def starts(self) -> np.ndarray:
         """The minute at which each bar starts."""
         return np.concatenate([np.arange(start, end, self.bar_size) for start, end in self.sessions])
 
@@ -52,7 +52,7 @@ class TradingDay:
     def steps(self) -> int:
         return math.ceil(len(self.starts) * self.bar_size / self.step)
 
-    def locate(self, stamps: Any) -> tuple[Any, Any]:
+    def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The day of each input bar, and its place among `starts`: -1 outside the hours."""
         ends = self.stamp == "end"
         place = np.full(DAY, -1, np.int16)
@@ -68,14 +68,17 @@ class TradingDay:
 
 
 def clock(minute: int) -> str:
+    """Minutes since midnight as 09:30."""
     return f"{minute // 60:02d}:{minute % 60:02d}"
 
 
 def hours_text(sessions: Sessions) -> str:
+    """Sessions as --hours spells them."""
     return ",".join(f"{clock(start)}-{clock(end)}" for start, end in sessions)
 
 
 def parse_hours(text: str) -> Sessions:
+    """The sessions in a value of --hours."""
     matches = [
         re.fullmatch(r"(\d\d?):([0-5]\d)[-–](\d\d?):([0-5]\d)", part) for part in text.replace(" ", "").split(",")
     ]
@@ -147,7 +150,7 @@ def _refuse_daylight_saving(bars: Bars) -> None:
         )
 
 
-def _usual_sessions(stamps: Any, source: int, stamp: str) -> Sessions:
+def _usual_sessions(stamps: np.ndarray, source: int, stamp: str) -> Sessions:
     """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
     starts = np.bincount((stamps - (source if stamp == "end" else 0)) % DAY // 60, minlength=MINUTES)
     width = math.ceil(source / 60)

@@ -21,6 +21,7 @@ PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 
 
 def write_configs(folder: Path, trading_day: TradingDay) -> None:
+    """Create `folder`, with a training and a backtest config for each algorithm."""
     bars, steps = len(trading_day.starts), trading_day.steps
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True

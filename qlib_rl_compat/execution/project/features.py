@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, VOLUME
@@ -14,7 +12,7 @@ LEAST_VOLATILITY = 0.001
 LARGEST_MOVE = 10.0  # volatilities; keeps an unadjusted split from swamping the network
 
 
-def features(today: Any, yesterday: Any) -> Any:
+def features(today: np.ndarray, yesterday: np.ndarray) -> np.ndarray:
     """From two arrays shaped (day, bar, field), one with the columns TODAY and YESTERDAY.
 
     Prices are log distances from yesterday's close, in units of yesterday's realised volatility.

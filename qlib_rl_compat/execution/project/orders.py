@@ -49,6 +49,7 @@ def _sorted(orders: pd.DataFrame) -> pd.DataFrame:
 
 
 def split(orders: pd.DataFrame, valid_from: int | None, test_from: int | None) -> dict[str, pd.DataFrame]:
+    """Divide orders into train, valid and test by date. A boundary that is None is chosen here."""
     days = np.unique(orders["day"])
     if len(days) < 3:
         raise InputError(

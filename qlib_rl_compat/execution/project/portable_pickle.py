@@ -11,9 +11,10 @@ import pickle
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 PROTOCOL = 4
 
@@ -23,7 +24,7 @@ class Call:
     """Loads as ``name(*arguments)``."""
 
     name: str
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
 
 
 @dataclass
@@ -31,34 +32,39 @@ class Instance:
     """Loads as an object of the class `name` with these attributes, as Qlib's own pickles of it do."""
 
     name: str
-    attributes: dict[str, Any]
+    attributes: dict[str, object]
 
 
-def array(values: Any, dtype: str) -> Call:
-    values = np.ascontiguousarray(values, dtype)
-    view = Call("numpy.ndarray", (values.shape, dtype, values.tobytes()))
+def array(values: ArrayLike, dtype: str) -> Call:
+    """Loads as a NumPy array."""
+    dense = np.ascontiguousarray(values, dtype)
+    view = Call("numpy.ndarray", (dense.shape, dtype, dense.tobytes()))
     return Call("numpy.array", (view,))  # A copy, because the view of the bytes is read-only.
 
 
-def times(seconds: Any) -> Call:
+def times(seconds: ArrayLike) -> Call:
+    """Loads as a DatetimeIndex, from seconds since 1970."""
     return Call("pandas.DatetimeIndex", (array(np.asarray(seconds, np.int64).astype("datetime64[s]"), "<M8[ns]"),))
 
 
-def multi_index(names: list[str], levels: list[Any], codes: Sequence[Any]) -> Call:
+def multi_index(names: list[str], levels: list[object], codes: Sequence[ArrayLike]) -> Call:
+    """Loads as a MultiIndex."""
     return Call("pandas.MultiIndex", (levels, [array(level, "<i4") for level in codes], None, names))
 
 
-def frame(data: Any, index: Call, columns: list[str]) -> Call:
+def frame(data: object, index: Call, columns: list[str]) -> Call:
+    """Loads as a DataFrame."""
     return Call("pandas.DataFrame", (data, index, columns))
 
 
-def dump(recipe: Any, path: Path) -> None:
+def dump(recipe: object, path: Path) -> None:
+    """Write the pickle that builds `recipe`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         file.writelines([pickle.PROTO, bytes([PROTOCOL]), *_opcodes(recipe), pickle.STOP])
 
 
-def _opcodes(value: Any) -> Iterator[bytes]:
+def _opcodes(value: object) -> Iterator[bytes]:
     if isinstance(value, (Call, Instance)):
         module, _, name = value.name.rpartition(".")
         yield pickle.GLOBAL + f"{module}\n{name}\n".encode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ QUOTES = ["$close0", "$volume0"]
 
 
 def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> None:
+    """Write the stocks' bars under ``data/bin``, and their features and quotes under ``data/pickle``."""
     calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
     positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
     if sum(int(own[-1] - own[0]) for own in positions) * len(trading_day.starts) > 5 * MAX_BARS:
@@ -42,6 +43,7 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> No
 
 
 def write_orders(path: Path, orders: pd.DataFrame) -> None:
+    """Write orders as the frame that Qlib's trainer and backtest read."""
     (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
     levels = [portable.times(days.to_numpy() * DAY), [str(name) for name in symbols]]
     data = {"amount": portable.array(orders["amount"], "<f8"), "order_type": portable.array(orders["direction"], "<i8")}
@@ -49,7 +51,7 @@ def write_orders(path: Path, orders: pd.DataFrame) -> None:
     portable.dump(portable.frame(data, index, list(data)), path)
 
 
-def _write_listings(folder: Path, calendar: Any, stocks: list[Stock], trading_day: TradingDay) -> None:
+def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], trading_day: TradingDay) -> None:
     times = [f"{clock(minute)}:00" for minute in trading_day.starts]
     # The backtest ends each day at the start of the next, which it looks up in the "future" calendar.
     following = np.busday_offset(np.datetime64(int(calendar[-1]) + 1, "D"), 0, "forward").astype(np.int64)
@@ -66,7 +68,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(line + "\n" for line in lines)
 
 
-def _write_binary(folder: Path, stock: Stock, positions: Any, freq: str) -> None:
+def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) -> None:
     """Each file is float32: the calendar position of the first value, then the values."""
     folder.mkdir(parents=True)
     width = stock.values.shape[1]
@@ -80,7 +82,7 @@ def _write_binary(folder: Path, stock: Stock, positions: Any, freq: str) -> None
         (folder / f"{name}.{freq}.bin").write_bytes(np.array(lead, "<f4").tobytes() + span.tobytes())
 
 
-def _dataset(symbol: str, stamps: Any, values: Any, columns: list[str]) -> portable.Instance:
+def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> portable.Instance:
     codes = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
     index = portable.multi_index(["instrument", "datetime"], [[symbol], portable.times(stamps)], codes)
     handler = portable.Instance(

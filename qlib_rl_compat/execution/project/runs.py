@@ -40,6 +40,7 @@ class Run:
 
 
 def find_runs(project: Path) -> list[Run]:
+    """Every run in the project, finished or not, by name and seed."""
     folders = (path for path in project.glob("runs/*/seed-*") if path.name[5:].isdecimal())
     return sorted(
         (Run(project, path.parent.name, int(path.name[5:])) for path in folders), key=lambda r: (r.name, r.seed)

@@ -23,6 +23,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float], start: float, end: float) -> Axis:
+        """An axis that holds the values with a margin."""
         finite = [value for value in values if math.isfinite(value)]
         low, high = min(finite), max(finite)
         margin = (high - low) * 0.08 if high - low > 1e-9 * max(1, abs(high)) else abs(high) / 100 + 0.01
@@ -33,6 +34,7 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
+        """The pixel and the label of each tick."""
         values = MaxNLocator(5, steps=[1, 2, 5, 10], integer=self.whole).tick_values(self.low, self.high)
         digits = max(0, -math.floor(math.log10(values[1] - values[0]) + 1e-9))
         return [(self(v), f"{round(v, digits) + 0:.{digits}f}") for v in values if self.low <= v <= self.high]
@@ -49,6 +51,8 @@ def intervals(comparisons: list[Comparison], rows: list[dict[str, Any]]) -> Axis
 
 
 def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:
+    """The axes and lines of `measure` by iteration, in training and validation."""
+
     def series(name: str) -> list[list[tuple[float, float]]]:
         histories = (seed.result["history"] for seed in comparison.seeds)
         return [[(row["iteration"], row[name]) for row in history if name in row] for history in histories]
@@ -68,6 +72,7 @@ def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:
 
 
 def schedule(example: dict[str, Any]) -> dict[str, Any]:
+    """The lines of one order's prices and amounts through its day."""
     prices, count = example["prices"], len(example["prices"])
     x = Axis(0, count, 50, 312)
     price = Axis.around(prices, 168, 8)

@@ -58,7 +58,7 @@ class Comparison:
         return {**row, "seed_min": gains.min(), "seed_max": gains.max(), "seed_std": gains.std()}
 
 
-def interval(values: Any, days: pd.Series) -> tuple[float, float]:
+def interval(values: np.ndarray, days: pd.Series) -> tuple[float, float]:
     """A 95% bootstrap interval for the mean. Whole days are resampled, since orders on one day share its market."""
     day = pd.factorize(days, sort=True)[0]
     sums, counts = np.bincount(day, weights=values), np.bincount(day)

@@ -14,6 +14,7 @@ from qlib_rl_compat.execution.reporting.comparison import RESAMPLES, Comparison
 def render(
     title: str, manifest: dict[str, Any], comparisons: list[Comparison], rows: list[dict[str, Any]], notes: list[str]
 ) -> str:
+    """The page's HTML. `rows` are the figures of `comparisons`."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,

@@ -12,10 +12,12 @@ HEADINGS = ("Policy", "Seeds", "PA", "TWAP's PA", "Difference", "95% interval", 
 
 
 def signed(value: float, digits: int = 2) -> str:
+    """A number with its sign, unless it rounds to zero."""
     return f"{value:+.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
 
 
 def cells(row: dict[str, Any]) -> list[str]:
+    """A config's figures, one text for each of HEADINGS."""
     return [
         row["config"],
         str(row["seeds"]),

@@ -12,6 +12,8 @@ from qlib.utils import init_instance_by_config
 
 
 class Agent:
+    """A config's simulator, interpreters, reward and policy, seeded."""
+
     def __init__(self, config: dict[str, Any], seed: int) -> None:
         seed_everything(seed)
         self.source = config["data"]["source"]
@@ -35,7 +37,8 @@ class Agent:
             self.policy.cuda()
         self.parts["policy"] = self.policy
 
-    def orders(self, split: str) -> Any:
+    def orders(self, split: str) -> LazyLoadDataset:
+        """The orders of train, valid or test."""
         return LazyLoadDataset(
             self.source["feature_root_dir"],
             Path(self.source["order_dir"]) / split,
@@ -44,5 +47,5 @@ class Agent:
         )
 
 
-def _build(component: dict[str, Any], **given: Any) -> Any:
+def _build(component: dict[str, Any], **given: object) -> Any:
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from qlib.backtest.decision import Order
+from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.trainer import backtest
 
 from qlib_rl_compat.execution.workflows.agent import Agent
@@ -30,15 +32,15 @@ def evaluate(agent: Agent) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     return table, [{"label": label, **_row(*pair), **_schedules(*pair)} for label, pair in zip(labels.values(), pairs)]
 
 
-def _run_both(agent: Agent, orders: list[Any]) -> list[tuple[Any, Any]]:
+def _run_both(agent: Agent, orders: list[Order]) -> list[tuple[Simulator, Simulator]]:
     return list(zip(_run_policy(agent, orders), (_run_twap(agent.simulator(order)) for order in orders)))
 
 
-def _run_policy(agent: Agent, orders: list[Any]) -> list[Any]:
+def _run_policy(agent: Agent, orders: list[Order]) -> list[Simulator]:
     """The finished simulator of each order. They stay in this process, where their histories can be read."""
     simulators = {}
 
-    def start(position: int) -> Any:
+    def start(position: int) -> Simulator:
         simulators[position] = agent.simulator(orders[position])
         return simulators[position]
 
@@ -53,7 +55,7 @@ def _run_policy(agent: Agent, orders: list[Any]) -> list[Any]:
     return [simulators[position] for position in range(len(orders))]
 
 
-def _run_twap(simulator: Any) -> Any:
+def _run_twap(simulator: Simulator) -> Simulator:
     """Spread what is left evenly over the bars that are left."""
     bars = simulator.ticks_for_order
     while not simulator.done():
@@ -65,7 +67,7 @@ def _run_twap(simulator: Any) -> Any:
     return simulator
 
 
-def _row(by_policy: Any, by_twap: Any) -> dict[str, Any]:
+def _row(by_policy: Simulator, by_twap: Simulator) -> dict[str, Any]:
     order = by_policy.order
     return {
         "date": str(order.start_time.date()),
@@ -77,12 +79,12 @@ def _row(by_policy: Any, by_twap: Any) -> dict[str, Any]:
     }
 
 
-def _schedules(by_policy: Any, by_twap: Any) -> dict[str, Any]:
+def _schedules(by_policy: Simulator, by_twap: Simulator) -> dict[str, Any]:
     bars = by_policy.ticks_for_order
 
-    def shares(simulator: Any) -> Any:
+    def shares(simulator: Simulator) -> list[float]:
         dealt = simulator.history_exec["deal_amount"].to_numpy(dtype=float) / simulator.order.amount
-        return np.pad(dealt, (0, len(bars) - len(dealt))).round(6).tolist()
+        return list(map(float, np.pad(dealt, (0, len(bars) - len(dealt))).round(6)))
 
     return {
         "times": list(bars.strftime("%H:%M")),

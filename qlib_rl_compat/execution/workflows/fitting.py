@@ -39,7 +39,7 @@ class Record(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history, self.best, self.stopped_early = (state_dict[key] for key in self.state_dict())
 
-    def on_iter_end(self, trainer: Any, vessel: Any) -> None:
+    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
         row = {"iteration": trainer.current_iter}
         for name in ("reward", "pa", "val/reward", "val/pa"):
             if math.isfinite(trainer.metrics.get(name, math.nan)):
@@ -59,10 +59,10 @@ class Exploration(Callback):
     def __init__(self, epsilon: float) -> None:
         self.epsilon = epsilon
 
-    def on_train_start(self, trainer: Any, vessel: Any) -> None:
+    def on_train_start(self, trainer: Trainer, vessel: TrainingVessel) -> None:
         vessel.policy.set_eps(self.epsilon)
 
-    def on_train_end(self, trainer: Any, vessel: Any) -> None:
+    def on_train_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
         vessel.policy.set_eps(0.0)
 
 

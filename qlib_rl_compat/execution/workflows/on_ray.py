@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 from qlib_rl_compat.envs import ray_cluster
@@ -18,7 +19,8 @@ def _fit(run: Run, config: dict[str, Any], afresh: bool) -> None:
     fit(run, config, afresh)
 
 
-def fit_all(ray: Any, runs: list[Run], config: dict[str, Any], fresh: list[bool]) -> None:
+def fit_all(ray: ModuleType, runs: list[Run], config: dict[str, Any], fresh: list[bool]) -> None:
+    """Train the runs on the connected cluster, and wait for all of them."""
     gpus = 1 if config["runtime"].get("use_cuda") else 0
     if gpus and not ray.cluster_resources().get("GPU"):
         raise InputError("runtime.use_cuda is true, but the Ray cluster has no GPU.")
