@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
@@ -64,10 +65,17 @@ def interval(values: np.ndarray, days: pd.Series) -> tuple[float, float]:
     sums, counts = np.bincount(day, weights=values), np.bincount(day)
     if len(sums) < FEWEST_DAYS:
         return float("nan"), float("nan")
-    random = np.random.RandomState(0)
-    draws = (random.randint(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    low, high = np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5])
-    return float(low), float(high)
+    bounds = scipy.stats.bootstrap(
+        (sums, counts),
+        lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
+        paired=True,
+        vectorized=True,
+        n_resamples=RESAMPLES,
+        batch=1000,
+        method="percentile",
+        random_state=np.random.RandomState(0),
+    ).confidence_interval
+    return float(bounds.low), float(bounds.high)
 
 
 def read_comparisons(project: Path) -> tuple[list[Comparison], list[Run]]:
