@@ -30,7 +30,7 @@ class Agent:
         self.parts = {name: _build(config[name]) for name in ("state_interpreter", "action_interpreter", "reward")}
         """The arguments that Qlib's vessel and its backtest have in common."""
         given = {"obs_space": self.parts["state_interpreter"].observation_space}
-        if "network" in config:
+        if config.get("network"):
             given["network"] = _build(config["network"], **given)
         self.policy = _build(config["policy"], action_space=self.parts["action_interpreter"].action_space, **given)
         if config["runtime"].get("use_cuda"):

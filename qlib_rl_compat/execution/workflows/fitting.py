@@ -15,7 +15,7 @@ from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.project import folder, settings
+from qlib_rl_compat.execution.project import components, folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.workflows.agent import Agent
 from qlib_rl_compat.execution.workflows.evaluation import evaluate
@@ -69,29 +69,30 @@ class Exploration(Callback):
 def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
     """Train from the start or from the run's latest checkpoint, then evaluate the best."""
     config = settings.located(written, run.project)
-    settings.use_extra_modules(config)
-    options = config["trainer"]
+    components.use_extra_modules(config)
+    checked = schema.validate(config)
+    options = checked.trainer
     agent = Agent(config, run.seed)
     record = Record(run.best)
     callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
-    if "epsilon" in options:
+    if options.epsilon is not None:
         if not hasattr(agent.policy, "set_eps"):
             raise InputError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
-        callbacks.append(Exploration(options["epsilon"]))
-    if "earlystop_patience" in options:
-        callbacks.append(EarlyStopping("val/pa", patience=options["earlystop_patience"]))
+        callbacks.append(Exploration(options.epsilon))
+    if options.earlystop_patience is not None:
+        callbacks.append(EarlyStopping("val/pa", patience=options.earlystop_patience))
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     added = {key: configured.build(hparams, key, run.path) for key in configured.KEYS}
     callbacks += added["callbacks"]
-    every = options.get("checkpoint_every_n_iters", 1)
+    every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     vessel = TrainingVessel(
         simulator_fn=agent.simulator,
         train_initial_states=agent.orders("train"),
         val_initial_states=agent.orders("valid"),
-        buffer_size=options.get("buffer_size", 20_000),
-        episode_per_iter=options["episode_per_collect"],
-        update_kwargs={"batch_size": options["batch_size"], "repeat": options["repeat_per_collect"]},
+        buffer_size=options.buffer_size,
+        episode_per_iter=options.episode_per_collect,
+        update_kwargs={"batch_size": options.batch_size, "repeat": options.repeat_per_collect},
         **agent.parts,
     )
     if afresh and run.path.exists():  # only now that the new run is known to start
@@ -100,14 +101,14 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
     run.result.unlink(missing_ok=True)
     folder.write_json(run.config, {"config": written})
     trainer = Trainer(
-        max_iters=options["max_epoch"],
-        val_every_n_iters=options.get("val_every_n_epoch"),
+        max_iters=options.max_epoch,
+        val_every_n_iters=options.val_every_n_epoch,
         callbacks=callbacks,
         loggers=[TensorboardWriter(run.path / "tensorboard", hparams=hparams), *added["loggers"]],
-        finite_env_type=config["env"]["parallel_mode"],
-        concurrency=config["env"]["concurrency"],
+        finite_env_type=checked.env.parallel_mode,
+        concurrency=checked.env.concurrency,
     )
-    with _without_qlib_chatter(), _torch_threads(config["runtime"].get("threads")):
+    with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
         orders, examples = evaluate(agent)

@@ -15,7 +15,7 @@ from qlib_rl_compat import install
 from qlib_rl_compat.activation import switch
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import folder, settings
+from qlib_rl_compat.execution.project import components, folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
 
 
@@ -57,8 +57,8 @@ def train(
     path = settings.find_config(Path(project), config)
     written = settings.read_config(path)
     chosen = [written["runtime"].get("seed", 1)] if seeds is None else list(dict.fromkeys(map(int, seeds)))
-    if not chosen or not all(map(settings.INDEX.accepts, chosen)):
-        raise InputError(f"--seeds: give one or more whole numbers from 0 to {2**32 - 1}.")
+    if not chosen or not all(0 <= seed <= schema.LARGEST_SEED for seed in chosen):
+        raise InputError(f"--seeds: give one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
     runs = [Run(root, path.stem, seed) for seed in chosen]
 
     with _locked(runs):
@@ -67,7 +67,7 @@ def train(
                 _check_resumable(run, written, resume)
         _install()
         cluster = _connect() if ray else None
-        settings.check_components(settings.located(written, root), path)
+        components.check_components(settings.located(written, root), path)
         fresh = [overwrite or not run.latest.exists() for run in runs]
         if cluster is None:
             from qlib_rl_compat.execution.workflows.fitting import fit

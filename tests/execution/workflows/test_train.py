@@ -191,6 +191,9 @@ def test_a_volume_limit_holds_twap_back_too():
         ("buffer_size: 20000", "buffer_size: 10", "the buffer would lose some"),
         ("time_per_step: 30", "time_per_step: 15", "Set every max_step to 8"),
         ("  buffer_size:", "  epsilon: 0.1\n  buffer_size:", "epsilon is for DQN"),
+        ("max_epoch: 2", "max_epoch: true", "trainer.max_epoch is True, but must be a whole number above 0"),
+        ("vol_limit: null", "vol_limit: 5", "vol_limit is 5, but must be a number from 0 to 1 or null"),
+        ("  buffer_size:", "  loggers: [a]\n  buffer_size:", r"loggers\[0\] must be a mapping with the keys class"),
         ("trainer:", "trainer: [", "is not valid YAML"),
     ],
 )

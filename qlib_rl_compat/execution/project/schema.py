@@ -1,0 +1,147 @@
+"""The keys of a training config, and plain messages for those that are wrong."""
+
+# pydantic evaluates these annotations, so they are spelt as Python 3.8 can.
+from typing import Any, Dict, List, Mapping, Optional, Type, get_args
+
+import pydantic
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
+
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
+
+LARGEST_SEED = 2**32 - 1
+
+
+def _count(default: object = ..., also: str = "") -> Any:
+    return Field(default, gt=0, description=f"a whole number above 0{also}")
+
+
+def _index(default: object = ...) -> Any:
+    return Field(default, ge=0, le=LARGEST_SEED, description="a whole number from 0")
+
+
+def _share(default: object = ..., also: str = "") -> Any:
+    return Field(default, ge=0, le=1, description=f"a number from 0 to 1{also}")
+
+
+class Section(pydantic.BaseModel):
+    """A mapping in the YAML. A field's description completes the sentence "it must be ..."."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+
+
+class Component(Section):
+    """An object that Qlib builds from its class and arguments."""
+
+    name: StrictStr = Field(alias="class", description="text")
+    module_path: StrictStr = Field("", description="text")
+    kwargs: Dict[str, Any] = Field({}, description="a mapping")
+
+
+class TrainerSection(Section):
+    max_epoch: StrictInt = _count()
+    episode_per_collect: StrictInt = _count()
+    repeat_per_collect: StrictInt = _count()
+    batch_size: StrictInt = _count()
+    val_every_n_epoch: Optional[StrictInt] = _count(None, " or null")
+    earlystop_patience: Optional[StrictInt] = _index(None)
+    checkpoint_every_n_iters: StrictInt = _count(1)
+    checkpoint_path: StrictStr = Field("", description="text")
+    buffer_size: StrictInt = _count(20_000)
+    epsilon: Optional[StrictFloat] = _share(None)
+    loggers: List[Component] = Field([], description="a list")
+    callbacks: List[Component] = Field([], description="a list")
+
+
+class SimulatorSection(Section):
+    data_granularity: StrictInt = _count(1)
+    time_per_step: StrictInt = _count()
+    vol_limit: Optional[StrictFloat] = _share(also=" or null")
+
+
+class SourceSection(Section):
+    order_dir: StrictStr = Field(description="text")
+    feature_root_dir: StrictStr = Field(description="text")
+    feature_columns_today: List[StrictStr] = Field(description="a list of text")
+    feature_columns_yesterday: List[StrictStr] = Field(description="a list of text")
+    default_start_time_index: StrictInt = _index()
+    default_end_time_index: StrictInt = _count()
+    # Qlib's example sets these two, and nothing reads them.
+    total_time: StrictInt = _count(1)
+    proc_data_dim: StrictInt = _count(1)
+
+
+class DataSection(Section):
+    source: SourceSection
+    num_workers: StrictInt = _index(0)
+    queue_size: StrictInt = _index(0)
+
+
+class EnvSection(Section):
+    concurrency: StrictInt = _count()
+    parallel_mode: StrictStr = Field(description="text")
+    extra_module_paths: List[StrictStr] = Field([], description="a list of text")
+
+
+class RuntimeSection(Section):
+    seed: StrictInt = _index(1)
+    use_cuda: StrictBool = Field(False, description="true or false")
+    threads: Optional[StrictInt] = Field(None, gt=0, le=1024, description="a whole number from 1 to 1024")
+
+
+class Settings(Section):
+    """A whole training config."""
+
+    state_interpreter: Component
+    action_interpreter: Component
+    reward: Component
+    network: Optional[Component] = None
+    policy: Component
+    trainer: TrainerSection
+    simulator: SimulatorSection
+    data: DataSection
+    env: EnvSection
+    runtime: RuntimeSection
+
+
+def validate(config: object) -> Settings:
+    """The config with its defaults filled in. Raises InputError for the first key that is wrong."""
+    try:
+        return Settings.model_validate(config)
+    except pydantic.ValidationError as error:
+        # A misspelt key is also a missing one, and the spelling is what to report.
+        first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise InputError(_message(first)) from None
+
+
+def _fields(section: Type[Section]) -> Dict[str, pydantic.fields.FieldInfo]:
+    return {field.alias or name: field for name, field in section.model_fields.items()}
+
+
+def _section_in(field: pydantic.fields.FieldInfo) -> Optional[Type[Section]]:
+    kinds = (field.annotation, *get_args(field.annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)), None)
+
+
+def _message(fault: Mapping[str, Any]) -> str:
+    section: Type[Section] = Settings
+    where, expected = "", None
+    for key in fault["loc"]:
+        where += f"[{key}]" if isinstance(key, int) else f".{key}" if where else key
+        field = _fields(section).get(key)
+        if field is not None:
+            section, expected = _section_in(field) or section, field.description
+    if fault["type"] == "missing":
+        return f"{where} is missing."
+    if fault["type"] == "model_type":
+        return f"{where or 'the file'} must be a mapping with the keys {', '.join(_fields(section))}."
+    if fault["type"] in ("extra_forbidden", "invalid_key"):
+        return f"unknown key {where}. {_hint(fault['loc'][-1], section)}"
+    return f"{where} is {fault['input']!r}, but must be {expected}."
+
+
+def _hint(key: object, section: Type[Section]) -> str:
+    for name, field in _fields(Settings).items():
+        home = _section_in(field)
+        if home is not None and home is not Component and key in _fields(home):
+            return f"It belongs under {name!r}."
+    return did_you_mean(key, _fields(section))
