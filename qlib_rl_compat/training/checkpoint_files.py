@@ -49,6 +49,10 @@ class UntrustedCheckpointError(pickle.UnpicklingError):
     pass
 
 
+class DamagedCheckpointError(RuntimeError):
+    """The file is truncated, corrupt or no checkpoint."""
+
+
 def _is_trusted(name: str) -> bool:
     if any(fnmatch.fnmatchcase(name, each.strip()) for each in os.environ.get(TRUST_VARIABLE, "").split(",")):
         return True
@@ -179,7 +183,7 @@ def load(source: Any) -> Any:
         except (ImportError, AttributeError) as error:
             raise RuntimeError(f"The checkpoint {source} needs code that cannot be found: {error}") from error
         except Exception as error:
-            raise RuntimeError(
+            raise DamagedCheckpointError(
                 f"The checkpoint {source} is truncated, corrupt or no checkpoint: {error}. "
                 "Use an earlier one, or copy it again."
             ) from error
