@@ -3,23 +3,59 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import signal
 import sys
+import threading
+from typing import Iterator
 
 from qlib_rl_compat import execution
+from qlib_rl_compat.cli._signals import interrupting
 from qlib_rl_compat.execution.market.errors import InputError
 
 
 def call(function: str, args: argparse.Namespace) -> int:
     """Call the API function of that name with the options that were given, and print its result or its complaint."""
     options = {name: value for name, value in vars(args).items() if name not in ("command", "handler")}
+    options = {name: value for name, value in options.items() if value is not None}
+    with interrupting() as signals, _quiet_writer_threads():
+        try:
+            result = getattr(execution, function)(**options)
+            encoding = sys.stdout.encoding or "utf-8"
+            print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            return 0
+        except BaseException as error:
+            # A library may turn the interruption into an error of its own.
+            if signals or isinstance(error, KeyboardInterrupt):
+                cause = signals[0] if signals else signal.SIGINT
+                status, message = 128 + cause, f"Interrupted by {cause.name}."
+                message += " Continue with --resume." if function == "train" else ""
+            elif isinstance(error, (InputError, OSError)):
+                status, message = 1, _plain(error)
+            else:
+                raise
+    with contextlib.suppress(OSError):  # After SIGHUP there is no terminal.
+        print(f"qlib-rl-compat {function}: {message}", file=sys.stderr)
+    return status
+
+
+def _plain(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+
+
+@contextlib.contextmanager
+def _quiet_writer_threads() -> Iterator[None]:
+    """On a full disk TensorBoard's thread prints a traceback, and then hands the same error to the main thread."""
+    usual = threading.excepthook
+
+    def unless_handed_on(failure: threading.ExceptHookArgs) -> None:
+        if not (issubclass(failure.exc_type, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
+            usual(failure)
+
+    threading.excepthook = unless_handed_on
     try:
-        result = getattr(execution, function)(**{name: value for name, value in options.items() if value is not None})
-    except (InputError, OSError) as error:
-        print(f"qlib-rl-compat {function}: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted." + (" Continue with --resume." if function == "train" else ""), file=sys.stderr)
-        return 130
-    encoding = sys.stdout.encoding or "utf-8"
-    print(str(result).encode(encoding, "backslashreplace").decode(encoding))
-    return 0
+        yield
+    finally:
+        threading.excepthook = usual

@@ -2,19 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import contextlib
+import dataclasses
+import re
+import shutil
 from pathlib import Path
 
+from qlib_rl_compat.execution.project import folder
 
-@dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True)
 class Run:
+    """The paths of a run, which need not exist."""
+
     project: Path
     name: str
     seed: int
+    is_replacement: bool = False
 
     @property
     def path(self) -> Path:
-        return self.project / "runs" / self.name / f"seed-{self.seed}"
+        """The run's folder."""
+        return self.project / "runs" / self.name / f"seed-{self.seed}{'.new' * self.is_replacement}"
+
+    @property
+    def replacement(self) -> Run:
+        """Where ``--overwrite`` trains, so that this run stays whole until the new one is finished."""
+        return dataclasses.replace(self, is_replacement=True)
+
+    @property
+    def lock(self) -> Path:
+        """Held by the process that trains the run or its replacement."""
+        return self.path.with_name(f".seed-{self.seed}.lock")
 
     @property
     def config(self) -> Path:
@@ -23,14 +42,22 @@ class Run:
 
     @property
     def latest(self) -> Path:
+        """The checkpoint that a resume continues from."""
         return self.path / "checkpoints" / "latest.pth"
 
     @property
     def best(self) -> Path:
+        """The weights with the best validation PA. In a finished run, those that the results are of."""
         return self.path / "checkpoints" / "best.pth"
 
     @property
+    def next_best(self) -> Path:
+        """Better weights that wait to become `best`: for a checkpoint or, if the run has results, for new ones."""
+        return self.path / "checkpoints" / "next_best.pth"
+
+    @property
     def orders(self) -> Path:
+        """A row for each test order."""
         return self.path / "test.csv"
 
     @property
@@ -38,10 +65,52 @@ class Run:
         """Written last, so a run that has it is finished."""
         return self.path / "result.json"
 
+    @property
+    def events(self) -> Path:
+        """TensorBoard's folder."""
+        return self.path / "tensorboard"
+
+    @property
+    def holds_work(self) -> bool:
+        """Whether there is a checkpoint or a result to lose."""
+        return any(path.exists() for path in (self.latest, self.best, self.orders, self.result))
+
+    @property
+    def _replaced(self) -> Path:
+        return self.path.with_name(f".seed-{self.seed}.old")
+
+    def take_replacement(self) -> None:
+        """Put the finished replacement in this run's place. After a failure, `clear_leftovers` puts the run back."""
+        if self.path.exists():
+            self.path.rename(self._replaced)
+        self.replacement.path.rename(self.path)
+
+    def clear_leftovers(self) -> None:
+        """Remove what is half written, and a start that reached no checkpoint. The caller holds the run's lock."""
+        if self._replaced.exists() and not self.path.exists():
+            self._replaced.rename(self.path)
+        shutil.rmtree(self._replaced, ignore_errors=True)
+        if not self.replacement.holds_work:
+            shutil.rmtree(self.replacement.path, ignore_errors=True)
+        for run in (self, self.replacement):
+            folder.clear_drafts(run.path, "*", below=True)
+        if not self.holds_work:
+            shutil.rmtree(self.events, ignore_errors=True)
+            for remove in (self.next_best.unlink, self.config.unlink, self.latest.parent.rmdir, self.path.rmdir):
+                with contextlib.suppress(OSError):
+                    remove()
+
+
+def _find(project: Path, pattern: str) -> list[Run]:
+    matches = ((path.parent.name, re.fullmatch(pattern, path.name)) for path in project.glob("runs/*/*"))
+    return [Run(project, *key) for key in sorted({(name, int(match[1])) for name, match in matches if match})]
+
 
 def find_runs(project: Path) -> list[Run]:
     """Every run in the project, finished or not, by name and seed."""
-    folders = (path for path in project.glob("runs/*/seed-*") if path.name[5:].isdecimal())
-    return sorted(
-        (Run(project, path.parent.name, int(path.name[5:])) for path in folders), key=lambda r: (r.name, r.seed)
-    )
+    return _find(project, r"seed-(\d+)")
+
+
+def find_traces(project: Path) -> list[Run]:
+    """The same, with the runs of which only a lock or a leftover exists."""
+    return _find(project, r"\.?seed-(\d+)(\.lock|\.new|\.old)?")

@@ -14,6 +14,7 @@ from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
+from qlib_rl_compat import files
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import components, folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
@@ -53,6 +54,17 @@ class Record(Callback):
             checkpoint_files.save(vessel.policy.state_dict(), self.best_path)
 
 
+class PublishBest(Callback):
+    """Follows Checkpoint, so that a run has best.pth only once it can be resumed. Results keep their own weights."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
+        if self.run.next_best.exists() and self.run.latest.exists() and not self.run.result.exists():
+            self.run.next_best.replace(self.run.best)
+
+
 class Exploration(Callback):
     """DQN takes random actions in training, and none in validation."""
 
@@ -66,14 +78,25 @@ class Exploration(Callback):
         vessel.policy.set_eps(0.0)
 
 
-def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
+def fit(run: Run, written: settings.Config, afresh: bool) -> None:
     """Train from the start or from the run's latest checkpoint, then evaluate the best."""
     config = settings.located(written, run.project)
     components.use_extra_modules(config)
+    try:
+        _fit(run, written, config, afresh)
+    except checkpoint_files.DamagedCheckpointError as error:
+        raise InputError(f"{error}{'' if afresh else ' To start the run again, pass --overwrite.'}") from None
+    except checkpoint_files.UntrustedCheckpointError as error:
+        raise InputError(str(error)) from None
+    if run.is_replacement:
+        Run(run.project, run.name, run.seed).take_replacement()
+
+
+def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool) -> None:
     checked = schema.validate(config)
     options = checked.trainer
     agent = Agent(config, run.seed)
-    record = Record(run.best)
+    record = Record(run.next_best)
     callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
     if options.epsilon is not None:
         if not hasattr(agent.policy, "set_eps"):
@@ -82,10 +105,13 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
     if options.earlystop_patience is not None:
         callbacks.append(EarlyStopping("val/pa", patience=options.earlystop_patience))
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
+    if afresh and run.is_replacement and run.path.exists():
+        shutil.rmtree(run.path)
     added = {key: configured.build(hparams, key, run.path) for key in configured.KEYS}
     callbacks += added["callbacks"]
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
+    callbacks.append(PublishBest(run))
     vessel = TrainingVessel(
         simulator_fn=agent.simulator,
         train_initial_states=agent.orders("train"),
@@ -95,25 +121,43 @@ def fit(run: Run, written: dict[str, Any], afresh: bool) -> None:
         update_kwargs={"batch_size": options.batch_size, "repeat": options.repeat_per_collect},
         **agent.parts,
     )
-    if afresh and run.path.exists():  # only now that the new run is known to start
-        shutil.rmtree(run.path)
     run.path.mkdir(parents=True, exist_ok=True)
-    run.result.unlink(missing_ok=True)
-    folder.write_json(run.config, {"config": written})
+    if not afresh:
+        Trainer.get_policy_state_dict(_best_so_far(run))  # Damage is better found now than after the training.
+    if not run.result.exists():
+        folder.write_json(run.config, {"config": written})
     trainer = Trainer(
         max_iters=options.max_epoch,
         val_every_n_iters=options.val_every_n_epoch,
         callbacks=callbacks,
-        loggers=[TensorboardWriter(run.path / "tensorboard", hparams=hparams), *added["loggers"]],
+        loggers=[TensorboardWriter(run.events, hparams=hparams), *added["loggers"]],
         finite_env_type=checked.env.parallel_mode,
         concurrency=checked.env.concurrency,
     )
     with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
-        agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
+        agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
         orders, examples = evaluate(agent)
-    folder.write_text(run.orders, orders.to_csv(index=False).replace("\r\n", "\n"))
-    folder.write_json(run.result, {**record.state_dict(), "examples": examples})
+    texts = {
+        run.result: folder.json_text({**record.state_dict(), "examples": examples}),
+        run.orders: orders.to_csv(index=False).replace("\r\n", "\n"),
+        run.config: folder.json_text({"config": written}),
+    }
+    _publish(run, texts)
+
+
+def _best_so_far(run: Run) -> Path:
+    return run.next_best if run.next_best.exists() else run.best
+
+
+def _publish(run: Run, texts: dict[Path, str]) -> None:
+    """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
+    with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
+        for path, text in texts.items():
+            drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
+        if run.next_best.exists():
+            shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
+    run.next_best.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from qlib_rl_compat.execution.market.reading.bars import Dialect, read_bars
 from qlib_rl_compat.execution.market.reading.columns import check_choices
 from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS, check_timezone, date_text
 from qlib_rl_compat.execution.market.sample import sample_bars
-from qlib_rl_compat.execution.project import folder, qlib_data
+from qlib_rl_compat.execution.project import folder, locks, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.configs import write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
@@ -118,34 +118,35 @@ def prepare(
     )
     target = Path(out)
     inputs = paths if orders is None else [*paths, Path(orders)]
-    folder.check_target(target, overwrite, inputs)
+    with locks.for_preparing(target):
+        staging.check_target(target, overwrite, inputs)
 
-    source = sample_bars(seed) if sample else read_bars(paths, dialect)
-    trading_day = find_trading_day(source, bar_size, sessions, stamp, step)
-    market = arrange(source, trading_day, max_missing)
-    notes = source.notes + market.notes
-    del source
-    _check_usable(market, trading_day)
-    if orders is None:
-        splits = order_lists.generate(market, *cuts)
-    else:
-        own, order_notes = read_orders(Path(orders), market, dialect)
-        splits = order_lists.split(own, *cuts)
-        notes += order_notes
-        if splits["test"].duplicated(["day", "symbol"]).any():
-            notes.append("Some test orders share a symbol and a day. train takes all, Qlib's backtest one of each.")
+        source = sample_bars(seed) if sample else read_bars(paths, dialect)
+        trading_day = find_trading_day(source, bar_size, sessions, stamp, step)
+        market = arrange(source, trading_day, max_missing)
+        notes = source.notes + market.notes
+        del source
+        _check_usable(market, trading_day)
+        if orders is None:
+            splits = order_lists.generate(market, *cuts)
+        else:
+            own, order_notes = read_orders(Path(orders), market, dialect)
+            splits = order_lists.split(own, *cuts)
+            notes += order_notes
+            if splits["test"].duplicated(["day", "symbol"]).any():
+                notes.append("Some test orders share a symbol and a day. train takes all, Qlib's backtest one of each.")
 
-    manifest = _manifest(market, trading_day, splits, sample)
-    with folder.staging(target) as new:
-        qlib_data.write_market(new / "data", market.stocks, trading_day)
-        for name, part in splits.items():
-            qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part)
-        qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", order_lists.for_backtest(splits["test"]))
-        write_configs(new / "configs", trading_day)
-        market.left_out.to_csv(new / "left_out.csv", index=False)
-        folder.write_json(new / folder.MANIFEST, manifest)
-        folder.check_target(target, overwrite, inputs)  # Another process may have been quicker.
-    return Prepared(target, folder.read_manifest(target), market.left_out, notes)
+        manifest = _manifest(market, trading_day, splits, sample)
+        with staging.staged(target) as new:
+            qlib_data.write_market(new / "data", market.stocks, trading_day)
+            for name, part in splits.items():
+                qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part)
+            qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", order_lists.for_backtest(splits["test"]))
+            write_configs(new / "configs", trading_day)
+            market.left_out.to_csv(new / "left_out.csv", index=False)
+            folder.write_json(new / folder.MANIFEST, manifest)
+            staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
+        return Prepared(target, folder.read_manifest(target), market.left_out, notes)
 
 
 def _day(flag: str, date: str | datetime.date | None) -> int | None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import folder
+from qlib_rl_compat.execution.project import folder, locks
 from qlib_rl_compat.execution.reporting import page, wording
 from qlib_rl_compat.execution.reporting.comparison import read_comparisons
 
@@ -44,9 +45,14 @@ def report(project: folder.PathLike, *, out: folder.PathLike | None = None) -> R
     Raises ValueError if nothing has been trained.
     """
     root = Path(project)
+    with locks.for_opening(root):
+        return _report(root, root / folder.REPORT if out is None else Path(out))
+
+
+def _report(root: Path, path: Path) -> Report:
     manifest = folder.read_manifest(root)
-    path = root / "report.html" if out is None else Path(out)
-    if path.suffix.lower() not in (".html", ".htm"):
+    # Only the page has this ending, so no other file of a project can be replaced.
+    if {path.suffix.lower(), path.resolve().suffix.lower()} - {".html", ".htm"} or path.is_dir():
         raise InputError(f"--out {path}: name a file that ends in .html.")
     comparisons, unfinished = read_comparisons(root)
     if not comparisons:
@@ -60,5 +66,6 @@ def report(project: folder.PathLike, *, out: folder.PathLike | None = None) -> R
     if min(row["days"] for row in rows) < FEW_DAYS:
         notes.append(f"With fewer than {FEW_DAYS} test days, intervals tend to be too narrow.")
     path.parent.mkdir(parents=True, exist_ok=True)
+    folder.clear_drafts(path.parent, glob.escape(path.name))
     folder.write_text(path, page.render(root.resolve().name, manifest, comparisons, rows, notes))
     return Report(path, pd.DataFrame(rows).set_index("config"), manifest["synthetic"], notes)

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import json
+import signal
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterable, Iterator
+from types import ModuleType
+from typing import Any, Iterable
 
-import filelock
 import pandas as pd
 
-from qlib_rl_compat import install
-from qlib_rl_compat.activation import switch
+from qlib_rl_compat.activation import registry
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import components, folder, schema, settings
+from qlib_rl_compat.execution.project import components, folder, locks, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
+
+# Without one of these, train would fail or give other results.
+NEEDED_PATCHES = (
+    *("policy_package", "old_policy_calls", "old_collector", "ppo_numbers", "clip_loss_grad", "action_spaces"),
+    *("optional_info", "either_discrete", "gym_generator", "finite_env", "real_steps", "data_queue", "dealt_states"),
+    *("whole_buffer", "reward_values", "any_number", "writers", "writer_events", "plain_log_state", "exact_resume"),
+    *("atomic_checkpoints", "safe_weights", "vessel_weights", "weight_file", "resumed_callbacks", "handler_caches"),
+    *("order_amounts", "simulator_amounts", "action_amounts", "simulator_history_types", "unfilled_metrics"),
+    *("last_step_observation", "example_pickles"),
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,75 +58,86 @@ def train(
 
     `seeds` defaults to the config's own. A run that exists is continued with `resume`, started again with
     `overwrite`, and otherwise left alone. With `ray`, the seeds train side by side on a Ray cluster.
-    Bad input raises ValueError.
+    Its results stay until the new ones are complete. Bad input raises ValueError.
     """
-    root = Path(project).resolve()
-    folder.read_manifest(Path(project))
     if resume and overwrite:
         raise InputError("Pass either --resume or --overwrite.")
-    path = settings.find_config(Path(project), config)
-    written = settings.read_config(path)
-    chosen = [written["runtime"].get("seed", 1)] if seeds is None else list(dict.fromkeys(map(int, seeds)))
-    if not chosen or not all(0 <= seed <= schema.LARGEST_SEED for seed in chosen):
-        raise InputError(f"--seeds: give one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
-    runs = [Run(root, path.stem, seed) for seed in chosen]
-
-    with _locked(runs):
-        for run in runs:
-            if run.latest.exists() and not overwrite:
-                _check_resumable(run, written, resume)
+    root = Path(project).resolve()
+    with contextlib.ExitStack() as held:
+        with locks.for_opening(Path(project)):
+            folder.read_manifest(Path(project))
+            path = settings.find_config(Path(project), config)
+            written = settings.read_config(path)
+            runs = [Run(root, path.stem, seed) for seed in _seeds(written, seeds)]
+            for run in runs:
+                held.enter_context(locks.for_training(run))
+        starts = [_start(run, written, resume, overwrite) for run in runs]
         _install()
         cluster = _connect() if ray else None
         components.check_components(settings.located(written, root), path)
-        fresh = [overwrite or not run.latest.exists() for run in runs]
         if cluster is None:
             from qlib_rl_compat.execution.workflows.fitting import fit
 
-            for run, afresh in zip(runs, fresh):
+            for run, afresh in starts:
                 fit(run, written, afresh)
         else:
             from qlib_rl_compat.execution.workflows.on_ray import fit_all
 
-            fit_all(cluster, runs, written, fresh)
-    return Trained(Path(project) / "runs" / path.stem, pd.DataFrame(map(_summary, runs)).set_index("seed"))
+            fit_all(cluster, starts, written)
+        return Trained(Path(project) / "runs" / path.stem, pd.DataFrame(map(_summary, runs)).set_index("seed"))
+
+
+def _seeds(config: settings.Config, seeds: Iterable[int] | None) -> list[int]:
+    chosen = [config["runtime"].get("seed", 1)] if seeds is None else list(dict.fromkeys(map(int, seeds)))
+    if not chosen or not all(0 <= seed <= schema.LARGEST_SEED for seed in chosen):
+        raise InputError(f"--seeds: give one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
+    return chosen
 
 
 def _install() -> None:
-    if not {"compat", "repair"} <= switch.read().kinds:
-        raise InputError("train needs the compat and repair patches. Unset QLIB_RL_COMPAT, or use Qlib's own command.")
-    install()
-
-
-def _connect() -> Any:
     try:
-        return ray_cluster.connect()
-    except ImportError as error:
+        registry.require("train", *NEEDED_PATCHES)
+    except ValueError as error:
         raise InputError(str(error)) from None
 
 
-@contextlib.contextmanager
-def _locked(runs: list[Run]) -> Iterator[None]:
-    with contextlib.ExitStack() as locks:
-        for run in runs:
-            run.path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                locks.enter_context(filelock.FileLock(run.path.with_name(f".{run.path.name}.lock"), timeout=0))
-            except filelock.Timeout:
-                raise InputError(f"Another process is training {run.path}.") from None
-        yield
+def _connect() -> ModuleType:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray: ModuleType = ray_cluster.connect()
+    except ImportError as error:
+        raise InputError(str(error)) from None
+    if callable(on_sigterm) and signal.getsignal(signal.SIGTERM) is not on_sigterm:
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits without a word.
+    return ray
 
 
-def _check_resumable(run: Run, config: dict[str, Any], resume: bool) -> None:
+def _start(run: Run, config: settings.Config, resume: bool, overwrite: bool) -> tuple[Run, bool]:
+    """Where to train, which is the run or its replacement, and whether from the beginning."""
+    existing = [each for each in (run.replacement, run) if each.holds_work]
+    if not existing:
+        return run, True
+    if overwrite:
+        return run.replacement, True
+    resumable = [each for each in existing if each.latest.exists()]
+    if not resumable:
+        raise InputError(
+            f"{existing[-1].path} holds a run, which cannot be continued without {run.latest.name}. "
+            "Pass --overwrite to start it again, or other --seeds."
+        )
     if not resume:
         raise InputError(
             f"{run.path} holds a run. Pass --resume to continue it, --overwrite to start it again, or other --seeds."
         )
-    changed = settings.differences(folder.read_json(run.config)["config"], json.loads(json.dumps(config, default=str)))
-    if changed:
-        raise InputError(
-            f"{run.path} was trained with another {some(changed)}. Change that back to resume, "
-            "or pass --overwrite to start again."
-        )
+    as_stored = json.loads(json.dumps(config, default=str))
+    for each in resumable:
+        changed = settings.differences(folder.read_json(each.config)["config"], as_stored)
+        if not changed:
+            return each, False
+    raise InputError(
+        f"{each.path} was trained with another {some(changed)}. Change that back to resume, "
+        "or pass --overwrite to start again."
+    )
 
 
 def _summary(run: Run) -> dict[str, Any]:

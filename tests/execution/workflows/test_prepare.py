@@ -269,7 +269,7 @@ def test_a_failure_leaves_things_as_they_were(moment, monkeypatch):
     if moment == "writing":
         monkeypatch.setattr(preparation, "write_configs", fail)
     else:
-        monkeypatch.setattr(Path, "rename", lambda a, b: (fail if a.match("new/configs") else rename)(a, b))
+        monkeypatch.setattr(Path, "rename", lambda a, b: (fail if a.match("arriving/configs") else rename)(a, b))
     for out in ("old", "fresh"):
         with pytest.raises(OSError, match="No space"):
             prepare("bars.csv", out=out, symbol="600000", overwrite=True)

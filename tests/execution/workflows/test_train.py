@@ -1,7 +1,9 @@
 """train, against the real trainer."""
 
 import json
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -222,10 +224,12 @@ def test_progress_shows_in_a_terminal(capsys, monkeypatch):
     assert all(label in shown for label in ("Reading", "Writing", "opds, seed 1: 100%"))
 
 
-def test_says_so_when_the_patches_are_off(monkeypatch):
-    monkeypatch.setenv("QLIB_RL_COMPAT", "off")
-    with pytest.raises(ValueError, match="Unset QLIB_RL_COMPAT"):
-        train("p")
+@pytest.mark.parametrize("value", ["off", "compat,speed", "-writers", "-whole_buffer", "-writres"])
+def test_says_so_when_a_needed_patch_is_off(value):
+    command = [sys.executable, "-m", "qlib_rl_compat", "train", "p"]
+    done = subprocess.run(command, env={**os.environ, "QLIB_RL_COMPAT": value}, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "QLIB_RL_COMPAT" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.ray

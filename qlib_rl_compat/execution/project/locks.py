@@ -1,0 +1,92 @@
+"""Keeping commands on one project apart, and clearing what a killed one left.
+
+`prepare` and `report` hold the project's lock while they work. `train` holds it only to take the locks of its runs.
+The system frees a lock when its process ends, however it ends.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from pathlib import Path
+from typing import Iterator
+
+import filelock
+
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project import folder, runs, staging
+
+PROJECT_LOCK = ".project.lock"
+PATIENCE = 5.0  # seconds; enough for a report, or for several trains that start together
+
+
+@contextlib.contextmanager
+def _held(path: Path, timeout: float) -> Iterator[None]:
+    with filelock.FileLock(path, timeout=timeout):
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows refuses, and there filelock removes it
+                path.unlink()
+
+
+@contextlib.contextmanager
+def _alone_in(project: Path) -> Iterator[list[runs.Run]]:
+    """Hold the project's lock, clear leftovers, and yield the runs that other processes are training."""
+    with contextlib.ExitStack() as locks:
+        try:
+            locks.enter_context(_held(project / PROJECT_LOCK, PATIENCE))
+        except filelock.Timeout:
+            raise InputError(f"Another process is preparing or reading {project}. Wait until it ends.") from None
+        staging.clear_leftovers(project)
+        running = []
+        if folder.is_project(project):
+            for run in runs.find_traces(project):
+                try:
+                    with _held(run.lock, 0):
+                        run.clear_leftovers()
+                except filelock.Timeout:
+                    running.append(run)
+            folder.clear_drafts(project, folder.REPORT)
+        yield running
+
+
+@contextlib.contextmanager
+def for_preparing(project: Path) -> Iterator[None]:
+    """Create the folder and keep every other command out of it. New folders that stay empty are removed."""
+    if project.exists() and not project.is_dir():
+        raise InputError(f"{project} is a file. Choose a folder for --out.")
+    created = list(itertools.takewhile(lambda path: not path.exists(), (project, *project.parents)))
+    try:
+        project.mkdir(parents=True, exist_ok=True)
+        with _alone_in(project) as running:
+            if running:
+                raise InputError(f"Another process is training {running[0].path}. Stop it, or choose another --out.")
+            yield
+    finally:
+        with contextlib.suppress(OSError):
+            for path in created:
+                path.rmdir()
+
+
+@contextlib.contextmanager
+def for_opening(project: Path) -> Iterator[None]:
+    """Keep `prepare` out of an existing project. One that cannot be written to is opened without a lock."""
+    with contextlib.ExitStack() as locks:
+        if folder.is_project(project) or any(project.glob(f"{staging.SCRATCH}-*")) or (project / PROJECT_LOCK).exists():
+            with contextlib.suppress(OSError):
+                locks.enter_context(_alone_in(project))
+        yield
+
+
+@contextlib.contextmanager
+def for_training(run: runs.Run) -> Iterator[None]:
+    """Keep other commands away from the run. Enter this inside `for_opening`."""
+    with contextlib.ExitStack() as locks:
+        run.lock.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            locks.enter_context(_held(run.lock, 0))
+        except filelock.Timeout:
+            raise InputError(f"Another process is training {run.path}.") from None
+        locks.callback(run.clear_leftovers)
+        yield

@@ -1,0 +1,145 @@
+"""Commands that fail, are stopped or meet each other keep every finished and running run."""
+
+import errno
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import filelock
+import pytest
+
+from qlib_rl_compat.cli import main
+from qlib_rl_compat.execution import prepare, report, train
+from qlib_rl_compat.execution.project import locks, staging
+from qlib_rl_compat.execution.workflows import fitting, preparation
+from tests.execution.project.bars import contents, edit, make_bars, save
+
+STORED = Path(__file__).parents[1] / "project" / "format_1"
+RUN = Path("p/runs/opds/seed-1")
+RESULTS = ("result.json", "test.csv", "config.json", "checkpoints/best.pth")
+
+
+@pytest.fixture(autouse=True)
+def before(scratch_folder, monkeypatch):
+    monkeypatch.setattr(locks, "PATIENCE", 0)
+    save(make_bars())
+    return contents(shutil.copytree(STORED, "p"))
+
+
+def results():
+    return [(RUN / name).read_bytes() for name in RESULTS]
+
+
+def full_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_prepare_leaves_a_running_train_alone(monkeypatch):
+    def meanwhile(*_):
+        with pytest.raises(ValueError, match=r"Another process is training .*seed-2"):
+            prepare("bars.csv", out="p", overwrite=True)
+        assert report("p").table["seeds"].tolist() == [1]
+
+    monkeypatch.setattr(fitting.Record, "on_train_start", meanwhile)
+    assert train("p", seeds=[2]).table["iterations"].tolist() == [2]
+
+
+def test_every_command_keeps_out_of_a_running_prepare(monkeypatch):
+    def meanwhile(*_):
+        for command in (train, report, lambda out: prepare("bars.csv", out=out, overwrite=True)):
+            with pytest.raises(ValueError, match="Another process is preparing"):
+                command("p")
+
+    monkeypatch.setattr(preparation, "write_configs", meanwhile)
+    prepare("bars.csv", out="p", overwrite=True)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_run_without_its_latest_checkpoint_is_kept(resume):
+    (RUN / "checkpoints/latest.pth").unlink()
+    kept = contents("p")
+    with pytest.raises(ValueError, match=r"cannot be continued without latest\.pth.*--overwrite"):
+        train("p", resume=resume)
+    assert contents("p") == kept
+
+
+@pytest.mark.parametrize("flag", ["overwrite", "resume"])
+def test_results_stay_until_new_ones_are_complete(flag, monkeypatch):
+    edit("p", max_epoch=3)
+    shutil.copytree("p", "unbroken")
+    earlier = results()
+    monkeypatch.setattr(fitting.Record, "on_validate_end", lambda _, t, v: t.metrics.update({"val/pa": 99.0}))
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(fitting, "evaluate", full_disk)
+        train("p", **{flag: True})
+    assert results() == earlier
+    train("p", resume=True)
+    train("unbroken", **{flag: True})
+    assert results() == [Path("unbroken/runs/opds/seed-1", name).read_bytes() for name in RESULTS] != earlier
+    assert os.listdir(RUN.parent) == ["seed-1"]
+    assert sorted(os.listdir(RUN / "checkpoints")) == ["best.pth", "latest.pth"]
+
+
+@pytest.mark.parametrize("name", ["latest.pth", "best.pth"])
+def test_a_damaged_checkpoint_is_named(name, capsys):
+    path = RUN / "checkpoints" / name
+    path.write_bytes(path.read_bytes()[:500])
+    kept = contents("p")
+    assert main(["train", "p", "--resume"]) == 1
+    message = capsys.readouterr().err
+    assert name in message and "--overwrite" in message
+    assert contents("p") == kept
+
+
+@pytest.mark.parametrize("cause", [None, *(name for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))])
+@pytest.mark.parametrize(
+    ("command", "owner", "function"),
+    [
+        ("prepare bars.csv --out p --overwrite", preparation, "write_configs"),
+        ("prepare bars.csv --out new/p", preparation, "write_configs"),
+        ("train p --overwrite --seeds 2 1", fitting.Record, "on_train_start"),
+        ("report p", os, "fsync"),
+    ],
+)
+def test_a_full_disk_or_a_signal_leaves_things_as_they_were(
+    command, owner, function, cause, before, monkeypatch, capsys
+):
+    monkeypatch.setattr(signal, "SIG_DFL", signal.getsignal(signal.Signals[cause or "SIGTERM"]))  # as under nohup too
+    monkeypatch.setattr(
+        owner, function, (lambda *_: signal.raise_signal(signal.Signals[cause])) if cause else full_disk
+    )
+    assert main(command.split()) == (128 + signal.Signals[cause] if cause else 1)
+    assert (cause or "No space left on device") in capsys.readouterr().err.splitlines()[-1]
+    assert contents("p") == before
+    assert sorted(os.listdir()) == ["bars.csv", "p"]
+
+
+@pytest.mark.parametrize("renames", range(10))
+def test_the_next_command_undoes_a_killed_prepare(renames, before, monkeypatch):
+    rename, left = Path.rename, iter(range(renames))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(staging, "_clear", lambda scratch: None)
+        patch.setattr(Path, "rename", lambda a, b: (next(left), rename(a, b)))
+        prepare("bars.csv", out="p", overwrite=True)
+    assert contents("p") != before
+    report("p", out="page.html")
+    assert contents("p") == before
+
+
+def test_the_next_command_clears_what_a_killed_train_or_report_left(before):
+    RUN.rename(RUN.with_name(".seed-1.old"))
+    for name in (
+        ".report.html.0123abcd.tmp",
+        "runs/opds/.seed-1.old/checkpoints/.latest.pth.0123abcd.tmp",
+        "runs/opds/seed-1.new/config.json",
+        "runs/opds/seed-2/checkpoints/next_best.pth",
+        "runs/opds/.seed-2.lock",
+    ):
+        save("half", f"p/{name}")
+    in_use = Path(save("half", "p/runs/opds/seed-3/.config.json.0123abcd.tmp"))
+    with filelock.FileLock("p/runs/opds/.seed-3.lock"):
+        report("p", out="page.html")
+    assert in_use.exists()
+    report("p", out="page.html")
+    assert contents("p") == before
