@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 from ruamel.yaml import YAML, YAMLError
 
@@ -78,15 +78,30 @@ def _check_fit(settings: schema.Settings) -> None:
 
 def located(config: Config, project: Path) -> Config:
     """A copy whose paths hold from any working directory."""
+    return _mapped(
+        with_module_files(config, project), lambda key, text: str(project / text) if key in PATH_KEYS else text
+    )
 
-    def locate(value: object, key: str) -> object:
+
+def with_module_files(config: Config, project: Path) -> Config:
+    """A copy in which a ``module_path`` such as mine.py names the project's file, if there is one."""
+
+    def locate(key: str, text: str) -> str:
+        is_own = key == "module_path" and text.endswith(".py") and (project / text).is_file()
+        return str(project / text) if is_own else text
+
+    return _mapped(config, locate)
+
+
+def _mapped(config: Config, change: Callable[[str, str], str]) -> Config:
+    def visit(key: str, value: object) -> object:
         if isinstance(value, dict):
-            return {name: locate(part, name) for name, part in value.items()}
+            return _mapped(value, change)
         if isinstance(value, list):
-            return [locate(item, key) for item in value]
-        return str(project / value) if key in PATH_KEYS and isinstance(value, str) else value
+            return [visit(key, item) for item in value]
+        return change(key, value) if isinstance(value, str) else value
 
-    return {name: locate(section, name) for name, section in config.items()}
+    return {key: visit(key, value) for key, value in config.items()}
 
 
 def differences(one: object, other: object, prefix: str = "") -> list[str]:

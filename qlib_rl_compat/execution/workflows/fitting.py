@@ -81,9 +81,9 @@ class Exploration(Callback):
 def fit(run: Run, written: settings.Config, afresh: bool) -> None:
     """Train from the start or from the run's latest checkpoint, then evaluate the best."""
     config = settings.located(written, run.project)
-    components.use_extra_modules(config)
     try:
-        _fit(run, written, config, afresh)
+        with components.own_modules(config, run.project):
+            _fit(run, written, config, afresh)
     except checkpoint_files.DamagedCheckpointError as error:
         raise InputError(f"{error}{'' if afresh else ' To start the run again, pass --overwrite.'}") from None
     except checkpoint_files.UntrustedCheckpointError as error:
@@ -107,7 +107,8 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     if afresh and run.is_replacement and run.path.exists():
         shutil.rmtree(run.path)
-    added = {key: configured.build(hparams, key, run.path) for key in configured.KEYS}
+    with_own_files = settings.with_module_files(hparams, run.project)
+    added = {key: configured.build(with_own_files, key, run.path) for key in configured.KEYS}
     callbacks += added["callbacks"]
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))

@@ -74,7 +74,9 @@ def train(
         starts = [_start(run, written, resume, overwrite) for run in runs]
         _install()
         cluster = _connect() if ray else None
-        components.check_components(settings.located(written, root), path)
+        located = settings.located(written, root)
+        held.enter_context(components.own_modules(located, root))
+        components.check_components(located, path)
         if cluster is None:
             from qlib_rl_compat.execution.workflows.fitting import fit
 

@@ -1,6 +1,7 @@
 """train, against the real trainer."""
 
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -234,6 +235,7 @@ def test_says_so_when_a_needed_patch_is_off(value):
 
 @pytest.mark.ray
 def test_seeds_on_ray_equal_seeds_here(local_ray):
+    use_own_reward("p", "mine", "super().reward(state)")
     shutil.copytree("p", "here")
     train("here", seeds=[1, 2])
     assert main(["train", "p", "--seeds", "1", "2", "--ray"]) == 0
@@ -264,3 +266,41 @@ def test_writers_and_callbacks_can_be_named_in_the_yaml(capsys, monkeypatch):
     Path("configs/opds.yml").write_text(Path("configs/opds.yml").read_text().replace("PickleWriter", "PicleWriter"))
     with pytest.raises(ValueError, match=r"trainer.loggers\[0\].class.*PickleWriter"):
         train(".", overwrite=True)
+
+
+OWN_REWARD = """
+from qlib.rl.order_execution import PAPenaltyReward
+
+class Mine(PAPenaltyReward):
+    def reward(self, state):
+        return {}
+"""
+
+
+def use_own_reward(project, module_path, value):
+    save(OWN_REWARD.format(value), f"{project}/mine.py")
+    path = Path(project, "configs/opds.yml")
+    text = path.read_text().replace("class: PAPenaltyReward", "class: Mine")
+    path.write_text(text.replace("qlib.rl.order_execution.reward", module_path))
+
+
+@pytest.mark.parametrize("module_path", ["mine", "mine.py"])
+def test_each_project_has_its_own_modules(module_path):
+    edit("p", max_epoch=1)
+    shutil.copytree("p", "q")
+    for project, value in (("p", 1.0), ("q", -1.0)):
+        use_own_reward(project, module_path, value)
+        train(project)
+        assert result(Path(project, "runs/opds/seed-1"))["best"]["reward"] * value >= 1
+
+
+def test_a_spawned_worker_finds_the_projects_module():
+    edit("p", max_epoch=1, parallel_mode="subproc", concurrency=1, val_every_n_epoch="null")
+    use_own_reward("p", "mine", 1.0)
+    method = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        train("p")
+    finally:
+        multiprocessing.set_start_method(method, force=True)
+    assert result()["best"]["reward"] >= 1
