@@ -22,6 +22,7 @@ _MAY_CHANGE_ON_RESUME = (
     "trainer.loggers",
     "runtime.seed",
     "runtime.threads",
+    "runtime.use_cuda",
 )
 
 

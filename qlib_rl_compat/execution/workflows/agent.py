@@ -10,11 +10,14 @@ from qlib.rl.contrib.train_onpolicy import LazyLoadDataset, seed_everything
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.utils import init_instance_by_config
 
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project.settings import Config
+
 
 class Agent:
     """A config's simulator, interpreters, reward and policy, seeded."""
 
-    def __init__(self, config: dict[str, Any], seed: int) -> None:
+    def __init__(self, config: Config, seed: int) -> None:
         seed_everything(seed)
         self.source = config["data"]["source"]
         self.bar_size = config["simulator"].get("data_granularity", 1)
@@ -34,7 +37,12 @@ class Agent:
             given["network"] = _build(config["network"], **given)
         self.policy = _build(config["policy"], action_space=self.parts["action_interpreter"].action_space, **given)
         if config["runtime"].get("use_cuda"):
-            self.policy.cuda()
+            try:
+                self.policy.cuda()
+            except (AssertionError, RuntimeError) as error:
+                raise InputError(
+                    f"runtime.use_cuda is true, but torch cannot use a GPU ({error}). Set it to false."
+                ) from None
         self.parts["policy"] = self.policy
 
     def orders(self, split: str) -> LazyLoadDataset:
@@ -47,5 +55,5 @@ class Agent:
         )
 
 
-def _build(component: dict[str, Any], **given: object) -> Any:
+def _build(component: Config, **given: object) -> Any:
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})

@@ -304,3 +304,17 @@ def test_a_spawned_worker_finds_the_projects_module():
     finally:
         multiprocessing.set_start_method(method, force=True)
     assert result()["best"]["reward"] >= 1
+
+
+def test_a_run_from_a_gpu_resumes_on_the_cpu(monkeypatch):
+    def no_gpu(module):
+        raise AssertionError("Torch not compiled with CUDA enabled")
+
+    edit("p", use_cuda="true", max_epoch=1)
+    monkeypatch.setattr(torch.nn.Module, "cuda", lambda module: module)
+    train("p")
+    monkeypatch.setattr(torch.nn.Module, "cuda", no_gpu)
+    with pytest.raises(ValueError, match=r"use_cuda is true.*Set it to false"):
+        train("p", resume=True)
+    edit("p", use_cuda="false", max_epoch=2)
+    assert train("p", resume=True).table["iterations"].tolist() == [2]
