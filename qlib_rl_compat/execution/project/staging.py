@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tempfile
+import uuid
 from pathlib import Path
 from typing import Iterator
 
@@ -36,9 +36,10 @@ def check_target(folder: Path, overwrite: bool, inputs: list[Path]) -> None:
 @contextlib.contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """An empty folder whose contents replace the project in `folder` if the block succeeds. Other files stay."""
-    scratch = Path(tempfile.mkdtemp(prefix=f"{SCRATCH}-", dir=folder))
+    # Not mkdtemp: on Windows, what is made in such a folder keeps its owner-only permissions after it moves out.
+    scratch = folder / f"{SCRATCH}-{uuid.uuid4().hex[:8]}"
     try:
-        (scratch / OLD).mkdir()
+        (scratch / OLD).mkdir(parents=True)
         (scratch / NEW).mkdir()
         try:
             yield scratch / NEW

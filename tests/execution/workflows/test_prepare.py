@@ -306,3 +306,12 @@ def test_imports_stay_light():
         "assert not {'torch', 'qlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
+    modes = set()
+    monkeypatch.setattr(
+        preparation, "write_configs", lambda path, _: modes.update(p.stat().st_mode for p in list(path.parents)[:3])
+    )
+    prepare(save(make_bars()), out="p")
+    assert modes == {Path("p").stat().st_mode}
