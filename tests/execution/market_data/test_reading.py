@@ -241,3 +241,15 @@ def test_symbols_stay_inside_the_project():
 def test_a_safe_symbol_is_one_plain_file_name(symbol):
     name = symbols.safe(symbol)
     assert not set(name) & set('/\\:*?"<>|\0\t\n ') and not name.startswith(".") and not name.endswith(".")
+
+
+def test_windows_device_names_are_no_file_names():
+    prepared = prepare(save(make_bars(["aux", "NUL", "Con.L", "COM1", "CONE"], days=4)), out="p")
+    assert prepared.manifest["symbols"] == ["CONE", "_AUX", "_COM1", "_CON.L", "_NUL"]
+
+
+def test_symbols_that_differ_only_in_case_are_never_mixed_silently():
+    with pytest.raises(ValueError, match="BCPC, BCpC differ only in case"):
+        prepare(save(make_bars(["BCPC", "BCpC"])), out="p")
+    bars = make_bars(["abc"]).assign(symbol=["abc"] * 24 + ["ABC"] * 24)
+    assert "differ only in case for one: ABC and abc" in str(prepare(save(bars), out="p"))

@@ -174,6 +174,9 @@ class _Reader:
         fix = "Remove one of them."
         if "symbol" not in table.roles:
             fix = "Remove one of them or, if they are different stocks, pass --column symbol=NAME."
+        spellings = sorted(self.symbols.spellings[self.symbols.names[self.symbol[later]]])
+        if len(spellings) > 1:
+            fix = f"{some(spellings)} differ only in case, which Qlib's file names ignore. Rename all but one."
         if not (self.stamp[: self.size] % 86_400).any():
             fix = "No bar has a time of day: name that column with --column time=NAME."
         return table.error(
@@ -188,7 +191,9 @@ class _Reader:
         unnamed = [table.path.name for table in self.tables if "symbol" not in table.roles and not self.dialect.symbol]
         absent = [role for role in FIELDS if any(role not in table.roles for table in self.tables)]
         renamed = [f"{old!r} to {new}" for old, new in self.symbols.renamed.items()]
+        joined = [" and ".join(sorted(each)) for each in self.symbols.spellings.values() if len(each) > 1]
         for found, note in (
+            (joined, f"Took symbols that differ only in case for one: {some(joined)}."),
             (skipped, f"Skipped {counted(len(skipped), 'line')} of remarks or totals: {some(skipped, 3)}."),
             (self.without_prices, f"Took {counted(self.without_prices, 'row')} without prices as missing bars."),
             (unnamed, f"Took the symbol from the file name (--symbol): {some(unnamed, 3)}."),

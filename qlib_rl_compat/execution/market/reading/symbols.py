@@ -42,6 +42,8 @@ class Symbols:
     def __init__(self) -> None:
         self.names: list[str] = []
         self.renamed: dict[str, str] = {}
+        self.spellings: dict[str, set[str]] = {}
+        """For each name, the ways in which the input writes its letters."""
         self._codes: dict[str, int] = {}
         self._by_folder: dict[str, str] = {}
 
@@ -59,4 +61,5 @@ class Symbols:
                 self.renamed[symbol] = name
             self._codes[symbol] = len(self.names)
             self.names.append(name)
+        self.spellings.setdefault(safe(symbol), set()).add(re.sub(r"[\W_]", "", text))
         return self._codes[symbol]
