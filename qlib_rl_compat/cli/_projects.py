@@ -42,7 +42,12 @@ def call(function: str, args: argparse.Namespace) -> int:
 def _plain(error: Exception) -> str:
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
-    return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    message = f"{error.strerror}."
+    if error.filename:
+        message = f"{error.filename}: {message}"
+    if isinstance(error, PermissionError):  # as Windows reports a file that is in use
+        message += " If another program has it or a file in it open, close that and try again."
+    return message
 
 
 @contextlib.contextmanager

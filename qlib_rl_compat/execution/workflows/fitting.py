@@ -153,6 +153,11 @@ def _best_so_far(run: Run) -> Path:
 
 def _publish(run: Run, texts: dict[Path, str]) -> None:
     """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
+    for path in (*texts, run.best):
+        if path.exists():
+            path.replace(
+                path
+            )  # On Windows this fails if another program has the file open, and nothing has changed yet.
     with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
         for path, text in texts.items():
             drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))

@@ -143,3 +143,27 @@ def test_the_next_command_clears_what_a_killed_train_or_report_left(before):
     assert in_use.exists()
     report("p", out="page.html")
     assert contents("p") == before
+
+
+@pytest.mark.parametrize("command", ["prepare bars.csv --out p --overwrite", "train p --overwrite", "train p --resume"])
+def test_a_file_that_is_open_on_windows(command, monkeypatch, capsys):
+    in_use = (RUN / "test.csv").resolve()
+
+    def as_on_windows(move):
+        def moved(source, target):
+            if {Path(source).resolve(), Path(target).resolve()} & {in_use, *in_use.parents}:
+                raise PermissionError(errno.EACCES, "Access is denied", str(source))
+            return move(source, target)
+
+        return moved
+
+    edit("p", max_epoch=3)
+    earlier = results()
+    with monkeypatch.context() as patch:
+        for owner in (os, Path):
+            for name in ("rename", "replace"):
+                patch.setattr(owner, name, as_on_windows(getattr(owner, name)))
+        assert main(command.split()) == 1
+    assert "another program" in capsys.readouterr().err
+    assert results() == earlier
+    assert train("p", resume=True).table["iterations"].tolist() == [3]
