@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import pkgutil
+import sys
 from typing import Sequence
 
 from qlib_rl_compat import __version__
@@ -22,5 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module.configure(subparser)
             subparser.set_defaults(handler=module.run)
     args = parser.parse_args(argv)
+    if args.command != "run" and isinstance(sys.stdout, io.TextIOWrapper):  # `run` leaves a user's program as it is
+        sys.stdout.reconfigure(errors="backslashreplace")  # for consoles and pipes that are not UTF-8
     status: int = args.handler(args)
     return status

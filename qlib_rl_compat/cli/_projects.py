@@ -20,9 +20,7 @@ def call(function: str, args: argparse.Namespace) -> int:
     options = {name: value for name, value in options.items() if value is not None}
     with interrupting() as signals, _quiet_writer_threads():
         try:
-            result = getattr(execution, function)(**options)
-            encoding = sys.stdout.encoding or "utf-8"
-            print(str(result).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            print(getattr(execution, function)(**options), flush=True)
             return 0
         except BaseException as error:
             # A library may turn the interruption into an error of its own.

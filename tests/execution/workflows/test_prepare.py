@@ -1,5 +1,6 @@
 """What prepare concludes from bars, and what it writes."""
 
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -315,3 +316,10 @@ def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
     )
     prepare(save(make_bars()), out="p")
     assert modes == {Path("p").stat().st_mode}
+
+
+def test_a_console_that_is_not_utf_8(monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["prepare", save(make_bars(["MÜNCHEN", "平安"])), "--out", "p"]) == 0
+    assert "MÜNCHEN, \\u5e73\\u5b89" in console.buffer.getvalue().decode("cp1252")
