@@ -83,7 +83,7 @@ def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) 
 
 
 def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> portable.Instance:
-    codes = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
+    codes: list[np.ndarray] = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
     index = portable.multi_index(["instrument", "datetime"], [[symbol], portable.times(stamps)], codes)
     handler = portable.Instance(
         "qlib.data.dataset.handler.DataHandler",

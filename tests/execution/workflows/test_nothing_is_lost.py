@@ -103,9 +103,11 @@ def test_a_damaged_checkpoint_is_named(name, capsys):
     ],
 )
 def test_a_full_disk_or_a_signal_leaves_things_as_they_were(
-    command, owner, function, cause, before, monkeypatch, capsys
+    command, owner, function, cause, before, monkeypatch, capsys, request
 ):
-    monkeypatch.setattr(signal, "SIG_DFL", signal.getsignal(signal.Signals[cause or "SIGTERM"]))  # as under nohup too
+    if cause:  # The tests may run under nohup.
+        usual = signal.signal(signal.Signals[cause], signal.SIG_DFL)
+        request.addfinalizer(lambda: signal.signal(signal.Signals[cause], usual))
     monkeypatch.setattr(
         owner, function, (lambda *_: signal.raise_signal(signal.Signals[cause])) if cause else full_disk
     )
@@ -117,10 +119,10 @@ def test_a_full_disk_or_a_signal_leaves_things_as_they_were(
 
 @pytest.mark.parametrize("renames", range(10))
 def test_the_next_command_undoes_a_killed_prepare(renames, before, monkeypatch):
-    rename, left = Path.rename, iter(range(renames))
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+    rename, left = Path.rename, [None] * renames
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(staging, "_clear", lambda scratch: None)
-        patch.setattr(Path, "rename", lambda a, b: (next(left), rename(a, b)))
+        patch.setattr(Path, "rename", lambda a, b: (left.pop(), rename(a, b)))
         prepare("bars.csv", out="p", overwrite=True)
     assert contents("p") != before
     report("p", out="page.html")
