@@ -88,6 +88,10 @@ def fit(run: Run, written: settings.Config, afresh: bool) -> None:
         raise InputError(f"{error}{'' if afresh else ' To start the run again, pass --overwrite.'}") from None
     except checkpoint_files.UntrustedCheckpointError as error:
         raise InputError(str(error)) from None
+    except OSError as error:
+        if error.errno and not error.filename:  # as from a writer on a full disk
+            error.filename = str(run.path)
+        raise
     if run.is_replacement:
         Run(run.project, run.name, run.seed).take_replacement()
 
