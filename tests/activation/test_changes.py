@@ -24,16 +24,13 @@ ROWS = {patch.name: patch for patch in PATCHES}
 
 def our_traces():
     """Every attribute of Qlib's and tianshou's modules and classes that comes from this package."""
-    owners = [
-        module
+    modules = {
+        name: module
         for name, module in sys.modules.items()
-        if name.startswith(("qlib.", "tianshou")) and module.__dict__.get("__file__")
-    ]
-    owners += [value for module in owners for value in vars(module).values() if isinstance(value, type)]
-    for owner in owners:
-        if isinstance(owner, type) and not owner.__module__.startswith("qlib."):
-            if not getattr(sys.modules.get(owner.__module__), "__file__", None) or "tianshou" not in owner.__module__:
-                continue
+        if name.startswith(("qlib.", "tianshou")) and vars(module).get("__file__")
+    }
+    classes = [value for module in modules.values() for value in vars(module).values() if isinstance(value, type)]
+    for owner in (*modules.values(), *(cls for cls in classes if cls.__module__ in modules)):
         for name, value in vars(owner).items():
             value = getattr(value, "fget", None) or getattr(value, "__func__", value)
             home = value.__globals__["__name__"] if inspect.isfunction(value) else type(value).__module__

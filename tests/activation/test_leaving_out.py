@@ -1,4 +1,4 @@
-"""Each row is left out in turn: the programs below then give the same numbers, meet stock's own error, or are refused."""
+"""Each row is left out in turn: programs then give the same numbers, meet stock's own error, or are refused."""
 
 import traceback
 import warnings

@@ -1,5 +1,6 @@
 """What prepare concludes from bars, and what it writes."""
 
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare
-from qlib_rl_compat.execution.project import preparation
+from qlib_rl_compat.execution.workflows import preparation
 from tests.execution.project.bars import contents, make_bars, orders, save, table
 
 CHINA, NEW_YORK = "09:30-11:30,13:00-15:00", "09:30-16:00"
@@ -269,7 +270,7 @@ def test_a_failure_leaves_things_as_they_were(moment, monkeypatch):
     if moment == "writing":
         monkeypatch.setattr(preparation, "write_configs", fail)
     else:
-        monkeypatch.setattr(Path, "rename", lambda a, b: (fail if a.match("new/configs") else rename)(a, b))
+        monkeypatch.setattr(Path, "rename", lambda a, b: (fail if a.match("arriving/configs") else rename)(a, b))
     for out in ("old", "fresh"):
         with pytest.raises(OSError, match="No space"):
             prepare("bars.csv", out=out, symbol="600000", overwrite=True)
@@ -306,3 +307,19 @@ def test_imports_stay_light():
         "assert not {'torch', 'qlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
+    modes = set()
+    monkeypatch.setattr(
+        preparation, "write_configs", lambda path, _: modes.update(p.stat().st_mode for p in list(path.parents)[:3])
+    )
+    prepare(save(make_bars()), out="p")
+    assert modes == {Path("p").stat().st_mode}
+
+
+def test_a_console_that_is_not_utf_8(monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["prepare", save(make_bars(["MÜNCHEN", "平安"])), "--out", "p"]) == 0
+    assert "MÜNCHEN, \\u5e73\\u5b89" in console.buffer.getvalue().decode("cp1252")

@@ -1,7 +1,10 @@
 """train, against the real trainer."""
 
 import json
+import multiprocessing
+import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare, report, train
-from qlib_rl_compat.execution.project import fitting
+from qlib_rl_compat.execution.workflows import fitting
 from tests.execution.project.bars import contents, edit, make_bars, save, shorten
 
 RUN = Path("p/runs/opds/seed-1")
@@ -191,6 +194,9 @@ def test_a_volume_limit_holds_twap_back_too():
         ("buffer_size: 20000", "buffer_size: 10", "the buffer would lose some"),
         ("time_per_step: 30", "time_per_step: 15", "Set every max_step to 8"),
         ("  buffer_size:", "  epsilon: 0.1\n  buffer_size:", "epsilon is for DQN"),
+        ("max_epoch: 2", "max_epoch: true", "trainer.max_epoch is True, but must be a whole number above 0"),
+        ("vol_limit: null", "vol_limit: 5", "vol_limit is 5, but must be a number from 0 to 1 or null"),
+        ("  buffer_size:", "  loggers: [a]\n  buffer_size:", r"loggers\[0\] must be a mapping with the keys class"),
         ("trainer:", "trainer: [", "is not valid YAML"),
     ],
 )
@@ -219,14 +225,17 @@ def test_progress_shows_in_a_terminal(capsys, monkeypatch):
     assert all(label in shown for label in ("Reading", "Writing", "opds, seed 1: 100%"))
 
 
-def test_says_so_when_the_patches_are_off(monkeypatch):
-    monkeypatch.setenv("QLIB_RL_COMPAT", "off")
-    with pytest.raises(ValueError, match="Unset QLIB_RL_COMPAT"):
-        train("p")
+@pytest.mark.parametrize("value", ["off", "compat,speed", "-writers", "-whole_buffer", "-writres"])
+def test_says_so_when_a_needed_patch_is_off(value):
+    command = [sys.executable, "-m", "qlib_rl_compat", "train", "p"]
+    done = subprocess.run(command, env={**os.environ, "QLIB_RL_COMPAT": value}, capture_output=True, text=True)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "QLIB_RL_COMPAT" in done.stderr.splitlines()[-1]
 
 
 @pytest.mark.ray
 def test_seeds_on_ray_equal_seeds_here(local_ray):
+    use_own_reward("p", "mine", "super().reward(state)")
     shutil.copytree("p", "here")
     train("here", seeds=[1, 2])
     assert main(["train", "p", "--seeds", "1", "2", "--ray"]) == 0
@@ -257,3 +266,55 @@ def test_writers_and_callbacks_can_be_named_in_the_yaml(capsys, monkeypatch):
     Path("configs/opds.yml").write_text(Path("configs/opds.yml").read_text().replace("PickleWriter", "PicleWriter"))
     with pytest.raises(ValueError, match=r"trainer.loggers\[0\].class.*PickleWriter"):
         train(".", overwrite=True)
+
+
+OWN_REWARD = """
+from qlib.rl.order_execution import PAPenaltyReward
+
+class Mine(PAPenaltyReward):
+    def reward(self, state):
+        return {}
+"""
+
+
+def use_own_reward(project, module_path, value):
+    save(OWN_REWARD.format(value), f"{project}/mine.py")
+    path = Path(project, "configs/opds.yml")
+    text = path.read_text().replace("class: PAPenaltyReward", "class: Mine")
+    path.write_text(text.replace("qlib.rl.order_execution.reward", module_path))
+
+
+@pytest.mark.parametrize("module_path", ["mine", "mine.py"])
+def test_each_project_has_its_own_modules(module_path):
+    edit("p", max_epoch=1)
+    shutil.copytree("p", "q")
+    for project, value in (("p", 1.0), ("q", -1.0)):
+        use_own_reward(project, module_path, value)
+        train(project)
+        assert result(Path(project, "runs/opds/seed-1"))["best"]["reward"] * value >= 1
+
+
+def test_a_spawned_worker_finds_the_projects_module():
+    edit("p", max_epoch=1, parallel_mode="subproc", concurrency=1, val_every_n_epoch="null")
+    use_own_reward("p", "mine", 1.0)
+    method = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        train("p")
+    finally:
+        multiprocessing.set_start_method(method, force=True)
+    assert result()["best"]["reward"] >= 1
+
+
+def test_a_run_from_a_gpu_resumes_on_the_cpu(monkeypatch):
+    def no_gpu(module):
+        raise AssertionError("Torch not compiled with CUDA enabled")
+
+    edit("p", use_cuda="true", max_epoch=1)
+    monkeypatch.setattr(torch.nn.Module, "cuda", lambda module: module)
+    train("p")
+    monkeypatch.setattr(torch.nn.Module, "cuda", no_gpu)
+    with pytest.raises(ValueError, match=r"use_cuda is true.*Set it to false"):
+        train("p", resume=True)
+    edit("p", use_cuda="false", max_epoch=2)
+    assert train("p", resume=True).table["iterations"].tolist() == [2]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, List, Tuple
+from typing import List, Tuple
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.reading.bars import Bars
-from qlib_rl_compat.execution.project.reading.stamps import DAY
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.reading.bars import Bars
+from qlib_rl_compat.execution.market.reading.stamps import DAY
 
 Sessions = List[Tuple[int, int]]
 """Opening and closing times, in minutes since midnight."""
@@ -39,7 +39,7 @@ class TradingDay:
     """The openings and closings that are the market's own, not just those of the chosen hours."""
 
     @property
-    def starts(self) -> Any:
+    def starts(self) -> np.ndarray:
         """The minute at which each bar starts."""
         return np.concatenate([np.arange(start, end, self.bar_size) for start, end in self.sessions])
 
@@ -52,7 +52,7 @@ class TradingDay:
     def steps(self) -> int:
         return math.ceil(len(self.starts) * self.bar_size / self.step)
 
-    def locate(self, stamps: Any) -> tuple[Any, Any]:
+    def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The day of each input bar, and its place among `starts`: -1 outside the hours."""
         ends = self.stamp == "end"
         place = np.full(DAY, -1, np.int16)
@@ -68,21 +68,24 @@ class TradingDay:
 
 
 def clock(minute: int) -> str:
+    """Minutes since midnight as 09:30."""
     return f"{minute // 60:02d}:{minute % 60:02d}"
 
 
 def hours_text(sessions: Sessions) -> str:
+    """Sessions as --hours spells them."""
     return ",".join(f"{clock(start)}-{clock(end)}" for start, end in sessions)
 
 
 def parse_hours(text: str) -> Sessions:
+    """The sessions in a value of --hours."""
     matches = [
         re.fullmatch(r"(\d\d?):([0-5]\d)[-–](\d\d?):([0-5]\d)", part) for part in text.replace(" ", "").split(",")
     ]
     sessions = [(int(m[1]) * 60 + int(m[2]), int(m[3]) * 60 + int(m[4])) for m in matches if m]
     edges = [edge for session in sessions for edge in session]
     if not all(matches) or edges != sorted(set(edges)) or edges[-1] > MINUTES:
-        raise ProjectError(f"--hours {text}: give sessions in order and within one day, like 09:30-11:30,13:00-15:00.")
+        raise InputError(f"--hours {text}: give sessions in order and within one day, like 09:30-11:30,13:00-15:00.")
     return sessions
 
 
@@ -92,15 +95,15 @@ def find_trading_day(
     """Work out from the bars whatever is None."""
     source = _source_seconds(bars)
     if bar_size is None and source % 60:
-        raise ProjectError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
+        raise InputError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
     size = bar_size or source // 60
     if size * 60 < source:
         # Thinly traded stocks have more gaps than bars, but only if some bars are that close.
         if not (np.diff(bars.stamp) == size * 60).any():
-            raise ProjectError(f"--bar-size {size}: the bars are {source / 60:g} minutes long, and cannot be split.")
+            raise InputError(f"--bar-size {size}: the bars are {source / 60:g} minutes long, and cannot be split.")
         source = size * 60
     if size * 60 % source:
-        raise ProjectError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
+        raise InputError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
 
     readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
     if sessions is None and bars.zoned:
@@ -112,11 +115,11 @@ def find_trading_day(
     sessions = sessions or usual
 
     if any((end - start) % size for start, end in sessions):
-        raise ProjectError(
+        raise InputError(
             f"The hours {hours_text(sessions)} do not divide into bars of {size} minutes. Set --hours or --bar-size."
         )
     if sum(end - start for start, end in sessions) < FEWEST_BARS * size:
-        raise ProjectError(
+        raise InputError(
             f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
             "Use shorter bars, or set --hours."
         )
@@ -129,7 +132,7 @@ def _source_seconds(bars: Bars) -> int:
     gaps = np.diff(bars.stamp)[bars.symbol[1:] == bars.symbol[:-1]]
     gaps = gaps[gaps < DAY // 2]
     if not len(gaps):
-        raise ProjectError(
+        raise InputError(
             "No symbol has two bars on one day, but order execution needs intraday bars. "
             "If the time of day has a column of its own, pass --column time=NAME."
         )
@@ -141,13 +144,13 @@ def _refuse_daylight_saving(bars: Bars) -> None:
     by_day = pd.Series(second).groupby(day).agg(["min", "max"])
     seen = set(zip(by_day["min"], by_day["max"]))
     if any((first + 3600, last + 3600) in seen for first, last in seen):
-        raise ProjectError(
+        raise InputError(
             "On the clock that the times are written in, the trading hours move with daylight saving. "
             "Name the exchange's time zone, as with --timezone America/New_York."
         )
 
 
-def _usual_sessions(stamps: Any, source: int, stamp: str) -> Sessions:
+def _usual_sessions(stamps: np.ndarray, source: int, stamp: str) -> Sessions:
     """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
     starts = np.bincount((stamps - (source if stamp == "end" else 0)) % DAY // 60, minlength=MINUTES)
     width = math.ceil(source / 60)
@@ -186,7 +189,7 @@ def _step(sessions: Sessions, size: int, chosen: int | None) -> int:
     # Stock Qlib's backtest needs two bars in a step.
     possible = range(2 * size, sum(lengths) // 2 + 1, size)
     if chosen is not None and chosen not in possible:
-        raise ProjectError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")
+        raise InputError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")
 
     def awkwardness(step: int) -> tuple[bool, bool, bool, int]:
         steps = sum(lengths) / step

@@ -1,0 +1,193 @@
+"""One run, from its config to its result."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import shutil
+from pathlib import Path
+from typing import Any, Iterator
+
+import torch
+from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
+from qlib.rl.trainer.callbacks import Callback
+from qlib.rl.utils.log import TensorboardWriter
+
+from qlib_rl_compat import files
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project import components, folder, schema, settings
+from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.execution.workflows.agent import Agent
+from qlib_rl_compat.execution.workflows.evaluation import evaluate
+from qlib_rl_compat.execution.workflows.vessel import ProjectVessel
+from qlib_rl_compat.tracking import configured
+from qlib_rl_compat.tracking.progress import ProgressBar
+from qlib_rl_compat.training import checkpoint_files
+
+
+class Record(Callback):
+    """Keeps the learning curve, and the weights that had the best validation PA. Its state is part of a checkpoint."""
+
+    def __init__(self, best_path: Path) -> None:
+        self.best_path = best_path
+        self.history: list[dict[str, Any]] = []
+        self.best: dict[str, Any] | None = None
+        self.stopped_early = False
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history, "best": self.best, "stopped_early": self.stopped_early}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history, self.best, self.stopped_early = (state_dict[key] for key in self.state_dict())
+
+    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
+        row = {"iteration": trainer.current_iter}
+        for name in ("reward", "pa", "val/reward", "val/pa"):
+            if math.isfinite(trainer.metrics.get(name, math.nan)):
+                row[name] = float(trainer.metrics[name])
+        self.history.append(row)
+        self.stopped_early = trainer.should_stop and trainer.current_iter < trainer.max_iters
+        # Until the first validation, the latest weights are the best known.
+        if self.best is None or "val/pa" not in self.best or row.get("val/pa", -math.inf) > self.best["val/pa"]:
+            self.best = row
+            self.best_path.parent.mkdir(exist_ok=True)
+            checkpoint_files.save(vessel.policy.state_dict(), self.best_path)
+
+
+class PublishBest(Callback):
+    """Follows Checkpoint, so that a run has best.pth only once it can be resumed. Results keep their own weights."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
+        if self.run.next_best.exists() and self.run.latest.exists() and not self.run.result.exists():
+            self.run.next_best.replace(self.run.best)
+
+
+class Exploration(Callback):
+    """DQN takes random actions in training, and none in validation."""
+
+    def __init__(self, epsilon: float) -> None:
+        self.epsilon = epsilon
+
+    def on_train_start(self, trainer: Trainer, vessel: TrainingVessel) -> None:
+        vessel.policy.set_eps(self.epsilon)
+
+    def on_train_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
+        vessel.policy.set_eps(0.0)
+
+
+def fit(run: Run, written: settings.Config, afresh: bool) -> None:
+    """Train from the start or from the run's latest checkpoint, then evaluate the best."""
+    config = settings.located(written, run.project)
+    try:
+        with components.own_modules(config, run.project):
+            _fit(run, written, config, afresh)
+    except checkpoint_files.DamagedCheckpointError as error:
+        raise InputError(f"{error}{'' if afresh else ' To start the run again, pass --overwrite.'}") from None
+    except checkpoint_files.UntrustedCheckpointError as error:
+        raise InputError(str(error)) from None
+    except OSError as error:
+        if error.errno and not error.filename:  # as from a writer on a full disk
+            error.filename = str(run.path)
+        raise
+    if run.is_replacement:
+        Run(run.project, run.name, run.seed).take_replacement()
+
+
+def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool) -> None:
+    checked = schema.validate(config)
+    options = checked.trainer
+    agent = Agent(config, run.seed)
+    record = Record(run.next_best)
+    callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
+    if options.epsilon is not None:
+        if not hasattr(agent.policy, "set_eps"):
+            raise InputError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
+        callbacks.append(Exploration(options.epsilon))
+    if options.earlystop_patience is not None:
+        callbacks.append(EarlyStopping("val/pa", patience=options.earlystop_patience))
+    hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
+    if afresh and run.is_replacement and run.path.exists():
+        shutil.rmtree(run.path)
+    with_own_files = settings.with_module_files(hparams, run.project)
+    added = {key: configured.build(with_own_files, key, run.path) for key in configured.KEYS}
+    callbacks += added["callbacks"]
+    every = options.checkpoint_every_n_iters
+    callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
+    callbacks.append(PublishBest(run))
+    vessel = ProjectVessel(
+        simulator_fn=agent.simulator,
+        train_initial_states=agent.orders("train"),
+        val_initial_states=agent.orders("valid"),
+        buffer_size=options.buffer_size,
+        episode_per_iter=options.episode_per_collect,
+        update_kwargs={"batch_size": options.batch_size, "repeat": options.repeat_per_collect},
+        **agent.parts,
+    )
+    run.path.mkdir(parents=True, exist_ok=True)
+    if not afresh:
+        Trainer.get_policy_state_dict(_best_so_far(run))  # Damage is better found now than after the training.
+    if not run.result.exists():
+        folder.write_json(run.config, {"config": written})
+    trainer = Trainer(
+        max_iters=options.max_epoch,
+        val_every_n_iters=options.val_every_n_epoch,
+        callbacks=callbacks,
+        loggers=[TensorboardWriter(run.events, hparams=hparams), *added["loggers"]],
+        finite_env_type=checked.env.parallel_mode,
+        concurrency=checked.env.concurrency,
+    )
+    with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
+        trainer.fit(vessel, None if afresh else run.latest)
+        agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
+        orders, examples = evaluate(agent)
+    texts = {
+        run.result: folder.json_text({**record.state_dict(), "examples": examples}),
+        run.orders: orders.to_csv(index=False).replace("\r\n", "\n"),
+        run.config: folder.json_text({"config": written}),
+    }
+    _publish(run, texts)
+
+
+def _best_so_far(run: Run) -> Path:
+    return run.next_best if run.next_best.exists() else run.best
+
+
+def _publish(run: Run, texts: dict[Path, str]) -> None:
+    """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
+    for path in (*texts, run.best):
+        if path.exists():
+            # On Windows this fails if another program has the file open, and nothing has changed yet.
+            path.replace(path)
+    with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
+        for path, text in texts.items():
+            drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
+        if run.next_best.exists():
+            shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
+    run.next_best.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _torch_threads(count: int | None) -> Iterator[None]:
+    """torch's threads wait for one another after each small operation, which is very slow when a core is busy."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def _without_qlib_chatter() -> Iterator[None]:
+    """Qlib logs a dozen lines in every iteration. Warnings still show."""
+    logger = logging.getLogger("qlib")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
