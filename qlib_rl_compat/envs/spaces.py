@@ -22,14 +22,14 @@ def _classify(cls: type) -> tuple[str, str]:
     return "", ""
 
 
-def family(space: object) -> str:
+def family(space: Space | None) -> str:
     """gym or gymnasium; empty for what is no space."""
-    return _classify(space.__class__)[0]
+    return _classify(type(space))[0]
 
 
-def kind(space: object) -> str:
+def kind(space: Space | None) -> str:
     """Box, Discrete and so on, whichever the family."""
-    return _classify(space.__class__)[1]
+    return _classify(type(space))[1]
 
 
 def convert(space: Space, target: str) -> Space:

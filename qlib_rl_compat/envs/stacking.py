@@ -19,7 +19,7 @@ def object_array(items: Sequence[object]) -> np.ndarray:
     return array
 
 
-def _without_tuples(value: object) -> object:
+def _without_tuples(value: object) -> Any:
     """A tuple of like numbers becomes one array, as in tianshou; any other a dict with keys "0", "1", ..."""
     if isinstance(value, dict):
         return {key: _without_tuples(part) for key, part in value.items()}

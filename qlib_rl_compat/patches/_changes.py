@@ -113,7 +113,7 @@ def _wrapper(owner: Owner, name: str, function: Callable[..., object], wraps: bo
 
     def inherited(self: Any, *args: object, **kwargs: object) -> object:
         # Looked up at each call, so that a later assignment on a base class counts, and so does a mixin.
-        return getattr(super(owner, self), name)(*args, **kwargs)  # type: ignore[arg-type]
+        return getattr(super(owner, self), name)(*args, **kwargs)
 
     original = current if name in vars(owner) else inherited
     patched = functools.partial(function, original) if wraps else function

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Callable, Union
+from typing import TYPE_CHECKING, Any, Callable, Dict, Union
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
 Actions = Union[np.ndarray, Batch]
-State = Union[dict, Batch, np.ndarray, torch.Tensor, None]
+State = Union[Dict[str, Any], Batch, np.ndarray, torch.Tensor, None]
 """A recurrent policy's memory."""
 
 _ACTION_TYPES = {"Discrete": "discrete", "MultiDiscrete": "discrete", "MultiBinary": "discrete", "Box": "continuous"}

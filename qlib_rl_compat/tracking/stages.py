@@ -61,8 +61,9 @@ class MetricWriter(StageWriter, LogBuffer):
         raise NotImplementedError
 
     def on_vessel_log(self, name: str, value: object) -> None:
-        is_series = isinstance(value, (list, np.ndarray)) and np.size(value) and np.asarray(value).dtype.kind in "fiu"
-        number = as_float(np.mean(value) if is_series else value)
+        if isinstance(value, (list, np.ndarray)) and np.size(value) and np.asarray(value).dtype.kind in "fiu":
+            value = np.mean(value)
+        number = as_float(value)
         if isinstance(number, float) and name not in _PER_EPISODE:
             self._from_vessel[name if name.partition("/")[0] == "loss" else f"{self.stage}/{name}"] = number
 

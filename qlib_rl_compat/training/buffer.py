@@ -38,7 +38,7 @@ class IterationBuffer(VectorReplayBuffer):
         if self._full_rings:
             self._restore(self._full_rings)
         for name in ("_room", "_ring", "_adds", "_counts", "_full_rings"):
-            del vars(self)[name]
+            delattr(self, name)
         self.__class__ = VectorReplayBuffer
 
     def _restore(self, full_rings: list[tuple[int, int, Batch]]) -> None:

@@ -42,7 +42,7 @@ class Signal(StateInterpreter):
     observation_space = spaces.Box(0, 1, (3,), np.float32)
 
     def interpret(self, day: Day) -> np.ndarray:
-        return np.eye(3, dtype=np.float32)[day.signal + 1]
+        return np.array(np.arange(3) == day.signal + 1, np.float32)
 
 
 class Position(ActionInterpreter):

@@ -1,6 +1,6 @@
 """What a policy learns besides its weights: optimizers, schedulers, return statistics and counters.
 
-Plain numbers are saved only if training or a callback changed them. So an annealed epsilon resumes where it was, while a
+Plain numbers are saved only if the run changed them. So an annealed epsilon resumes where it was, while a
 learning rate that the user has since edited is not overruled by the checkpoint.
 """
 
@@ -61,7 +61,7 @@ def _tables(policy: Policy) -> Iterator[tuple[str, dict[str, Any]]]:
             yield path, vars(holder)
 
 
-def _is_few_numbers(value: object) -> bool:
+def _is_few_numbers(value: Any) -> bool:
     if type(value) is np.ndarray:
         return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
     return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)

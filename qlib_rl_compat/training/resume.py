@@ -1,4 +1,4 @@
-"""What a checkpoint holds beyond Qlib's own entries, so that a resumed run continues exactly where the saved one was."""
+"""What a checkpoint holds beyond Qlib's own entries, so that a resumed run continues exactly."""
 
 from __future__ import annotations
 

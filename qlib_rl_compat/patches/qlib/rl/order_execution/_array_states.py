@@ -17,13 +17,15 @@ from qlib.rl.order_execution import interpreter as interpreters
 from qlib.rl.order_execution import reward as rewards
 from qlib.rl.order_execution import simulator_simple
 from qlib.rl.order_execution.interpreter import FullHistoryStateInterpreter
+from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.order_execution.state import SAOEState
 from qlib.rl.utils import EnvWrapper, LogCollector
 
 from qlib_rl_compat.patches._upstream import Untouched
 from qlib_rl_compat.patches.qlib.rl._lazy import resolved, unread
+from qlib_rl_compat.patches.qlib.rl.data._days import Day
 from qlib_rl_compat.patches.qlib.rl.order_execution import _array_steps
-from qlib_rl_compat.patches.qlib.rl.order_execution._array_steps import History, Simulator, mean_price, midnight
+from qlib_rl_compat.patches.qlib.rl.order_execution._array_steps import History, mean_price, midnight
 from qlib_rl_compat.patches.qlib.rl.utils.env_wrapper import running
 
 _OBSERVING = ("__call__", "interpret", "validate", "observation_space")
@@ -73,7 +75,7 @@ def unbuilt_state(simulator: Simulator) -> SAOEState | None:
     return None
 
 
-def is_unbuilt(state: object) -> bool:
+def is_unbuilt(state: SAOEState) -> bool:
     """Whether the state came from `unbuilt_state`."""
     return type(state) is SAOEState and type(state.history_steps) is History
 
@@ -126,8 +128,8 @@ def observe(interpreter: FullHistoryStateInterpreter, state: SAOEState) -> dict[
     }
 
 
-def _fits(day: _array_steps.Day, shape: tuple[int, int]) -> bool:
-    return day.is_complete and day.float32.shape == shape  # type: ignore[union-attr]
+def _fits(day: Day, shape: tuple[int, int]) -> bool:
+    return day.is_complete and (len(day.records), len(day.names)) == shape
 
 
 def penalised_advantage(reward: rewards.PAPenaltyReward, state: SAOEState) -> float | None:

@@ -42,7 +42,7 @@ def is_stock(simulator: Simulator) -> bool:
 
 
 def _is_plain(order: Order) -> bool:
-    return (
+    return bool(
         type(order) is Order
         and type(order.start_time) is type(order.end_time) is pd.Timestamp
         and order.start_time.tzinfo is order.end_time.tzinfo is None
@@ -103,7 +103,7 @@ def mean_price(value: float, shares: float) -> float:
 class Step(NamedTuple):
     terms: Terms
     time: pd.Timestamp
-    index: pd.DatetimeIndex  # type: ignore[assignment]
+    ticks_index: pd.DatetimeIndex
     ticks: slice
     volume: np.ndarray
     price: np.ndarray
@@ -122,7 +122,7 @@ class Step(NamedTuple):
         advantage = terms.advantage(price)
         return {
             "stock_id": terms.stock_id,
-            "datetime": self.index[self.ticks],
+            "datetime": self.ticks_index[self.ticks],
             "direction": terms.direction,
             **{"market_volume": self.volume, "market_price": price},
             **dict.fromkeys(("amount", "inner_amount", "deal_amount"), dealt),

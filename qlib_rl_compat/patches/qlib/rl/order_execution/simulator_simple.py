@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
+from qlib.constant import EPS
 from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.utils import LogLevel
 
@@ -83,7 +84,7 @@ def _step(original: Callable[..., None], self: Simulator, amount: float) -> None
     on_arrays = "array_simulator" in applied and _array_steps.step(self, amount)
     if not on_arrays:
         original(self, amount)
-    was_filled = on_arrays and self.position < _array_steps.EPS
+    was_filled = on_arrays and self.position < EPS
     # Qlib asks whether it is done before it moves the clock, so it only sees orders that were filled.
     if was_filled or ("unfilled_metrics" in applied and self.metrics is None and self.done()):
         _record_metrics(self, on_arrays)

@@ -34,7 +34,7 @@ def resumed_callbacks() -> None:
     wrap(EarlyStopping, "on_fit_start", _start_stopping)
     wrap(MetricsWriter, "on_fit_start", _start_writing)
     assign(MetricsWriter, "state_dict", lambda self: {name: getattr(self, name) for name in _TABLES})
-    assign(MetricsWriter, "load_state_dict", lambda self, state_dict: vars(self).update(state_dict or {}))
+    assign(MetricsWriter, "load_state_dict", lambda self, state_dict: self.__dict__.update(state_dict or {}))
 
 
 def metrics_writer() -> None:

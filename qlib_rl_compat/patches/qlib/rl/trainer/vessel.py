@@ -102,7 +102,7 @@ def _prepared(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> Iterator[F
 
 
 def _never_reads_infos(policy: BasePolicy) -> bool:
-    """True of Qlib's own policies, while no part that is given the infos is a user's. The log writers still get them."""
+    """True of Qlib's own policies, while no part that is given the infos is a user's. Log writers still get them."""
     parts = [policy, *(getattr(policy, name) for name in ("actor", "model", "model_old") if hasattr(policy, name))]
     return all(
         type(part).__module__ == "qlib.rl.order_execution.policy"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gym import Space
 
 running: ContextVar[tuple[EnvWrapper | None, object]] = ContextVar("running", default=(None, None))
-"""For ``array_simulator``: the environment whose `reset` or `step` is under way, and the simulator that it is leaving."""
+"""For ``array_simulator``: the environment whose `reset` or `step` is under way, and the simulator it is leaving."""
 
 
 def stray_stop() -> None:
