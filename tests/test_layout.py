@@ -12,8 +12,8 @@ from tests.processes import ROOT
 PACKAGE = "qlib_rl_compat"
 LAYERS = [
     *("__main__", "cli", "execution", "execution.workflows", "execution.reporting", "execution.project"),
-    *("execution.engine", "execution.market", "", "activation", "patches", "tracking", "training", "policies", "envs"),
-    *("extras", "files", "attributes", "stack"),
+    *("execution.simulation", "execution.engine", "execution.market", "", "activation", "patches", "tracking"),
+    *("training", "policies", "envs", "provenance", "extras", "files", "attributes", "stack"),
 ]
 SOURCES = {
     ".".join(path.relative_to(ROOT / PACKAGE).with_suffix("").parts).replace("__init__", "").strip("."): path

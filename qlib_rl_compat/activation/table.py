@@ -197,6 +197,14 @@ PATCHES: tuple[Patch, ...] = (
     Patch("array_simulator", "speed", _SIMULATOR,
           "The simulator builds DataFrames at each step, which Qlib's interpreters and rewards take apart again.",
           needs=("stock_arrays",), when="qlib.rl.order_execution"),
+    # Many orders at once, and costs
+    Patch("batched_mode", "repair", _TRAINER,
+          "The trainer refuses finite_env_type batched, which steps many orders at once on arrays.",
+          needs=("dealt_states",), when="qlib.rl.order_execution"),
+    Patch("episode_minibatches", "repair", _POLICY,
+          "PPO ignores the update's argument minibatches, which asks for minibatches of whole episodes."),
+    Patch("execution_in_yaml", "repair", _TRAIN_COMMAND,
+          "The training command ignores simulator.costs, trainer.minibatches and trainer.monitor in its YAML."),
     # Order execution in Qlib's full backtest
     Patch("backtest_concat", "compat", _BACKTEST,
           "Passing concat's axis by position is a warning for every stock on pandas 1.5, and an error from 2."),

@@ -43,7 +43,8 @@ def _mode_of(vector_env: FiniteVectorEnv) -> str:
     )
 
 
-def _set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+    """Make a vector env of workers that are running already."""
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
     if not isinstance(logger, list):
@@ -56,7 +57,7 @@ def _set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.
 def around(mode: str, logger: Loggers, started: list[workers.Worker]) -> FiniteVectorEnv:
     """A vector env on workers that are running already."""
     vector_env = object.__new__(class_for(mode))
-    _set_up(vector_env, logger, started)
+    set_up(vector_env, logger, started)
     return vector_env
 
 
@@ -87,7 +88,7 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
     unknown = sorted(set(kwargs) - {"wait_num", "timeout"})
     if unknown:
         raise TypeError(f"A finite vector env takes no argument {unknown[0]!r}.")
-    _set_up(self, logger, workers.start(_mode_of(self), env_fns))
+    set_up(self, logger, workers.start(_mode_of(self), env_fns))
 
 
 def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:

@@ -7,13 +7,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from qlib_rl_compat.execution.engine.actions import VolumePaceActionInterpreter
+    from qlib_rl_compat.execution.engine.costs import Costs
+    from qlib_rl_compat.execution.engine.net_rewards import NetPAReward, NetPPOReward
+    from qlib_rl_compat.execution.simulation.simulator import SimulatorWithCosts
     from qlib_rl_compat.execution.workflows.preparation import prepare
     from qlib_rl_compat.execution.workflows.summary import report
     from qlib_rl_compat.execution.workflows.training import train
 
 _HOMES = {"prepare": "workflows.preparation", "train": "workflows.training", "report": "workflows.summary"}
+_HOMES.update(
+    Costs="engine.costs",
+    NetPAReward="engine.net_rewards",
+    NetPPOReward="engine.net_rewards",
+    SimulatorWithCosts="simulation.simulator",
+    VolumePaceActionInterpreter="engine.actions",
+)
 
 __all__ = ["prepare", "report", "train"]
+__all__ += ["Costs", "NetPAReward", "NetPPOReward", "SimulatorWithCosts", "VolumePaceActionInterpreter"]
 
 
 def __getattr__(name: str) -> Any:

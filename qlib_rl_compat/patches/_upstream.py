@@ -11,14 +11,15 @@ import textwrap
 from operator import attrgetter
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Iterator, Union
+from typing import Any, Union
+
+from qlib_rl_compat.provenance import is_library_code as is_library_code
+from qlib_rl_compat.provenance import layers
+from qlib_rl_compat.provenance import runs_library_code_only as runs_library_code_only
 
 Owner = Union[type, ModuleType]
 
 KNOWN_CODE = Path(__file__).with_name("known_code.json")
-_LIBRARIES = {"qlib", "tianshou", "torch", "gym", "gymnasium", "numba", "cachetools", "qlib_rl_compat"}
-_STANDARD = {"builtins", "abc", "typing", "contextlib", "collections"}
-_CACHED = type(functools.lru_cache(print))
 _IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
 
 
@@ -42,37 +43,6 @@ def require(owner: Owner, path: str) -> Any:
         return attrgetter(path)(owner)
     except AttributeError:
         raise ShapeError(f"{label(owner, path)} does not exist in this release") from None
-
-
-def _layers(value: object) -> Iterator[object]:
-    """A method's function, then each function that it wraps."""
-    value = getattr(value, "fget", None) or getattr(value, "__func__", value)
-    while value is not None:
-        yield value
-        value = getattr(value, "__wrapped__", None)
-
-
-def is_library_code(value: object) -> bool:
-    """Whether a function, and all that it wraps, was compiled in one of the libraries. A copied name does not count."""
-    for layer in _layers(value):
-        home = layer.__globals__.get("__name__") if type(layer) is FunctionType else type(layer).__module__
-        package = str(home).partition(".")[0]
-        if package not in _LIBRARIES and package not in _STANDARD and type(layer) is not _CACHED:
-            return False
-    return True
-
-
-def runs_library_code_only(thing: object) -> bool:
-    """Whether no method of a class or an instance is a user's: in a subclass, on a class or on the instance."""
-    cls = thing if isinstance(thing, type) else type(thing)
-    if thing is not cls and any(callable(getattr(cls, name, None)) for name in getattr(thing, "__dict__", ())):
-        return False
-    return cls.__module__.partition(".")[0] in _LIBRARIES and all(
-        is_library_code(member)
-        for base in cls.__mro__
-        for member in vars(base).values()
-        if (callable(member) or hasattr(member, "__get__")) and not isinstance(member, type)
-    )
 
 
 def _outline(node: object) -> object:
@@ -112,7 +82,7 @@ def require_known(owner: Owner, *names: str) -> None:
     """Raise UnknownCodeError unless each of these functions is one that this package was tested against."""
     for name in names:
         function = require(owner, name)
-        *_, body = _layers(function)
+        *_, body = layers(function)
         if not (
             is_library_code(function) and type(body) is FunctionType and is_known(label(owner, name), body.__code__)
         ):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from pathlib import Path
 from typing import Any
 
 from qlib.rl.contrib.train_onpolicy import LazyLoadDataset, seed_everything
-from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.settings import Config
+from qlib_rl_compat.execution.simulation import configured
 
 
 class Agent:
@@ -21,17 +20,10 @@ class Agent:
         seed_everything(seed)
         self.source = config["data"]["source"]
         self.bar_size = config["simulator"].get("data_granularity", 1)
-        self.simulator = functools.partial(
-            SingleAssetOrderExecutionSimple,
-            data_dir=Path(self.source["feature_root_dir"]),
-            feature_columns_today=self.source["feature_columns_today"],
-            feature_columns_yesterday=self.source["feature_columns_yesterday"],
-            data_granularity=self.bar_size,
-            ticks_per_step=config["simulator"]["time_per_step"],
-            vol_threshold=config["simulator"]["vol_limit"],
-        )
+        self.simulator = configured.simulator_fn(config["simulator"], self.source)
         self.parts = {name: _build(config[name]) for name in ("state_interpreter", "action_interpreter", "reward")}
         """The arguments that Qlib's vessel and its backtest have in common."""
+        self.parts["reward"] = configured.reward(config["simulator"], self.parts["reward"])
         given = {"obs_space": self.parts["state_interpreter"].observation_space}
         if config.get("network"):
             given["network"] = _build(config["network"], **given)

@@ -12,8 +12,9 @@ from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import wrap
-from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches._upstream import require, require_known
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
+from qlib_rl_compat.patches.qlib.rl.contrib import _execution_options
 from qlib_rl_compat.tracking import configured
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 def writers_in_yaml() -> None:
     require(upstream, "train")
     wrap(upstream, "main", _main)
+
+
+def execution_in_yaml() -> None:
+    require_known(upstream, "train_and_test")
+    wrap(upstream, "train_and_test", _execution_options.train_and_test)
 
 
 def order_list_errors() -> None:

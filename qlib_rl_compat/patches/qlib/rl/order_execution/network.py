@@ -13,6 +13,7 @@ from torch import nn
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._torch import is_plain
 from qlib_rl_compat.patches._upstream import Untouched
+from qlib_rl_compat.policies.shared_passes import is_sharing, keys_of, shared_output_at
 
 RECURRENT = Untouched(Recurrent, "forward", "_source_features")
 _CELLS: dict[str, Callable[..., Any]] = {
@@ -74,6 +75,11 @@ def _output_at(embed: nn.Module, rnn: nn.RNNBase, inputs: torch.Tensor, last: to
     return outputs[order.argsort()]
 
 
+def _can_share(rnn: nn.RNNBase, inputs: torch.Tensor) -> bool:
+    is_plain_gru = rnn.mode == "GRU" and rnn.num_layers == 1 and rnn.bias
+    return is_sharing() and is_plain_gru and inputs.dtype == torch.float32 and not inputs.requires_grad
+
+
 def _within(positions: torch.Tensor, length: int) -> bool:
     return positions.dim() == 1 and len(positions) > 0 and int(positions.min()) >= 0 and int(positions.max()) < length
 
@@ -102,9 +108,15 @@ def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batc
     progress = torch.arange(held.shape[1]).float() / batch["num_step"].unsqueeze(1).float()
     own = torch.stack([(held / batch["target"].unsqueeze(1)).float(), progress], 2)
     buying = batch["acquiring"]
-    sources = [
-        _output_at(self.raw_fc, self.raw_rnn, market, tick),
-        _output_at(self.pri_fc, self.pri_rnn, own, step),
-        self.dire_fc(torch.stack([buying, 1 - buying], 1).float()),
-    ]
+    if _can_share(self.raw_rnn, market) and _can_share(self.pri_rnn, own):
+        # The steps of one order have the same previous day, and from the second on the same first bar.
+        day = keys_of(batch.get("data_processed_prev", buying))
+        order = day + keys_of(buying, batch["target"])
+        sources = [
+            shared_output_at(self.raw_fc, self.raw_rnn, market, tick, (day + keys_of(bars[:, 0])) * (tick > 0).numpy()),
+            shared_output_at(self.pri_fc, self.pri_rnn, own, step, order * (step > 0).numpy()),
+        ]
+    else:
+        sources = [_output_at(self.raw_fc, self.raw_rnn, market, tick), _output_at(self.pri_fc, self.pri_rnn, own, step)]
+    sources.append(self.dire_fc(torch.stack([buying, 1 - buying], 1).float()))
     return self.fc(torch.cat(sources, 1))

@@ -9,15 +9,17 @@ from typing import Any, Callable, Mapping
 import numpy as np
 import torch
 from qlib.rl.order_execution import policy as upstream
-from qlib.rl.order_execution.policy import PPO, PPOActor, PPOCritic
+from qlib.rl.order_execution.policy import DQN, PPO, PPOActor, PPOCritic
 from tianshou.data import Batch
 from torch import nn
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.spaces import FAMILIES
-from qlib_rl_compat.patches._changes import assign, replace, wrap
+from qlib_rl_compat.patches._changes import applied, assign, replace, wrap
 from qlib_rl_compat.patches._torch import has_hooks, is_plain
 from qlib_rl_compat.patches._upstream import Untouched, is_library_code, require, runs_library_code_only
+from qlib_rl_compat.policies import episode_minibatches as minibatches
+from qlib_rl_compat.policies.shared_passes import sharing_passes
 from qlib_rl_compat.training import weights
 
 _PURE_LAYERS = (
@@ -45,6 +47,11 @@ def shared_trunk() -> None:
     _ACTOR.require()
     _CRITIC.require()
     wrap(PPO, "learn", _learn)
+
+
+def episode_minibatches() -> None:
+    wrap(PPO, "learn", _learn)
+    wrap(DQN, "learn", _learn_from_all_steps)
 
 
 def _to_torch(original: Callable[..., object], x: object, *args: object, **kwargs: object) -> object:
@@ -89,8 +96,23 @@ def _can_share(policy: PPO) -> bool:
     )
 
 
-def _learn(original: Callable[..., object], self: PPO, *args: object, **kwargs: object) -> object:
-    if not _can_share(self):
+def _learn_from_all_steps(original: Callable[..., object], self: DQN, *args: object, **kwargs: object) -> object:
+    if kwargs.get("minibatches") == "episodes":
+        raise ValueError("minibatches: episodes is for PPO. DQN makes no minibatches, so remove it.")
+    return original(self, *args, **kwargs)
+
+
+def _learn(original: Callable[..., object], self: PPO, batch: Batch, *args: object, **kwargs: object) -> object:
+    choice = kwargs.pop("minibatches", "steps") if "episode_minibatches" in applied else "steps"
+    minibatches.check(choice)
+    if choice == "steps":
+        return _learn_with_one_trunk(original, self, batch, *args, **kwargs)
+    with sharing_passes():
+        return _learn_with_one_trunk(original, self, minibatches.EpisodeBatch(batch), *args, **kwargs)
+
+
+def _learn_with_one_trunk(original: Callable[..., object], self: PPO, *args: object, **kwargs: object) -> object:
+    if "shared_trunk" not in applied or not _can_share(self):
         return original(self, *args, **kwargs)
     actor_forward, critic_forward = self.actor.forward, self.critic.forward
     latest: dict[str, Any] = {}

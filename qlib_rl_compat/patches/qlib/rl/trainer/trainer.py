@@ -46,6 +46,13 @@ def dealt_states() -> None:
     _wrap_runs()
 
 
+def batched_mode() -> None:
+    from qlib_rl_compat.patches.qlib.rl.trainer import _batched
+
+    _batched.require_reproduced()
+    wrap(Trainer, "venv_from_iterator", _venv_from_iterator)
+
+
 def exact_resume() -> None:
     wrap(Trainer, "state_dict", _state_dict)
     wrap(Trainer, "load_state_dict", _load_state_dict)
@@ -121,6 +128,10 @@ def _call_callback_hooks(
 def _venv_from_iterator(
     original: Callable[..., FiniteVectorEnv], self: Trainer, iterator: Iterable[object] | None
 ) -> FiniteVectorEnv:
+    if self.finite_env_type == "batched" and is_library_code(upstream.vectorize_env):
+        from qlib_rl_compat.patches.qlib.rl.trainer import _batched
+
+        return _dealing(_batched.vector_env(self), self, iterator)
     if not is_library_code(upstream.vectorize_env) or upstream.EnvWrapper is not EnvWrapper:
         return original(self, iterator)  # the user builds the environments, and they read the states themselves
     vessel, mode, pool = self.vessel, self.finite_env_type, _pools.get(id(self)) or Pool()
@@ -137,11 +148,15 @@ def _venv_from_iterator(
             states = None if iterator is None else ()
             recipe = Recipe(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
             vector_env = finite.around(mode, self.loggers, pool.lend(mode, self.concurrency, recipe))
+    return _dealing(vector_env, self, iterator)
+
+
+def _dealing(vector_env: FiniteVectorEnv, trainer: Trainer, iterator: Iterable[object] | None) -> FiniteVectorEnv:
     fleet = fleet_of(vector_env)
     assert fleet is not None
-    fleet.enter_stage(self.current_stage)
+    fleet.enter_stage(trainer.current_stage)
     if isinstance(iterator, DataQueue):
-        fleet.initial_states = read_in_parent(iterator, keep_order=self.current_stage != "train")
+        fleet.initial_states = read_in_parent(iterator, keep_order=trainer.current_stage != "train")
     elif iterator is not None:
         fleet.initial_states = iter(iterator)
     return vector_env

@@ -1,0 +1,1 @@
+"""The engine on Qlib's data files, as a Simulator and as a vector env."""

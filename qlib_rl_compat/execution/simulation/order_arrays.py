@@ -1,0 +1,131 @@
+"""From Qlib's Orders and its stored days to the engine's arrays."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, NoReturn, Sequence
+
+import numpy as np
+import pandas as pd
+from qlib.backtest.decision import Order, OrderDir
+
+from qlib_rl_compat.envs.errors import describe
+from qlib_rl_compat.execution.engine.orders import Orders
+from qlib_rl_compat.execution.engine.parts import refuse
+from qlib_rl_compat.execution.simulation.stored_days import DAY, Table, UnreadableDataError
+
+_SECOND = 10**9
+
+
+class Features(NamedTuple):
+    table: Table
+    """Today's columns, then yesterday's."""
+    bars: int
+
+
+class _Days(NamedTuple):
+    bars: np.ndarray
+    times: np.ndarray
+    values: np.ndarray
+    """Shaped (order, bar, column)."""
+    is_float32: np.ndarray
+    volatility: np.ndarray
+
+
+def _fail(order: Order, reason: str, kind: type[Exception] = ValueError) -> NoReturn:
+    raise kind(f"Cannot execute the order for {order.stock_id} on {order.start_time.date()}: {reason}") from None
+
+
+def _check(order: Order) -> None:
+    if type(order) is not Order:
+        refuse(f"the initial state {describe(order)}, which is not exactly Qlib's Order")
+    for time in (order.start_time, order.end_time):
+        if not isinstance(time, pd.Timestamp) or time.tzinfo is not None or time.value % _SECOND:
+            refuse(f"an order with the time {time!r}", "It takes a Timestamp on a whole second, without a zone.")
+    if not 0 < order.amount < np.inf:
+        _fail(order, f"its amount is {order.amount}. Give it a positive amount or remove it.")
+
+
+def _take(table: Table, orders: Sequence[Order], days: np.ndarray, with_volatility: bool = False) -> _Days:
+    by_stock: dict[str, list[int]] = {}
+    for row, order in enumerate(orders):
+        by_stock.setdefault(order.stock_id, []).append(row)
+    bars, volatility = np.zeros(len(orders), int), np.zeros(len(orders))
+    is_float32 = np.zeros((len(orders), len(table.columns)), bool)
+    times, values = [], []
+    for name, rows in by_stock.items():
+        try:
+            stock = table.stock(name)
+        except FileNotFoundError:
+            missing = f"{table.file(name)} does not exist. Check the stock's name and the data folder."
+            _fail(orders[rows[0]], missing, FileNotFoundError)
+        except UnreadableDataError as error:
+            refuse(f"on {error}")
+        position, first, count = stock.find(days[rows])
+        if not count.all():
+            reason = "has no bars on that day (a holiday, a suspension, or outside the data)"
+            _fail(orders[rows[count.argmin()]], f"{table.file(name)} {reason}. Remove the order or add the bars.")
+        bars[rows], is_float32[rows] = count, stock.is_float32
+        if with_volatility:
+            volatility[rows] = stock.volatility[position]
+        wanted = np.repeat(first - (count.cumsum() - count), count) + np.arange(count.sum())
+        times.append(stock.times[wanted])
+        values.append(stock.values.take(wanted, axis=0))
+    as_read = np.concatenate(list(by_stock.values()))
+    exists = np.arange(bars.max()) < bars[as_read, None]
+    back = as_read.argsort()
+    padded_times, padded_values = (_padded(np.concatenate(parts), exists)[back] for parts in (times, values))
+    for row, bar in np.argwhere((np.diff(padded_times) == 0) & exists[back, 1:]):
+        again = f"has more than one bar at {pd.Timestamp(padded_times[row, bar])}. Remove the duplicated bars."
+        _fail(orders[row], f"{table.file(orders[row].stock_id)} {again}")
+    return _Days(bars, padded_times, padded_values, is_float32, volatility)
+
+
+def _padded(bars: np.ndarray, exists: np.ndarray) -> np.ndarray:
+    if exists.all():
+        return bars.reshape(*exists.shape, *bars.shape[1:])
+    padded = np.zeros((*exists.shape, *bars.shape[1:]), bars.dtype)
+    padded[exists] = bars
+    return padded
+
+
+def _features(features: Features | None, orders: Sequence[Order], days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if features is None:
+        return np.zeros((len(orders), 0), np.int64), np.zeros((len(orders), 0, 0), np.float32)
+    taken = _take(features.table, orders, days)
+    for row in np.flatnonzero(taken.bars != features.bars):
+        _fail(
+            orders[row],
+            f"{features.table.file(orders[row].stock_id)} gives {taken.bars[row]} bars on that day, but the state "
+            f"interpreter has data_ticks={features.bars}. Fill or drop that day, or correct the configuration.",
+        )
+    return taken.times, taken.values.astype(np.float32, copy=False)
+
+
+def load(orders: Sequence[Order], quotes: Table, features: Features | None, with_volatility: bool) -> Orders:
+    """Raises an error that names the order and the file if the data cannot serve one."""
+    for order in orders:
+        _check(order)
+    start, end = np.array([(order.start_time.value, order.end_time.value) for order in orders]).T
+    day = _take(quotes, orders, start // DAY, with_volatility)
+    exists = np.arange(day.times.shape[1]) < day.bars[:, None]
+    first, stop = (((day.times < time[:, None]) & exists).sum(axis=1) for time in (start, end))
+    for row in np.flatnonzero(first >= stop):
+        order = orders[row]
+        hours = f"from {order.start_time.time()} to {order.end_time.time()}"
+        _fail(order, f"{quotes.file(order.stock_id)} has no bars {hours}. Change the order's hours.")
+    feature_times, seen = _features(features, orders, start // DAY)
+    half = seen.shape[2] // 2
+    return Orders(
+        symbol=np.array([order.stock_id for order in orders], object),
+        buying=np.array([OrderDir(order.direction) == OrderDir.BUY for order in orders]),
+        amount=np.array([order.amount for order in orders], float),
+        **{"first": first, "stop": stop, "end": end.copy(), "bars": day.bars, "times": day.times},
+        price=day.values[:, :, 0].astype(float),
+        volume=day.values[:, :, 1].astype(float),
+        float32_price=day.is_float32[:, 0].copy(),
+        float32_volume=day.is_float32[:, 1].copy(),
+        volatility=day.volatility,
+        today=seen[:, :, :half].copy(),
+        yesterday=seen[:, :, half:].copy(),
+        feature_times=feature_times,
+    )

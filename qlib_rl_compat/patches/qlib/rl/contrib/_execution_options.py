@@ -1,0 +1,73 @@
+"""``parallel_mode: batched``, ``simulator.costs``, ``trainer.minibatches`` and ``trainer.monitor`` in Qlib's command."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any, Callable
+
+from qlib.rl.contrib import train_onpolicy as upstream
+from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
+from qlib.rl.trainer.callbacks import EarlyStopping
+
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.patches._changes import applied
+from qlib_rl_compat.policies import episode_minibatches
+
+if TYPE_CHECKING:
+    from qlib.rl import ActionInterpreter, Reward, StateInterpreter
+    from tianshou.policy import BasePolicy
+
+_CONFIGURED = "qlib_rl_compat.execution.simulation.configured"
+
+
+def train_and_test(
+    original: Callable[..., None],
+    env_config: dict[str, Any],
+    simulator_config: dict[str, Any],
+    trainer_config: dict[str, Any],
+    data_config: dict[str, Any],
+    state_interpreter: StateInterpreter,
+    action_interpreter: ActionInterpreter,
+    policy: BasePolicy,
+    reward: Reward,
+    run_training: bool,
+    run_backtest: bool,
+) -> None:
+    """A YAML that uses none of the four runs as in stock Qlib."""
+
+    def run(paid: Reward) -> None:
+        configs = env_config, simulator_config, trainer_config, data_config
+        original(*configs, state_interpreter, action_interpreter, policy, paid, run_training, run_backtest)
+
+    has_costs = simulator_config.get("costs") is not None
+    names_simulator = has_costs or env_config.get("parallel_mode") == "batched"
+    if not (names_simulator or "minibatches" in trainer_config or "monitor" in trainer_config):
+        run(reward)
+        return
+    if has_costs and "unfilled_metrics" not in applied:
+        raise ValueError("simulator.costs needs the patch unfilled_metrics, which QLIB_RL_COMPAT leaves out.")
+    configured, stock_train, stock_backtest = importlib.import_module(_CONFIGURED), upstream.train, upstream.backtest
+    update = episode_minibatches.update_kwargs(trainer_config.get("minibatches", "steps"), policy)
+    if update and "episode_minibatches" not in applied:
+        raise ValueError("trainer.minibatches needs the patch episode_minibatches, which QLIB_RL_COMPAT leaves out.")
+    changes = {}
+    if names_simulator:
+        if upstream.SingleAssetOrderExecutionSimple is not SingleAssetOrderExecutionSimple:
+            raise ValueError(
+                "train_onpolicy's simulator has been replaced, so it cannot have simulator.costs or run batched. "
+                'Remove the costs, and set parallel_mode to "dummy".'
+            )
+        changes["simulator_fn"] = configured.simulator_fn(simulator_config, data_config["source"])
+
+    def train(**parts: Any) -> None:
+        parts["vessel_kwargs"]["update_kwargs"].update(update)
+        for callback in parts["trainer_kwargs"]["callbacks"]:
+            if isinstance(callback, EarlyStopping):
+                callback.monitor = configured.monitor(simulator_config, trainer_config)
+        stock_train(**{**parts, **changes})
+
+    def backtest(**parts: object) -> None:
+        stock_backtest(**{**parts, **changes})
+
+    with shadowing(upstream, "train", train), shadowing(upstream, "backtest", backtest):
+        run(configured.reward(simulator_config, reward))

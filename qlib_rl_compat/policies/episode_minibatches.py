@@ -1,0 +1,46 @@
+"""Minibatches made of whole episodes, whose steps can then share one pass of a recurrent network."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import numpy as np
+from tianshou.data import Batch
+
+CHOICES = ("steps", "episodes")
+
+
+def check(minibatches: object) -> None:
+    """Raise unless this is a value of ``trainer.minibatches``."""
+    if minibatches not in CHOICES:
+        raise ValueError(f"minibatches is {minibatches!r}, but must be {' or '.join(CHOICES)}.")
+
+
+class EpisodeBatch(Batch):
+    """An iteration's steps in the buffer's order, which has each episode's steps together."""
+
+    def split(self, size: int, shuffle: bool = True, merge_last: bool = False) -> Iterator[Batch]:
+        """As many minibatches as tianshou would make, each cut at the end of an episode."""
+        if not shuffle:
+            yield from super().split(size, shuffle, merge_last)
+            return
+        done = np.asarray(self.done, bool)
+        episode = done.cumsum() - done
+        steps = np.argsort(np.random.permutation(episode[-1] + 1)[episode], kind="stable")
+        ends = np.append(np.flatnonzero(np.diff(episode[steps])) + 1, len(steps))
+        wanted = np.arange(size, len(steps) - (size - 1 if merge_last else 0), size) if size > 0 else []
+        for rows in np.split(steps, np.unique(ends[np.searchsorted(ends, wanted)])):
+            if len(rows):
+                yield self[rows]
+
+
+def update_kwargs(minibatches: str, policy: object) -> dict[str, str]:
+    """What ``trainer.minibatches`` adds to the arguments of an update. Raises for a policy that would ignore it."""
+    from qlib.rl.order_execution.policy import PPO
+
+    check(minibatches)
+    if minibatches == "steps":
+        return {}
+    if not (isinstance(policy, PPO) and type(policy).learn is PPO.learn):
+        raise ValueError(f"minibatches: episodes is for Qlib's PPO, and the policy is {type(policy).__name__}. Remove it.")
+    return {"minibatches": minibatches}
