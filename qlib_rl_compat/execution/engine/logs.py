@@ -51,13 +51,15 @@ def histories(book: Book, row: int) -> Log:
     bars = slice(orders.first[row], book.tick[row])
     times = pd.DatetimeIndex(orders.times[row, bars].astype("M8[ns]"), name="datetime")
     price, dealt, amount = orders.price[row, bars], book.dealt[row, bars], orders.amount[row]
+    kind = np.float32 if orders.float32_price[row] else np.float64  # in which Qlib works out a bar's advantage
+    pa = price_advantage(price.astype(kind), book.twap[[row]].astype(kind), orders.buying[row]).astype(kind)
     labels = {"stock_id": orders.symbol[row], "direction": int(orders.buying[row])}
     by_bar = {
         **labels,
         **{"market_volume": orders.volume[row, bars], "market_price": price},
         **dict.fromkeys(("amount", "inner_amount", "deal_amount"), dealt),
         **{"trade_price": price, "trade_value": price * dealt, "position": amount - dealt.cumsum()},
-        **{"ffr": dealt / amount, "pa": price_advantage(price, book.twap[row], orders.buying[row])},
+        **{"ffr": dealt / amount, "pa": pa},
         **({} if book.rules.costs is None else {"cost_bp": book.cost_bp[row, bars]}),
     }
     edges = ((bars.start // size + np.arange(steps + 1)) * size).clip(bars.start, bars.stop)
@@ -67,6 +69,8 @@ def histories(book: Book, row: int) -> Log:
     for step in range(steps):
         then.tick[row], then.position[row] = edges[step + 1], book.left[row, step]
         figures = {name: values[0] for name, values in _figures(then, np.array([row]), edges[step : step + 1]).items()}
+        if book.rules.costs is None and np.isnan(orders.price[row, edges[step] : edges[step + 1]]).any():
+            figures.update(market_price=np.nan, trade_value=np.nan)  # Qlib skips a missing price only for a whole order
         by_step.append({**labels, **figures, "amount": book.asked[row, step]})
     return {
         "history_steps": (DEBUG, pd.DataFrame(by_step, times[edges[:-1] - bars.start])),

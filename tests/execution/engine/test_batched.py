@@ -1,0 +1,160 @@
+"""``parallel_mode: batched`` in Qlib's command and its trainer."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from qlib.rl.contrib import train_onpolicy
+from qlib.rl.order_execution import (
+    AllOne,
+    CurrentStepStateInterpreter,
+    FullHistoryStateInterpreter,
+    PAPenaltyReward,
+    SingleAssetOrderExecutionSimple,
+    TwapRelativeActionInterpreter,
+    simulator_simple,
+)
+from qlib.rl.reward import RewardCombination
+from qlib.rl.trainer import Trainer, TrainingVessel, backtest
+from qlib.rl.utils import CsvWriter
+
+from tests.market import QUOTES
+from tests.patches.scenarios import evaluate, order_for
+from tests.switching import switched_to
+
+
+def train(market, output, costs=None, **options):
+    config = market.training_config(output, **{"envs": 3, "episode_per_collect": 7, "batch_size": 8, **options})
+    config["simulator"]["costs"] = costs
+    train_onpolicy.main(config, run_training=True, run_backtest=True)
+    weights = Trainer.get_policy_state_dict(Path(output, "checkpoints/latest.pth"))
+    tables = (pd.read_csv(Path(output, f"{name}result.csv")) for name in ("train_", ""))
+    return torch.cat([weight.flatten() for weight in weights.values()]).numpy(), *tables
+
+
+@pytest.mark.parametrize("envs", [1, 4, 50])
+def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
+    batched = evaluate(market, tmp_path / "batched", mode="batched", envs=envs, vol_limit=0.005)
+    pd.testing.assert_frame_equal(batched, evaluate(market, tmp_path / "dummy", vol_limit=0.005), rtol=1e-6)
+    assert len(batched) == len(market.orders())
+    assert batched["ffr"].min() < 1
+
+
+@pytest.mark.parametrize(("algorithm", "costs"), [("PPO", None), ("DQN", None), ("PPO", {"fee_bp": 2})])
+def test_training_meets_the_orders_and_reaches_the_weights_of_dummy(market, algorithm, costs):
+    options = {"algorithm": algorithm, "trained": False, "costs": costs, "max_epoch": 2, "val_every_n_epoch": 1}
+    ours, theirs = (train(market, mode, mode=mode, **options) for mode in ("batched", "dummy"))
+    np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5)
+    for pair in zip(ours[1:], theirs[1:]):
+        pd.testing.assert_frame_equal(*pair, rtol=1e-6)
+    assert ("net_pa" in ours[2]) == (costs is not None)
+
+
+def test_with_costs_the_reward_is_net_and_pa_is_not(market):
+    free, dear = (train(market, "out", costs, mode="batched")[1] for costs in ({}, {"fee_bp": 100}))
+    assert dear["pa"][0] == free["pa"][0]
+    assert dear["cost_bp"][0] == pytest.approx(free["cost_bp"][0] + 100)
+    assert dear["reward"][0] == pytest.approx(free["reward"][0] - 100 * 0.01)
+
+
+def test_minibatches_of_episodes_are_a_choice_for_ppo(market):
+    steps, episodes, default = (
+        train(market, "out", mode="batched", **choice)[0]
+        for choice in ({"minibatches": "steps"}, {"minibatches": "episodes"}, {})
+    )
+    assert (steps == default).all()
+    assert (steps != episodes).any()
+    with pytest.raises(ValueError, match="is for Qlib's PPO, and the policy is DQN"):
+        train(market, "out", algorithm="DQN", trained=False, minibatches="episodes")
+    with pytest.raises(ValueError, match="'days', but must be steps or episodes"):
+        train(market, "out", minibatches="days")
+
+
+def parts_for(market, kind=SingleAssetOrderExecutionSimple):
+    data = {"data_dir": market.root / "pickle", "feature_columns_today": QUOTES, "data_granularity": market.bar}
+    return {
+        "simulator_fn": functools.partial(kind, **data),
+        "state_interpreter": CurrentStepStateInterpreter(8),
+        "action_interpreter": TwapRelativeActionInterpreter(),
+        "policy": AllOne(None, None),
+        "reward": PAPenaltyReward(),
+    }
+
+
+def run(market, orders=None, **changes):
+    options = {"logger": CsvWriter(Path("out")), "finite_env_type": "batched", "concurrency": 2}
+    backtest(initial_states=orders or [order_for(market)], **options, **{**parts_for(market), **changes})
+    return pd.read_csv("out/result.csv")
+
+
+def test_a_finite_list_of_training_orders_runs_each_once(market):
+    class Once(TrainingVessel):
+        def train_seed_iterator(self):
+            return [order_for(market, amount=100.0 + number, first=6 * number) for number in range(7)]
+
+    vessel, writer = Once(**parts_for(market), episode_per_iter=9), CsvWriter(Path("out"))
+    Trainer(max_iters=1, finite_env_type="batched", concurrency=3, loggers=writer).fit(vessel)
+    assert sorted(row["deal_amount"] for row in writer.all_records) == pytest.approx(range(100, 107))
+
+
+def test_any_other_part_is_refused_by_name(market):
+    def subclass(cls):
+        return type("Mine", (cls,), {})
+
+    changed, simulator_fn = PAPenaltyReward(), parts_for(market)["simulator_fn"]
+    changed.reward = lambda state: 1.0
+    provider = market.agent()["state_interpreter"]["kwargs"]["processed_data_provider"]
+    provider = subclass(type(FullHistoryStateInterpreter(8, 48, 5, provider).processed_data_provider))("", [], [])
+    for name, change in {
+        "the state interpreter Mine": {"state_interpreter": subclass(CurrentStepStateInterpreter)(8)},
+        "the action interpreter Mine": {"action_interpreter": subclass(TwapRelativeActionInterpreter)()},
+        "the reward Mine": {"reward": RewardCombination({"a": (subclass(PAPenaltyReward)(), 1.0)})},
+        "the data provider Mine": {"state_interpreter": FullHistoryStateInterpreter(8, 48, 5, provider)},
+        "the simulator Mine": parts_for(market, subclass(SingleAssetOrderExecutionSimple)),
+        "the simulator_fn <lambda>": {"simulator_fn": lambda order: simulator_fn(order)},
+        "this PAPenaltyReward": {"reward": changed},
+        "the initial state 5": {"orders": [5]},
+    }.items():
+        with pytest.raises(ValueError, match=f'batched cannot run {name}.*"dummy"'):
+            run(market, **change)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(simulator_simple, "price_advantage"), (SingleAssetOrderExecutionSimple, "done"), (PAPenaltyReward, "log")],
+)
+def test_so_is_a_function_assigned_in_qlib(market, monkeypatch, owner, name):
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, functools.wraps(original)(lambda *args: original(*args)))
+    with pytest.raises(ValueError, match=f'({name}|{owner.__name__}).*"dummy"'):
+        run(market)
+
+
+def test_without_its_patch_the_mode_is_refused(market):
+    with switched_to("-batched_mode"), pytest.raises(ValueError, match="needs the patch batched_mode"):
+        run(market)
+
+
+def test_an_order_that_the_data_cannot_serve_is_named(own_market):
+    market = own_market
+    with pytest.raises(FileNotFoundError, match=r"order for NONE on 2023-03-02: .*NONE.pkl does not exist"):
+        run(market, [order_for(market, "NONE")])
+    with pytest.raises(ValueError, match=r"order for S000 on 2023-03-04: .* has no bars on that day"):
+        run(market, [order_for(market), order_for(market, day="2023-03-04")])
+    with pytest.raises(ValueError, match="more than the state interpreter's max_step=3"):
+        run(market, state_interpreter=CurrentStepStateInterpreter(3))
+    assert run(market)["pa"][0] == pytest.approx(0, abs=1e-9)
+
+    quotes, features = market.quotes("S000"), market.features("S001")
+    market.save("backtest", "S000", pd.concat([quotes, quotes[:1]]).sort_index())
+    with pytest.raises(ValueError, match="more than one bar at 2023-03-02 09:30"):
+        run(market)
+    features.iloc[2, 1] = np.nan
+    market.save("feature", "S001", features[:-1])
+    state = FullHistoryStateInterpreter(**market.agent()["state_interpreter"]["kwargs"])
+    for day, message in ((0, "feature 2 has no value in bar 3"), (2, "gives 47 bars on that day")):
+        with pytest.raises(ValueError, match=f"order for S001 on .*{message}"):
+            run(market, [order_for(market, 1, day)], state_interpreter=state)
