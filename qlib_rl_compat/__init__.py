@@ -25,9 +25,9 @@ def install() -> None:
     Safe to call repeatedly, after Qlib was imported, and after an import of it failed.
     Raises ValueError if ``QLIB_RL_COMPAT`` is misspelt.
     """
-    from qlib_rl_compat.activation import registry
+    from qlib_rl_compat.activation import installation
 
-    registry.install()
+    installation.install()
 
 
 def uninstall() -> None:
@@ -35,9 +35,9 @@ def uninstall() -> None:
 
     Trainers, environments and simulators that were made under the patches must not be used afterwards.
     """
-    from qlib_rl_compat.activation import registry
+    from qlib_rl_compat.activation import installation
 
-    registry.uninstall()
+    installation.uninstall()
 
 
 def __getattr__(name: str) -> "Any":

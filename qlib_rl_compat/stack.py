@@ -6,8 +6,6 @@ import warnings
 from functools import lru_cache
 from importlib import metadata
 
-from packaging.version import Version
-
 NEWEST_TIANSHOU = "2.1.0"
 _OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "gymnasium": "0.26", "torch": "1.8"}
 
@@ -44,9 +42,11 @@ def version(distribution: str) -> str | None:
         return None
 
 
-def _release(text: str) -> Version:
+def _release(text: str) -> tuple[int, ...]:
     """A pre-release counts as the release that it leads to."""
-    return Version(Version(text).base_version)
+    from packaging.version import Version
+
+    return (*Version(text).release, 0, 0)[:3]
 
 
 @lru_cache(maxsize=None)

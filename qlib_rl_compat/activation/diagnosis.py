@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from qlib_rl_compat import __version__, stack
-from qlib_rl_compat.activation import hook, registry, switch
+from qlib_rl_compat.activation import hook, installation, registry, switch
 from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.patches import _changes
 
@@ -43,7 +43,7 @@ def _general_fix() -> str:
 
 def _try_training() -> list[tuple[str, str]]:
     try:
-        from qlib_rl_compat.training import demo
+        from qlib_rl_compat.activation import demo
 
         demo.train_and_score(iterations=1, episodes=4, show_progress=False)
     except Exception as error:
@@ -56,7 +56,7 @@ def diagnose() -> dict[str, Any]:
     hook_active = hook.started and hook.PatchFinder in sys.meta_path
     problems = stack.problems()
     try:
-        registry.install()
+        installation.install()
     except ValueError as error:
         problems.append((str(error), f"unset {switch.VARIABLE}"))
         outcomes = [registry.Outcome("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)

@@ -23,7 +23,7 @@ class PatchFinder:
             return None
         from qlib_rl_compat.activation import loader
 
-        return loader.patched_spec(name, path, target)
+        return loader.patched_spec(PatchFinder, name, path, target)
 
 
 class FallbackFinder:

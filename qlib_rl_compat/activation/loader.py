@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import Any, Sequence
 
-from qlib_rl_compat.activation import hook, registry
+from qlib_rl_compat.activation import registry
 from qlib_rl_compat.patches._changes import applied
 
 
@@ -46,12 +46,12 @@ def run_as_main(name: str, namespace: dict[str, Any]) -> None:
     exec(compile(tree, str(module.__file__), "exec"), namespace)
 
 
-def patched_spec(name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
+def patched_spec(asking: object, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
     """The module's usual spec with a `PatchingLoader`, or None if no row waits for it."""
     if not registry.is_trigger(name):
         return None
     for finder in sys.meta_path:
-        if finder is hook.PatchFinder or not hasattr(finder, "find_spec"):
+        if finder is asking or not hasattr(finder, "find_spec"):
             continue
         spec = finder.find_spec(name, path, target)
         if spec is not None:

@@ -11,13 +11,12 @@ from types import TracebackType
 from typing import NamedTuple
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.activation import hook, switch
+from qlib_rl_compat.activation import switch
 from qlib_rl_compat.activation.table import PATCHES, Patch
-from qlib_rl_compat.envs import startup
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError, UnknownCodeError
 
-_TRAINER = "qlib.rl.trainer"
+TRAINER = "qlib.rl.trainer"
 _SWITCHED_OFF = f"switched off by {switch.VARIABLE}"
 
 
@@ -29,12 +28,12 @@ class Outcome(NamedTuple):
 
 _BY_NAME = {patch.name: patch for patch in PATCHES}
 _outcomes: dict[str, Outcome] = {}
-_selection = lru_cache(maxsize=None)(switch.read)
+selection = lru_cache(maxsize=None)(switch.read)
 
 
 def _obstacle(patch: Patch) -> str:
     """Why a row that this stack needs cannot be applied; empty if it can."""
-    if patch.kind not in _selection().kinds or patch.name in _selection().excluded:
+    if patch.kind not in selection().kinds or patch.name in selection().excluded:
         return _SWITCHED_OFF
     for needed in map(_BY_NAME.__getitem__, patch.needs):
         if stack.satisfies(needed.condition) and outcome(needed).state in ("skipped", "failed"):
@@ -55,7 +54,6 @@ def outcome(patch: Patch) -> Outcome:
 def _apply(patch: Patch) -> None:
     if outcome(patch).state != "pending":
         return
-    startup.calls.add(install)
     _outcomes[patch.name] = Outcome("applied")  # already now, since its imports may set off rows that need it
     try:
         with _changes.applying(patch.name):
@@ -87,14 +85,14 @@ def _withdraw_dependants(patch: Patch) -> None:
 
 def is_trigger(module_name: str) -> bool:
     """Whether importing this module sets anything off."""
-    return module_name == _TRAINER or any(patch.trigger == module_name for patch in PATCHES)
+    return module_name == TRAINER or any(patch.trigger == module_name for patch in PATCHES)
 
 
 def before_import(module_name: str) -> None:
     """Apply the rows that must come before the module's own code. Raises ValueError if the switch rules it out."""
-    _selection()
-    if module_name == _TRAINER:
-        _check_before_training()
+    selection()
+    if module_name == TRAINER:
+        check_before_training()
     for patch in PATCHES:
         if patch.trigger == module_name:
             _withdraw(patch)  # the module is being reloaded
@@ -111,24 +109,20 @@ def after_import(module_name: str) -> None:
         sys.excepthook = _Reminder()
 
 
-def _check_before_training() -> None:
+def check_before_training() -> None:
+    """Raise ValueError if the switch leaves out a row that nothing can train without."""
     stack.warn_if_unknown()
-    _refuse_without("Qlib's trainer", [patch for patch in PATCHES if patch.vital and stack.satisfies(patch.vital)])
+    refuse_without("Qlib's trainer", [patch for patch in PATCHES if patch.vital and stack.satisfies(patch.vital)])
 
 
-def _refuse_without(purpose: str, patches: list[Patch]) -> None:
+def refuse_without(purpose: str, patches: list[Patch]) -> None:
+    """Raise ValueError if one of these rows is needed on this stack, and is left out."""
     for patch in patches:
         if stack.satisfies(patch.condition) and _obstacle(patch):
             raise ValueError(
                 f"{purpose} cannot work on this stack without the patch {patch.name}, which {switch.VARIABLE} leaves "
                 f"out{'' if _obstacle(patch) == _SWITCHED_OFF else f' (it {_obstacle(patch)})'}. Unset that variable."
             )
-
-
-def require(purpose: str, *names: str) -> None:
-    """Install the patches, and raise ValueError if the switch leaves out a named row that this stack needs."""
-    install()
-    _refuse_without(purpose, [_BY_NAME[name] for name in names])
 
 
 def _left_out() -> list[str]:
@@ -149,34 +143,9 @@ class _Reminder:
             print(f"{switch.VARIABLE} leaves out {names}. If that is the cause, unset it.", file=sys.stderr)
 
 
-def _adopt_orphans() -> None:
-    """A failed import leaves finished submodules behind, which their re-imported package would not know."""
-    for name in list(sys.modules):
-        if name.startswith("qlib.rl.") and name.rpartition(".")[0] not in sys.modules:
-            parent, _, child = name.rpartition(".")
-            setattr(importlib.import_module(parent), child, sys.modules[name])
-
-
-def install() -> None:
-    """Patch the modules that are imported already, and have the others patched when they are."""
-    if hook.PatchFinder not in sys.meta_path:
-        _selection.cache_clear()
-    if not _selection().kinds:
-        return
-    if _TRAINER in sys.modules:
-        _check_before_training()
-    hook.add_finders()
-    # tianshou first: a patch of Qlib may import a module that needs ``tianshou.policy``.
-    for trigger in sorted({patch.trigger for patch in PATCHES} & set(sys.modules), key=lambda name: name != "tianshou"):
-        after_import(trigger)
-    _adopt_orphans()
-
-
-def uninstall() -> None:
-    """The reverse of `install`."""
-    hook.remove_finders()
+def withdraw_all() -> None:
+    """Take back every row."""
     for patch in PATCHES:
         _withdraw(patch)
-    startup.calls.discard(install)
     if isinstance(sys.excepthook, _Reminder):
         sys.excepthook = sys.excepthook.previous

@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         qlib_rl_compat.install()
         from qlib_rl_compat import stack
-        from qlib_rl_compat.training.demo import train_and_score
+        from qlib_rl_compat.activation.demo import train_and_score
     except (ImportError, ValueError) as error:
         sys.exit(f"qlib-rl-compat: {error}\nRun `qlib-rl-compat doctor` for the fix.")
 

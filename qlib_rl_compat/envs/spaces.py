@@ -22,14 +22,14 @@ def _classify(cls: type) -> tuple[str, str]:
     return "", ""
 
 
-def family(space: Space | None) -> str:
+def family(space: Space) -> str:
     """gym or gymnasium; empty for what is no space."""
-    return _classify(type(space))[0]
+    return _classify(space.__class__)[0]
 
 
-def kind(space: Space | None) -> str:
+def kind(space: Space) -> str:
     """Box, Discrete and so on, whichever the family."""
-    return _classify(type(space))[1]
+    return _classify(space.__class__)[1]
 
 
 def convert(space: Space, target: str) -> Space:

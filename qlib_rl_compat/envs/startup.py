@@ -5,4 +5,4 @@ from __future__ import annotations
 from typing import Callable
 
 calls: set[Callable[[], None]] = set()
-"""While patches are applied, this holds the function that applies them."""
+"""Holds ``install`` once the program has called it, since the start-up hook may not run in a worker either."""

@@ -7,6 +7,7 @@ import functools
 import inspect
 import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Callable, Iterator
 
 from qlib_rl_compat.patches import _upstream
@@ -101,9 +102,9 @@ def _change(owner: Owner, name: str, source: object, make: Callable[[set[str]], 
 
 
 def _rebind_aliases(name: str, old: object, new: object) -> None:
-    """Qlib's other modules, and a notebook that calls ``install()`` late, may have imported the function already."""
-    for module_name, module in list(sys.modules.items()):
-        if module_name.partition(".")[0] in ("qlib", "__main__") and getattr(module, "__dict__", {}).get(name) is old:
+    """Qlib's other modules, and a program that calls ``install()`` late, may have imported the function already."""
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and vars(module).get(name) is old:
             setattr(module, name, new)
 
 

@@ -17,7 +17,7 @@ Owner = Union[type, ModuleType]
 
 KNOWN_CODE = Path(__file__).with_name("known_code.json")
 _LIBRARIES = {"qlib", "tianshou", "torch", "gym", "gymnasium", "numba", "cachetools", "qlib_rl_compat"}
-_STANDARD = {"builtins", "abc", "typing", "contextlib", "collections"}
+_STANDARD = {"builtins", "abc", "typing", "typing_extensions", "warnings", "contextlib", "collections"}
 _CACHED = type(functools.lru_cache(print))
 _IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
 

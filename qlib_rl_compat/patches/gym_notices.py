@@ -2,15 +2,13 @@
 
 import contextlib
 import functools
-import sys
 
 from qlib_rl_compat.patches._changes import record
 
 
 def gym_banner() -> None:
-    if "gym" not in sys.modules:
-        with contextlib.suppress(ImportError):
-            from gym_notices.notices import notices
+    with contextlib.suppress(ImportError):
+        from gym_notices.notices import notices
 
-            record("gym_notices.notices.notices", functools.partial(notices.update, dict(notices)))
-            notices.clear()
+        record("gym_notices.notices.notices", functools.partial(notices.update, dict(notices)))
+        notices.clear()

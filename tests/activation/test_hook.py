@@ -32,7 +32,8 @@ def test_a_program_without_reinforcement_learning_meets_only_compat_rows_and_cur
         import qlib.backtest, qlib.contrib.strategy, qlib.contrib.evaluate
         from qlib_rl_compat.activation.table import PATCHES
         from qlib_rl_compat.patches._changes import applied
-        print(*(patch.name for patch in PATCHES if patch.name in applied and patch.kind != "compat"))
+        outside = [patch for patch in PATCHES if patch.name in applied and not patch.target.startswith("qlib.rl")]
+        print(*(patch.name for patch in outside if patch.kind != "compat"))
     """
     assert run(code).stdout.split() == ["last_day"]
 

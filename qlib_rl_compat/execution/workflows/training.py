@@ -12,7 +12,7 @@ from typing import Any, Iterable
 
 import pandas as pd
 
-from qlib_rl_compat.activation import registry
+from qlib_rl_compat.activation import installation
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import components, folder, locks, schema, settings
@@ -98,7 +98,7 @@ def _seeds(config: settings.Config, seeds: Iterable[int] | None) -> list[int]:
 
 def _install() -> None:
     try:
-        registry.require("train", *NEEDED_PATCHES)
+        installation.require("train", *NEEDED_PATCHES)
     except ValueError as error:
         raise InputError(str(error)) from None
 

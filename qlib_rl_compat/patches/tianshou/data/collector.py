@@ -113,7 +113,7 @@ def _init_as_in_04(
     policy: BasePolicy,
     env: BaseVectorEnv,
     buffer: ReplayBuffer | None = None,
-    preprocess_fn: object = None,
+    preprocess_fn: Any = None,
     exploration_noise: bool = False,
     **kwargs: Any,
 ) -> None:
