@@ -18,7 +18,7 @@ from typing import Any, Callable, Sequence
 from qlib_rl_compat.envs import startup, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.workers import Factory, RemoteWorker
+from qlib_rl_compat.envs.worker_base import Factory, RemoteWorker
 
 _WATCH_SECONDS = 0.5
 _GRACE_SECONDS = 5

@@ -9,7 +9,7 @@ from typing import Any
 from qlib_rl_compat.envs import ray_cluster, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.workers import Factory, RemoteWorker
+from qlib_rl_compat.envs.worker_base import Factory, RemoteWorker
 
 _GRACE_SECONDS = 5
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator, Mapping
 
 from qlib.rl.trainer import trainer as upstream
 from qlib.rl.trainer.trainer import Trainer
@@ -38,11 +38,8 @@ def safe_weights() -> None:
 
 
 def dealt_states() -> None:
-    from qlib_rl_compat.patches.qlib.rl.trainer import vessel
-
     require_known(Trainer, "venv_from_iterator")
     wrap(Trainer, "venv_from_iterator", _venv_from_iterator)
-    vessel.wrap_stages()
     _wrap_runs()
 
 
@@ -91,7 +88,8 @@ def _running(trainer: Trainer) -> Iterator[None]:
     outer = _pools.get(id(trainer))  # a callback may run a test in the middle of a fit
     pool = _pools[id(trainer)] = Pool()
     try:
-        yield
+        with _telling_own_envs_the_stage(trainer):
+            yield
         pool.close()
     except BaseException:
         for writer in stage_writers(trainer) if "writer_events" in applied else ():
@@ -103,6 +101,22 @@ def _running(trainer: Trainer) -> Iterator[None]:
         if outer:
             _pools[id(trainer)] = outer
         pool.abort()
+
+
+def _telling_own_envs_the_stage(trainer: Trainer) -> ContextManager[None]:
+    """A trainer that builds its own vector envs must not lose validation states to a collector's resets either."""
+    make = trainer.venv_from_iterator
+    if "dealt_states" not in applied or is_library_code(make):
+        return contextlib.nullcontext()
+
+    def make_for_stage(*args: object, **kwargs: object) -> object:
+        vector_env = make(*args, **kwargs)
+        fleet = fleet_of(vector_env)
+        if fleet is not None:
+            fleet.enter_stage(trainer.current_stage)
+        return vector_env
+
+    return shadowing(trainer, "venv_from_iterator", make_for_stage)
 
 
 def _call_callback_hooks(

@@ -29,31 +29,30 @@ if TYPE_CHECKING:
 
 def native_algorithms() -> None:
     require_known(TrainingVessel, "train")
-    wrap_stages()
+    _wrap_stages()
 
 
 def whole_buffer() -> None:
     require(upstream, "VectorReplayBuffer")
     assign(upstream, "VectorReplayBuffer", IterationBuffer)
     collector.wrap_collect()
-    wrap_stages()
+    _wrap_stages()
 
 
 def light_collection() -> None:
     require_known(TrainingVessel, "train", "validate", "test")
-    wrap_stages()
+    _wrap_stages()
 
 
 def vessel_single_env() -> None:
-    wrap_stages()
+    _wrap_stages()
 
 
 def vessel_weights() -> None:
     wrap(TrainingVesselBase, "load_state_dict", _load_state_dict)
 
 
-def wrap_stages() -> None:
-    """For each row that has a part in the vessel's `train`, `validate` and `test`."""
+def _wrap_stages() -> None:
     wrap(TrainingVessel, "train", _train)
     wrap(TrainingVessel, "validate", _evaluate)
     wrap(TrainingVessel, "test", _evaluate)
@@ -91,9 +90,6 @@ def _prepared(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> Iterator[F
         vector_env = as_vector_env(vector_env)
     fleet = fleet_of(vector_env)
     with contextlib.ExitStack() as changes:
-        if fleet and "dealt_states" in applied and not (fleet.stage or fleet.ends_quietly):
-            with contextlib.suppress(AttributeError, ReferenceError):  # no trainer
-                fleet.enter_stage(vessel.trainer.current_stage)  # of a Trainer subclass that builds its own envs
         collecting = vector_env, upstream.Collector, upstream.VectorReplayBuffer, Batch
         if fleet and "light_collection" in applied and all(map(runs_library_code_only, collecting)):
             changes.enter_context(shadowing(fleet, "batches_observations", True))

@@ -1,0 +1,122 @@
+"""What the vector env sees of a worker, and what all workers in other processes share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Callable, Union
+
+from tianshou.env.worker import EnvWorker
+
+from qlib_rl_compat.envs import transport
+from qlib_rl_compat.envs.errors import Failure, describe
+from qlib_rl_compat.envs.host import EnvHost
+
+if TYPE_CHECKING:
+    from gym import Env
+
+Factory = Union[Callable[[], "Env"], bytes]
+"""Makes an environment. It may be pickled already."""
+
+
+class Worker(EnvWorker):
+    """Takes an EnvHost command with `begin` and gives its result with `finish`, so that workers run side by side."""
+
+    def __init__(self) -> None:
+        # tianshou's constructor would wait for the environment, and so start the workers one after another.
+        self.is_closed = False
+        self.action_space: Any = None
+        self.unsent_factory: bytes | None = None
+
+    def begin(self, command: str, *args: object) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> Any:
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        """Stop at once, because commands may be left unanswered."""
+
+    def ask_to_close(self) -> None:
+        """Start closing, without waiting."""
+
+    def call(self, command: str, *args: object) -> Any:
+        self.begin(command, *args)
+        return self.finish()
+
+    def get_env_attr(self, key: str) -> Any:
+        return self.call("get", key)
+
+    def set_env_attr(self, key: str, value: object) -> None:
+        self.call("set", key, value)
+
+    def send(self, action: object, **kwargs: object) -> None:
+        self.begin(*(("reset", (), kwargs) if action is None else ("step", action)))
+
+    def recv(self) -> Any:
+        return self.finish()
+
+    def reset(self, **kwargs: object) -> Any:
+        return self.call("reset", (), kwargs)
+
+    def seed(self, seed: int | None = None) -> Any:
+        return self.call("seed", seed)
+
+    def render(self, **kwargs: object) -> Any:
+        return self.call("render", kwargs)
+
+    def close_env(self) -> None:
+        self.call("close")
+
+
+class LocalWorker(Worker):
+    def __init__(self, factory: Factory) -> None:
+        super().__init__()
+        self._host = EnvHost()
+        self._result: Any = None
+        self.action_space = self._host.run("build", factory, None)
+
+    @property
+    def env(self) -> Env:
+        return self._host.env
+
+    def begin(self, command: str, *args: object) -> None:
+        self._result = self._host.run(command, *args)
+
+    def finish(self) -> Any:
+        return self._result
+
+
+class RemoteWorker(Worker):
+    """A worker in another process. Subclasses carry the pickled messages."""
+
+    def __init__(self, by_value: bool) -> None:
+        super().__init__()
+        self._by_value = by_value
+        """Whether the other side lacks the classes that the user's script or notebook defines."""
+        self.episode: tuple[Any, ...] = ()
+
+    def post(self, message: bytes) -> None:
+        raise NotImplementedError
+
+    def collect(self) -> Any:
+        raise NotImplementedError
+
+    def begin(self, command: str, *args: Any) -> None:
+        if self.is_closed:
+            raise RuntimeError("This vector env's workers have been stopped. Make a new vector env.")
+        if command == "reset":
+            self.episode = args[0]
+        try:
+            message = transport.dumps((command, args), self._by_value and command != "step")
+        except Exception as error:
+            what = f"The initial state {describe(args[0][0])}" if command == "reset" and args[0] else describe(args)
+            raise TypeError(
+                f"{what} cannot be pickled for a worker process ({error}). "
+                'Leave out what cannot be pickled, or use finite_env_type="dummy".'
+            ) from error
+        self.post(message)
+
+    def finish(self) -> Any:
+        reply = self.collect()
+        if isinstance(reply, Failure):
+            raise reply.rebuild()
+        return reply
