@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 import uuid
 from pathlib import Path
 from typing import Iterator
+
+_WAITS = (0.01, 0.05, 0.2, 0.5)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows refuses while any program has either file open, which a reader or a virus scanner does for a moment."""
+    for seconds in _WAITS:
+        with contextlib.suppress(PermissionError):
+            return os.replace(draft, path)
+        time.sleep(seconds)
+    os.replace(draft, path)
 
 
 @contextlib.contextmanager
@@ -18,7 +30,7 @@ def replacing(path: Path) -> Iterator[Path]:
         if not draft.is_symlink():
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-        os.replace(draft, path)
+        _rename(draft, path)
     except OSError as error:
         if error.errno is None:
             raise

@@ -29,7 +29,7 @@ def borrow(theirs: Path, ours: Path) -> None:
 
 def main() -> None:
     environment, packages = Path(sys.prefix), Path(sysconfig.get_path("purelib"))
-    siblings = [each for each in environment.parent.glob("ts*") if each != environment]
+    siblings = [each for name in ("quick", "ts*") for each in environment.parent.glob(name) if each != environment]
     for sibling in sorted(siblings, key=os.path.getmtime)[:4]:  # the first built have imported the most
         borrow(sibling / packages.relative_to(environment), packages)
 

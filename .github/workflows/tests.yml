@@ -18,7 +18,7 @@ jobs:
   matrix:
     name: ${{ matrix.env }} on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -52,14 +52,19 @@ jobs:
       - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout-gymnasium
 
   sample:
-    runs-on: ubuntu-latest
+    runs-on: ${{ matrix.os }}
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, windows-latest, macos-latest]
     timeout-minutes: 20
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
         with: { python-version: "3.11", activate-environment: true }
       - run: uv pip install .
-      - run: qlib-rl-compat prepare --sample --out demo && qlib-rl-compat train demo
+      - run: qlib-rl-compat prepare --sample --out demo
+      - run: qlib-rl-compat train demo
       - run: python -c "from qlib_rl_compat.execution import report; assert (report('demo').table.pa_low > 0).all()"
 
   newest:

@@ -136,6 +136,8 @@ PATCHES: tuple[Patch, ...] = (
           "Those writers hear neither of the losses nor of the stage and iteration.", needs=("writers",)),
     Patch("writers_in_yaml", "repair", _TRAIN_COMMAND,
           "The training command ignores trainer.loggers and trainer.callbacks in its YAML."),
+    Patch("mlflow_folder", "compat", "qlib.workflow.expm",
+          "MLflow refuses the mlruns folder that Qlib's recorder uses by default."),
     # Qlib's policies
     Patch("either_discrete", "compat", _POLICY,
           "PPO and DQN refuse the other family's Discrete."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from typing import Any, Callable, Sequence
 
 import gymnasium
@@ -36,6 +37,16 @@ class QlibEnv(gymnasium.Env):
         self.action_space = copy.deepcopy(spaces.convert(self._host.run("build", factory, None), "gymnasium"))
         self.observation_space = copy.deepcopy(spaces.convert(self._host.env.observation_space, "gymnasium"))
         self._running = False
+
+    def __deepcopy__(self, memo: dict[int, object]) -> QlibEnv:
+        """The simulator, interpreters and reward hold a weak proxy of their EnvWrapper, which copies wrongly."""
+        wrapper = self._host.env
+        twin, wrapper_twin = object.__new__(type(self)), object.__new__(type(wrapper))
+        proxy = weakref.proxy(wrapper)  # the very one that they hold
+        memo.update({id(self): twin, id(wrapper): wrapper_twin, id(proxy): weakref.proxy(wrapper_twin)})
+        for original, copied in ((wrapper, wrapper_twin), (self, twin)):
+            vars(copied).update(copy.deepcopy(vars(original), memo))
+        return twin
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start from an initial state drawn at random, or from ``options["initial_state"]``."""

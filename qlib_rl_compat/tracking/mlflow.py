@@ -5,15 +5,18 @@ from __future__ import annotations
 import hashlib
 import re
 import time
+import warnings
 from typing import Any, Collection
 
 from qlib.rl.utils.log import LogLevel
 
 from qlib_rl_compat.extras import import_extra
+from qlib_rl_compat.tracking import mlflow_store
 from qlib_rl_compat.tracking.stages import MetricWriter
 
 _KEY_LENGTH = 250
-_BATCH = 100
+_BATCH = {"metrics": 100, "params": 10}
+"""A server takes 1 MB a request, and one parameter can be 72 kB as JSON."""
 
 
 def legal_key(name: str) -> str:
@@ -65,29 +68,22 @@ class MlflowRun(MetricWriter):
         self._metric_keys: set[str] = set()
 
     def open(self, resumed_after: int) -> None:
-        from mlflow.tracking import MlflowClient
-
         if self._client is not None:
             return
         if self.experiment is None:
             recorder = _active_recorder()
             client, self.run_id = recorder.client, recorder.id
         else:
-            client = MlflowClient(self.tracking_uri)
-            found = client.get_experiment_by_name(self.experiment)
-            experiment_id = found.experiment_id if found else client.create_experiment(self.experiment)
-            if not self._run_is_in(client, experiment_id):
+            client, experiment_id = mlflow_store.open_experiment(self.experiment, self.tracking_uri)
+            if self.run_id is not None and mlflow_store.can_continue(client, self.run_id, experiment_id):
+                client.update_run(self.run_id, "RUNNING")
+            else:
+                if self.run_id is not None:
+                    message = f"The MLflow run {self.run_id} was deleted or is elsewhere, so a new run continues it."
+                    warnings.warn(message, stacklevel=2)
                 self.run_id = client.create_run(experiment_id).info.run_id
         self._client = client
         self._write_hparams(resumed_after)
-
-    def _run_is_in(self, client: Any, experiment_id: str) -> bool:
-        from mlflow.exceptions import MlflowException
-
-        try:
-            return self.run_id is not None and bool(client.get_run(self.run_id).info.experiment_id == experiment_id)
-        except MlflowException:  # the checkpoint came from another store
-            return False
 
     def _write_hparams(self, resumed_after: int) -> None:
         from mlflow.entities import Param
@@ -106,8 +102,18 @@ class MlflowRun(MetricWriter):
         self._log("params", params)
 
     def _log(self, kind: str, entries: list[Any]) -> None:
-        for start in range(0, len(entries), _BATCH):
-            self._client.log_batch(self.run_id, **{kind: entries[start : start + _BATCH]})
+        from mlflow import MlflowException
+
+        try:
+            for start in range(0, len(entries), _BATCH[kind]):
+                # The user may have made logging asynchronous, which would hide errors and could outlive the run.
+                self._client.log_batch(self.run_id, **{kind: entries[start : start + _BATCH[kind]]}, synchronous=True)
+        except MlflowException as error:
+            if self._client.get_run(self.run_id).info.lifecycle_stage != "deleted":
+                raise
+            raise RuntimeError(
+                f"The MLflow run {self.run_id} was deleted during training. Resume from a checkpoint for a new run."
+            ) from error
 
     def write(self, scalars: dict[str, float]) -> None:
         from mlflow.entities import Metric

@@ -37,11 +37,16 @@ class EventFiles(MetricWriter):
 
     def _start_file(self, resumed_after: int) -> bool:
         """Returns whether the new file sorts last."""
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from torch.utils.tensorboard import SummaryWriter
 
         earlier = set(self.folder.glob(_FILES))
-        # Iterations that were logged after the checkpoint are run again, and TensorBoard hides the first try.
-        self._events = SummaryWriter(str(self.folder), purge_step=resumed_after + 1 if resumed_after else None)
+        self._events = SummaryWriter(str(self.folder))
+        # Iterations that were logged after the checkpoint are run again, and a START event hides the first try.
+        # Two, because TensorBoard's own server takes a folder's first for the beginning of the run.
+        start = SessionLog(status=SessionLog.START)
+        for _ in range(2 if resumed_after else 0):
+            self._events.file_writer.add_event(Event(session_log=start), resumed_after + 1)
         return max(self.folder.glob(_FILES), default=None) not in earlier
 
     def write(self, scalars: dict[str, float]) -> None:

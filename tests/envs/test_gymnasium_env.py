@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat import make_env
+from tests import task
 from tests.envs.test_observations import encode_each, one_of_each
 from tests.task import Chooser, Game, Lamps, Observer, Pay, games
 
@@ -70,3 +73,14 @@ def test_used_components_and_logged_arrays_of_any_length():
     envs.reset()
     log = envs.step(np.zeros(2, int))[-1]["log"]
     assert list(log["fills"] if isinstance(log, dict) else (each["fills"] for each in log)) == [[1] * 2, [1] * 3]
+
+
+def test_a_deep_copy_plays_on_like_the_original_and_apart_from_it():
+    def play_on(env):
+        return [(reward, info["log"]) for _, reward, _, _, info in map(env.step, (0, 1))]
+
+    env = make_env(task.Lamps, task.Observer(), task.Chooser(), task.games(6), task.Pay())
+    fresh = copy.deepcopy(env)
+    assert fresh.reset(seed=1)[0].tolist() == env.reset(seed=1)[0].tolist()
+    env.step(2)
+    assert play_on(copy.deepcopy(env)) == play_on(env)

@@ -2,6 +2,7 @@ import contextlib
 import gc
 import logging
 import multiprocessing
+import multiprocessing.spawn
 import os
 import random
 import subprocess
@@ -15,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from qlib.rl.utils import vectorize_env
 
 from tests import processes, task
 from tests.task import MODES, Game, Lamps, On, Pay, games, play
@@ -209,6 +211,16 @@ def test_spawned_workers_take_lambdas_and_notebook_classes_and_live_across_itera
     """)
     noise = done.stderr.partition("imported")[2]
     assert not any(word in noise for word in ("Warning", "Error", "Traceback")), noise
+
+
+def test_a_spawned_worker_that_dies_before_it_reads_a_large_simulator_is_reported(monkeypatch):
+    """As in a script with no __main__ guard. Here the child fails sooner, on a script that does not exist."""
+    prices = np.zeros(1 << 20)
+    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda: "spawn")
+    monkeypatch.setattr(multiprocessing.spawn, "get_preparation_data", lambda name: {"init_main_from_path": "missing"})
+    with pytest.raises(RuntimeError, match='if __name__ == "__main__"'):
+        vectorize_env(lambda: task.make_env(prices), "subproc", 1, [])
 
 
 BONUS = 0

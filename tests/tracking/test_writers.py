@@ -1,7 +1,10 @@
 import io
+import os
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +12,7 @@ import qlib
 from qlib.rl.trainer import Checkpoint, Trainer
 from qlib.rl.utils.log import MlflowWriter, PickleWriter, TensorboardWriter
 from qlib.utils import init_instance_by_config
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
@@ -55,6 +59,8 @@ def test_tensorboard_gets_metrics_losses_and_hparams_and_continues_after_a_resum
     assert set(events.Tags()["scalars"]) == TAGS
     assert [event.step for event in events.Scalars("loss")] == [1, 2, 3, 4]
     assert [event.step for event in events.Scalars("val/reward")] == [2, 4]
+    served = plugin_event_accumulator.EventAccumulator("a/b").Reload()  # the reader of TensorBoard's Python server
+    assert [event.step for event in served.Tensors("loss")] == [1, 2, 3, 4]
     assert {event.step: event.value for event in events.Scalars("train/reward")} == pytest.approx(rewards)
     stored = parse_session_start_info_plugin_data(
         events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
@@ -71,11 +77,15 @@ def test_event_files_sort_in_the_order_they_were_written():
     assert b"train/reward" in max(Path("events").iterdir()).read_bytes()
 
 
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patched:
-        patched.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-        yield (tmp_path_factory.mktemp("store") / "runs").as_uri()
+@pytest.fixture
+def store():
+    """A folder, under MLflow's default settings."""
+    import mlflow
+
+    with mock.patch.dict(os.environ):
+        os.environ.pop("MLFLOW_ALLOW_FILE_STORE", None)
+        yield Path("mlruns").absolute().as_uri()
+        mlflow.set_tracking_uri(None)
 
 
 def test_mlflow_gets_the_same_within_its_limits(store):
@@ -109,15 +119,54 @@ def test_mlflow_hears_of_a_failure(store):
     assert MlflowClient(store).get_run(writer.run_id).info.status == "FAILED"
 
 
+def test_mlflow_goes_on_after_a_deleted_run_and_explains_a_deleted_experiment(store):
+    from mlflow.tracking import MlflowClient
+
+    def fit(iterations, resume=None, **hooks):
+        writer, callbacks = MlflowWriter("trial", tracking_uri=store), [Checkpoint(Path("run")), task.On(**hooks)]
+        task.fit(task.make_vessel(), iterations, resume=resume, loggers=writer, callbacks=callbacks)
+        return writer.run_id
+
+    first, client = fit(1), MlflowClient(store)
+    client.delete_run(first)
+    with pytest.warns(UserWarning, match="was deleted.*new run"):
+        second = fit(2, "run/001.pth")
+    assert [each.step for each in client.get_metric_history(second, "train/reward")] == [2]
+    with pytest.raises(RuntimeError, match="deleted during training"):
+        fit(3, "run/002.pth", train_start=lambda trainer, vessel: client.delete_run(second))
+    client.delete_experiment(client.get_experiment_by_name("trial").experiment_id)
+    with pytest.raises(ValueError, match=r"'trial' was deleted.*restore"):
+        fit(1)
+
+
+def test_runs_that_start_together_share_one_experiment(store):
+    from qlib_rl_compat.tracking.mlflow_store import open_experiment
+
+    with ThreadPoolExecutor(6) as threads:
+        found = list(threads.map(open_experiment, ["shared"] * 6, [store] * 6))
+    assert len({experiment_id for _, experiment_id in found}) == 1
+
+
+def test_mlflows_refusal_of_a_folder_stands_if_the_user_asked_for_it(store):
+    from qlib_rl_compat.tracking.mlflow_store import allow_if_folder
+
+    allow_if_folder("sqlite:///store.db")
+    assert "MLFLOW_ALLOW_FILE_STORE" not in os.environ
+    os.environ["MLFLOW_ALLOW_FILE_STORE"] = "false"
+    allow_if_folder(store)
+    assert os.environ["MLFLOW_ALLOW_FILE_STORE"] == "false"
+
+
+def default_manager(store):
+    """Qlib's own, whose folder is fixed when Qlib is imported."""
+    manager = qlib.config.C["exp_manager"]
+    return {**manager, "kwargs": {**manager["kwargs"], "uri": store}}
+
+
 def test_mlflow_writes_to_qlibs_active_recorder(store):
     from qlib.workflow import R
 
-    manager = {
-        "class": "MLflowExpManager",
-        "module_path": "qlib.workflow.expm",
-        "kwargs": {"uri": store, "default_exp_name": "x"},
-    }
-    qlib.init(provider_uri=".", exp_manager=manager)
+    qlib.init(provider_uri=".", exp_manager=default_manager(store))
     with pytest.raises(RuntimeError, match=r"R\.start"):
         task.fit(task.make_vessel(), loggers=MlflowWriter())
     with R.start(experiment_name="active"):

@@ -2,6 +2,7 @@ import datetime
 import errno
 import json
 import os
+import pathlib
 import pickle
 import shutil
 from decimal import Decimal
@@ -16,6 +17,7 @@ from qlib.rl.order_execution.policy import DQN, PPO
 from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter, TrainingVesselBase
 from tianshou.utils import RunningMeanStd
 
+from qlib_rl_compat.training import checkpoint_files
 from tests import scenarios, task
 from tests.task import On, Pay, make_policy, make_vessel, weights
 
@@ -193,6 +195,16 @@ def test_times_durations_and_paths_need_no_trust():
     restored = Stateful(None)
     task.fit(make_vessel(), resume="run/latest.pth", callbacks=[restored])
     assert list(map(str, restored.state)) == list(map(str, state))
+
+
+@pytest.mark.parametrize("origin", ["PosixPath", "WindowsPath"])
+def test_a_path_from_either_system_loads(origin):
+    class Foreign:
+        def __reduce__(self):
+            return getattr(pathlib, origin), ("results", "run 1")
+
+    torch.save({"folder": Foreign()}, "moved.pth")
+    assert checkpoint_files.load("moved.pth") == {"folder": Path("results", "run 1")}
 
 
 class Leaves:
