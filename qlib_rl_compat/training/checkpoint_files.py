@@ -33,11 +33,13 @@ _ALLOWED = {
     "fractions": "Fraction",
     "numpy": "dtype ndarray",
     "pandas._libs.interval": "Interval",
-    "pandas": "NA",
+    "pandas._libs.tslibs.period": "Period",
+    "pandas": "NA Interval Period",
     "pandas._libs.missing": "NA",
     "pathlib": "PurePosixPath PureWindowsPath",
     "pytz": "_p _UTC FixedOffset",
     "uuid": "UUID",
+    "zoneinfo": "ZoneInfo",
     "torch": "Size device Tensor",
     "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter",
 }
@@ -52,6 +54,13 @@ def _timestamp(value: int, frequency: object, zone: tzinfo | None, resolution: i
 
 def _timedelta(value: int, resolution: int = 10) -> pd.Timedelta:
     return pd.Timedelta(np.timedelta64(value, _UNITS[resolution]))  # type: ignore[call-overload]
+
+
+def _zone_reader(owner: type, name: str) -> object:
+    """In place of ``getattr``, which a pickled ZoneInfo uses, and which could reach anything."""
+    if (getattr(owner, "__module__", ""), name) != ("zoneinfo", "_unpickle"):
+        raise UntrustedCheckpointError("builtins.getattr")
+    return getattr(owner, name)
 
 
 # What another release or another system names, and what builds the same value here.
@@ -93,9 +102,13 @@ class _AllowListUnpickler(pickle.Unpickler):
         if f"{module}.{name}" in _EQUIVALENTS:
             return _EQUIVALENTS[f"{module}.{name}"]
         modern = "builtins" if module == "__builtin__" else module
+        if (modern, name) == ("builtins", "getattr") and not _is_trusted("builtins.getattr"):
+            return _zone_reader
+        is_offset = module == pd.offsets.Day.__module__ and name in pd.offsets.__all__
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
         if (
             is_dtype
+            or is_offset
             or {"long": "int"}.get(name, name) in _ALLOWED.get(modern, "").split()
             or _is_trusted(f"{modern}.{name}")
         ):

@@ -7,7 +7,6 @@ from gymnasium.utils.env_checker import check_env
 from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat import make_env
-from tests import task
 from tests.envs.test_observations import encode_each, one_of_each
 from tests.task import Chooser, Game, Lamps, Observer, Pay, games
 
@@ -79,7 +78,7 @@ def test_a_deep_copy_plays_on_like_the_original_and_apart_from_it():
     def play_on(env):
         return [(reward, info["log"]) for _, reward, _, _, info in map(env.step, (0, 1))]
 
-    env = make_env(task.Lamps, task.Observer(), task.Chooser(), task.games(6), task.Pay())
+    env = make_env(Lamps, Observer(), Chooser(), games(6), Pay())
     fresh = copy.deepcopy(env)
     assert fresh.reset(seed=1)[0].tolist() == env.reset(seed=1)[0].tolist()
     env.step(2)

@@ -189,7 +189,7 @@ def test_times_durations_and_paths_need_no_trust():
     state = [
         *(datetime.time(14, 55), pd.Timedelta(minutes=30), pd.NaT, pd.Timestamp("2024-01-02 09:30", tz="UTC")),
         *(pd.Timestamp("2024-01-02 09:30", tz="Asia/Shanghai"), np.timedelta64(5, "m"), np.datetime64("2024-01-02")),
-        *(Decimal("0.1"), Fraction(1, 3), Path("a/b")),
+        *(Decimal("0.1"), Fraction(1, 3), Path("a/b"), pd.Period("2024-01-02"), pd.offsets.Minute(5), pd.NA),
     ]
     task.fit(make_vessel(), callbacks=[Stateful(state), saving()])
     restored = Stateful(None)
