@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Iterator
 
 _LIBRARIES = {"qlib", "tianshou", "torch", "gym", "gymnasium", "numba", "cachetools", "qlib_rl_compat"}
-_STANDARD = {"builtins", "abc", "typing", "contextlib", "collections"}
+_STANDARD = {"builtins", "abc", "typing", "typing_extensions", "warnings", "contextlib", "collections"}
 _CACHED = type(functools.lru_cache(print))
 
 

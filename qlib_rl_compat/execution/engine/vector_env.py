@@ -13,7 +13,7 @@ from tianshou.data import Batch
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs import finite, stacking
-from qlib_rl_compat.envs.workers import Worker
+from qlib_rl_compat.envs.worker_base import Worker
 from qlib_rl_compat.execution.engine import logs
 from qlib_rl_compat.execution.engine.book import Book
 from qlib_rl_compat.execution.engine.observations import Observations
