@@ -1,4 +1,4 @@
-"""Turn CSV or Parquet bars into an order-execution project."""
+"""Turn intraday bars into an order-execution project."""
 
 from __future__ import annotations
 
@@ -10,24 +10,33 @@ from qlib_rl_compat.cli._projects import call
 def configure(parser: argparse.ArgumentParser) -> None:
     """Add the command's options."""
     add = parser.add_argument
-    add("bars", nargs="*", metavar="BARS", help="files of intraday bars, or folders of them")
+    add("bars", nargs="*", metavar="BARS", help="files of intraday bars, folders of them, or a Qlib data folder")
     add("--out", required=True, metavar="DIR", help="the project folder")
     add("--sample", action="store_true", help="use synthetic bars with a learnable pattern")
     add("--seed", type=int, metavar="N", help="the seed of --sample (default: 0)")
-    add("--orders", metavar="FILE", help="your own orders: date, symbol, amount, direction")
+    add("--orders", metavar="FILE", help="your own orders: date, symbol, amount, direction, and perhaps start and end")
+    add(
+        "--feature", dest="features", action="append", metavar="COLUMN", help="a signal for the policy; may be repeated"
+    )
+    add("--exchange", metavar="CODE", help="such as XNYS: take the time zone, hours and holidays from its calendar")
     add("--overwrite", action="store_true", help="replace the project in DIR, with its configs and trained runs")
 
     add = parser.add_argument_group("reading the files").add_argument
     add("--symbol", metavar="S", help="the symbol of files that have no such column; in others, the one to keep")
+    add("--instruments", nargs="+", metavar="NAME", help="the symbols to keep, or a Qlib market such as csi300")
+    add("--start", metavar="DATE", help="the first day to read")
+    add("--end", metavar="DATE", help="the last day to read")
+    add("--names", metavar="A,B,...", help="the columns, in order, of files that have no header")
     add(
         "--column",
         dest="columns",
         type=_role_and_name,
         action="append",
         metavar="ROLE=NAME",
-        help="the column that holds symbol, date, time, open, high, low, close or volume; may be repeated",
+        help="the column that holds symbol, date, time, open, high, low, close, volume or factor; may be repeated",
     )
     add("--timezone", metavar="ZONE", help="the exchange's time zone, for times in UTC or with an offset")
+    add("--source-timezone", metavar="ZONE", help="the clock of times that name no offset")
     add("--date-order", choices=("ymd", "dmy", "mdy"), help="for dates like 01/02/2024")
     add("--decimal", choices=("point", "comma"), help="for numbers like 1,234")
     add("--encoding", metavar="NAME", help="if it is not UTF-8, UTF-16, GBK or Windows-1252")
@@ -37,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--hours", metavar="SESSIONS", help="such as 09:30-11:30,13:00-15:00")
     add("--stamp", choices=("start", "end"), help="the end of a bar that its time names")
     add("--step", type=int, metavar="MINUTES", help="the time between the policy's decisions")
-    add("--max-missing", type=float, metavar="SHARE", help="of a day's bars, before it is left out (default: 0.1)")
+    add("--max-missing", type=float, metavar="SHARE", help="leave out days that lack more of their bars")
     add("--valid-from", metavar="DATE", help="the first validation day")
     add("--test-from", metavar="DATE", help="the first test day")
 

@@ -1,98 +1,72 @@
-"""The trading day: bar size, sessions, and whether a bar is stamped at its start or its end."""
+"""Working out the trading day: bar size, sessions, and whether a bar is stamped at its start or its end."""
 
 from __future__ import annotations
 
 import math
-import re
-from dataclasses import dataclass
-from typing import List, Tuple
 
 import numpy as np
-import pandas as pd
 
+from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
+from qlib_rl_compat.execution.market.bars import Bars
+from qlib_rl_compat.execution.market.clock import DAY, MINUTES, Sessions, hours_text
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.reading.bars import Bars
-from qlib_rl_compat.execution.market.reading.stamps import DAY
+from qlib_rl_compat.execution.market.exchange import Exchange
+from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.trading_day import TradingDay
 
-Sessions = List[Tuple[int, int]]
-"""Opening and closing times, in minutes since midnight."""
-
-MINUTES = DAY // 60
 FEWEST_BARS = 4
-LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
 # Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
 WELL_KNOWN = ("09:30-11:30,13:00-15:00", "09:30-16:00", "09:30-12:00,13:00-16:00", "08:00-16:30", "09:00-17:30")
 
 
-@dataclass(frozen=True)
-class TradingDay:
-    sessions: Sessions
-    bar_size: int
-    """Minutes in one of the project's bars."""
-    source_seconds: int
-    """Seconds in one of the input's bars."""
-    stamp: str
-    stamp_is_assumed: bool
-    step: int
-    """Minutes between two decisions of the policy."""
-    auctions: frozenset[int]
-    """The openings and closings that are the market's own, not just those of the chosen hours."""
-
-    @property
-    def starts(self) -> np.ndarray:
-        """The minute at which each bar starts."""
-        return np.concatenate([np.arange(start, end, self.bar_size) for start, end in self.sessions])
-
-    @property
-    def frequency(self) -> str:
-        """Qlib's name for the bar size."""
-        return f"{self.bar_size}min"
-
-    @property
-    def steps(self) -> int:
-        return math.ceil(len(self.starts) * self.bar_size / self.step)
-
-    def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The day of each input bar, and its place among `starts`: -1 outside the hours."""
-        ends = self.stamp == "end"
-        place = np.full(DAY, -1, np.int16)
-        for start, end in self.sessions:
-            # An auction stamped on the very edge of a session joins the bar beside it.
-            edge, inside = (start * 60 - 1, start) if ends else (end * 60, end - 1)
-            if 0 <= edge < DAY and self.source_seconds <= 300 and (start if ends else end) in self.auctions:
-                place[edge] = np.searchsorted(self.starts, inside, side="right") - 1
-        for position, start in enumerate(self.starts):
-            place[start * 60 : (start + self.bar_size) * 60] = position
-        day, second = np.divmod(stamps - ends, DAY)
-        return day, place[second]
-
-
-def clock(minute: int) -> str:
-    """Minutes since midnight as 09:30."""
-    return f"{minute // 60:02d}:{minute % 60:02d}"
-
-
-def hours_text(sessions: Sessions) -> str:
-    """Sessions as --hours spells them."""
-    return ",".join(f"{clock(start)}-{clock(end)}" for start, end in sessions)
-
-
-def parse_hours(text: str) -> Sessions:
-    """The sessions in a value of --hours."""
-    matches = [
-        re.fullmatch(r"(\d\d?):([0-5]\d)[-–](\d\d?):([0-5]\d)", part) for part in text.replace(" ", "").split(",")
-    ]
-    sessions = [(int(m[1]) * 60 + int(m[2]), int(m[3]) * 60 + int(m[4])) for m in matches if m]
-    edges = [edge for session in sessions for edge in session]
-    if not all(matches) or edges != sorted(set(edges)) or edges[-1] > MINUTES:
-        raise InputError(f"--hours {text}: give sessions in order and within one day, like 09:30-11:30,13:00-15:00.")
-    return sessions
-
-
 def find_trading_day(
-    bars: Bars, bar_size: int | None, sessions: Sessions | None, stamp: str | None, step: int | None
+    bars: Bars, options: Options, exchange: Exchange | None, hours: Sessions | None, stamp: str | None, step: int | None
 ) -> TradingDay:
-    """Work out from the bars whatever is None."""
+    """Work out from the bars whatever is not given, and add to their notes what they suggest."""
+    source, size = _sizes(bars, options.bar_size)
+    _check_clock(bars, options, hours is not None)
+    sessions = hours
+    if exchange is not None:
+        exchange.load(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
+        sessions = hours or _in_whole_bars(exchange.usual_hours, source)
+    activity = Activity(bars, source)
+    if stamp != "start" and _move_last_morning_bar(bars, activity):
+        activity = Activity(bars, source)
+    readings = {name: activity.coverage(name) for name in ("start", "end")}
+    scores = {
+        name: (sessions in (found.sessions, found.busy), _plausibility(found.sessions) + _plausibility(found.busy))
+        for name, found in readings.items()
+    }
+    assumed = stamp is None and scores["start"] == scores["end"]
+    stamp = stamp or max(scores, key=scores.__getitem__)
+    usual = _rounded(readings[stamp].sessions, source, stamp)
+    sessions = sessions or _inferred(bars, readings[stamp], source, stamp)
+
+    if any((end - start) % size for start, end in sessions):
+        raise InputError(
+            f"The hours {hours_text(sessions)} do not divide into bars of {size} minutes. Set --hours or --bar-size."
+        )
+    if sum(end - start for start, end in sessions) < FEWEST_BARS * size:
+        raise InputError(
+            f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
+            "Use shorter bars, or set --hours."
+        )
+    own_edges = {edge for session in (*usual, *(exchange.usual_hours if exchange else ())) for edge in session}
+    auctions = frozenset(edge for edge in own_edges if _is_auction(edge, activity, stamp))
+    day = TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions)
+    if exchange is not None and hours is None:
+        _check_against(exchange, day, activity)
+    if day.clock_shift:
+        whose = "the day that follows" if day.clock_shift > 0 else "the day on which it starts"
+        bars.notes.append(
+            f"The night session belongs to {whose} (--hours). Qlib needs a trading day within one date, "
+            f"so its files hold times moved by {day.clock_shift:+d} minutes."
+        )
+    return day
+
+
+def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
+    """Seconds in the input's bars, and minutes in the project's."""
     source = _source_seconds(bars)
     if bar_size is None and source % 60:
         raise InputError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
@@ -104,27 +78,7 @@ def find_trading_day(
         source = size * 60
     if size * 60 % source:
         raise InputError(f"--bar-size {size}: that is not a multiple of the bars' own {source / 60:g} minutes.")
-
-    readings = {name: _usual_sessions(bars.stamp, source, name) for name in ("start", "end")}
-    if sessions is None and bars.zoned:
-        _refuse_daylight_saving(bars)
-    scores = {name: (found == sessions, _plausibility(found)) for name, found in readings.items()}
-    assumed = stamp is None and scores["start"] == scores["end"]
-    stamp = stamp or max(scores, key=scores.__getitem__)
-    usual = _rounded(readings[stamp], source, stamp)
-    sessions = sessions or usual
-
-    if any((end - start) % size for start, end in sessions):
-        raise InputError(
-            f"The hours {hours_text(sessions)} do not divide into bars of {size} minutes. Set --hours or --bar-size."
-        )
-    if sum(end - start for start, end in sessions) < FEWEST_BARS * size:
-        raise InputError(
-            f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
-            "Use shorter bars, or set --hours."
-        )
-    auctions = frozenset(edge for session in usual for edge in session)
-    return TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions)
+    return source, size
 
 
 def _source_seconds(bars: Bars) -> int:
@@ -139,26 +93,92 @@ def _source_seconds(bars: Bars) -> int:
     return int(np.bincount(gaps).argmax())
 
 
-def _refuse_daylight_saving(bars: Bars) -> None:
-    day, second = np.divmod(bars.stamp, DAY)
-    by_day = pd.Series(second).groupby(day).agg(["min", "max"])
-    seen = set(zip(by_day["min"], by_day["max"]))
-    if any((first + 3600, last + 3600) in seen for first, last in seen):
+def _check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
+    """Say which clock the times are taken to be on, and refuse one on which the days do not line up."""
+    target, source = options.timezone, options.source_timezone
+    unknown = bars.has_unmarked_times and not source
+    if not target and bars.offsets and max(bars.offsets) - min(bars.offsets) > 3600:
+        raise InputError("The times are in several time zones. Name the exchange's with --timezone or --exchange.")
+    for applies, note in (
+        (
+            not target and bars.offsets == {0},
+            "Times are in UTC. For the exchange's own clock, pass --timezone or --exchange.",
+        ),
+        (
+            target and unknown,
+            f"Times that name no offset from UTC were not converted: they are taken to be in the time zone {target} "
+            "already. If they are not, pass --source-timezone.",
+        ),
+        (
+            source and not bars.has_unmarked_times,
+            "--source-timezone has no effect, since every time has its own offset.",
+        ),
+        (source and not target, f"Times stay in {source}. To convert them, pass --timezone or --exchange too."),
+    ):
+        if applies:
+            bars.notes.append(note)
+    if moves_with_daylight_saving(bars):
+        cause = "On the clock that the times are read in, the trading hours move by an hour with daylight saving."
+        if hours_are_given or (target and not unknown):
+            bars.notes.append(f"{cause} Check --timezone and --source-timezone.")
+            return
+        fixes = ["their own time zone, as with --source-timezone UTC"] * unknown
+        fixes += ["the exchange's time zone, as with --timezone America/New_York or --exchange XNYS"] * (not target)
+        raise InputError(f"{cause} Name {', and '.join(fixes)}. If the hours really move, choose them with --hours.")
+
+
+def _in_whole_bars(sessions: Sessions, source: int) -> Sessions:
+    """A vendor's last hourly bar of 09:30-16:00 is a short one."""
+    size = math.ceil(source / 60)
+    return [(start, end + (start - end) % size) for start, end in sessions]
+
+
+def _move_last_morning_bar(bars: Bars, activity: Activity) -> bool:
+    """TongDaXin stamps the bar that ends at 11:30 with 13:00."""
+    width, at_one = activity.width, 13 * 3600
+    if hours_text(activity.coverage("end").sessions) != hours_text([(570, 690 - width), (780 - width, 900)]):
+        return False
+    if not activity.bars[at_one + activity.source]:
+        return False
+    bars.stamp[bars.stamp % DAY == at_one] -= 90 * 60
+    bars.notes.append("Took the bars stamped 13:00 for the morning's last, which ends at 11:30.")
+    return True
+
+
+def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessions:
+    covered, busy = (_rounded(sessions, source, stamp) for sessions in (coverage.sessions, coverage.busy))
+    if coverage.is_padded:
+        bars.notes.append("Some hours are padded with bars that have no volume, and are not trading hours (--hours).")
+    if not coverage.thin_share or not busy:
+        return covered
+    is_clear = busy[0][0] % 30 == busy[-1][1] % 30 == 0 and coverage.thin_share < 0.1
+    bars.notes.append(
+        f"The bars cover {hours_text(covered)}, with only {coverage.thin_share:.1%} of the volume outside "
+        f"{hours_text(busy)}. That suggests extended hours, which are {'left out' if is_clear else 'included'} "
+        "(--exchange, --hours)."
+    )
+    return busy if is_clear else covered
+
+
+def _is_auction(edge: int, activity: Activity, stamp: str) -> bool:
+    """Whether the bar just outside a session stands alone. In extended hours, others follow it."""
+    outward = -activity.source if stamp == "end" else activity.source
+    beyond = activity.bars[(edge * 60 + outward * np.arange(1, 4)) % DAY].sum()
+    return activity.source <= 300 and bool(beyond < activity.bars[edge % MINUTES * 60] / 2)
+
+
+def _check_against(exchange: Exchange, day: TradingDay, activity: Activity) -> None:
+    seconds = np.arange(DAY)
+    inside = day.locate(seconds)[1] >= 0
+    hours = f"{exchange.name}'s hours, {hours_text(day.sessions)} in {exchange.timezone}"
+    if activity.volume[inside].sum() < activity.volume.sum() / 2:
         raise InputError(
-            "On the clock that the times are written in, the trading hours move with daylight saving. "
-            "Name the exchange's time zone, as with --timezone America/New_York."
+            f"Most of the volume lies outside {hours}. If the times are on another clock, name its time zone with "
+            "--source-timezone. To trade other hours, pass --hours."
         )
-
-
-def _usual_sessions(stamps: np.ndarray, source: int, stamp: str) -> Sessions:
-    """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
-    starts = np.bincount((stamps - (source if stamp == "end" else 0)) % DAY // 60, minlength=MINUTES)
-    width = math.ceil(source / 60)
-    usual = np.flatnonzero(starts >= np.percentile(starts[starts > 0], 90) / 2)
-    runs = np.split(usual, np.flatnonzero(np.diff(usual) > width + LONGEST_HOLE) + 1)
-    if max(map(len, runs)) > 10:  # Beside real sessions, a lone bar is an auction or an after-hours print.
-        runs = [run for run in runs if len(run) > 1]
-    return [(int(run[0]), min(int(run[-1]) + width, MINUTES)) for run in runs]
+    edges = day.minutes[:, None] * 60 + np.arange(0, day.bar_size * 60 + 1, day.source_seconds)
+    if day.source_seconds > 60 and activity.bars[np.unique(edges % DAY)].sum() < activity.bars[inside].sum() / 2:
+        raise InputError(f"The bars do not line up with {hours}. Use shorter bars, or pass --hours.")
 
 
 def _plausibility(sessions: Sessions) -> int:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.reading.bars import Bars
-from qlib_rl_compat.execution.market.reading.stamps import DAY
+from qlib_rl_compat.execution.market.bars import Bars
+from qlib_rl_compat.execution.market.clock import DAY
 
 SYMBOLS, DAYS = 8, 160
 MINUTES = np.concatenate([np.arange(570, 690, 5), np.arange(780, 900, 5)])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
-from qlib_rl_compat.execution.market.hours import TradingDay, clock, hours_text
+from qlib_rl_compat.execution.market.clock import clock, hours_text
+from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text
 
@@ -20,9 +23,15 @@ SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32,
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 
 
-def write_configs(folder: Path, trading_day: TradingDay) -> None:
-    """Create `folder`, with a training and a backtest config for each algorithm."""
+def write_configs(
+    folder: Path, trading_day: TradingDay, scales: list[features.Scale], training: pd.DataFrame, backtest: pd.DataFrame
+) -> None:
+    """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders."""
     bars, steps = len(trading_day.starts), trading_day.steps
+    size, (today, yesterday) = trading_day.bar_size, features.columns(scales)
+    first, stop = (int(backtest[key].iloc[0]) // size for key in ("start", "end"))
+    usual_minutes = (training["end"] - training["start"]).median()
+    usual_steps = math.ceil(usual_minutes / trading_day.step)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
     )
@@ -32,14 +41,15 @@ def write_configs(folder: Path, trading_day: TradingDay) -> None:
         bar_size=trading_day.bar_size,
         step=trading_day.step,
         hours=hours_text(trading_day.sessions),
-        first_minute=clock(trading_day.sessions[0][0]),
-        last_minute=clock(trading_day.sessions[-1][1] - 1),
+        first_minute=clock(trading_day.starts[first]),
+        last_minute=clock(trading_day.starts[stop - 1] + size - 1),
+        clock_shift=trading_day.clock_shift,
         frequency=trading_day.frequency,
-        today=features.TODAY,
-        yesterday=features.YESTERDAY,
+        today=today,
+        yesterday=yesterday,
         quotes=qlib_data.QUOTES,
-        actions=sorted({min(round(pace / steps, 6), 1.0) for pace in PACES}),
-        penalty=float(bars),  # costs an even schedule 1 basis point, whatever the bar size
+        actions=sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
+        penalty=float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size
     )
     folder.mkdir()
 

@@ -13,11 +13,15 @@ from qlib_rl_compat.execution.market.errors import InputError
 
 PathLike = Union[str, "os.PathLike[str]"]
 
-FORMAT = 1
+FORMAT = 2
+"""Of project.json. Format 2 added order windows, signals and night sessions."""
+RUN_FORMAT = 1
+ADDED_IN_FORMAT_2: dict[str, object] = {"exchange": None, "clock_shift": 0, "signals": []}
 MANIFEST = "project.json"
 REPORT = "report.html"
+BAD_ROWS = "bad_rows.txt"
 # The manifest comes last: it is the last to arrive and the first to leave, so a folder with one is whole.
-ENTRIES = ("data", "configs", "left_out.csv", "runs", "outputs", REPORT, MANIFEST)
+ENTRIES = ("data", "configs", "left_out.csv", BAD_ROWS, "runs", "outputs", REPORT, MANIFEST)
 KIND = "qlib-rl-compat project"
 
 
@@ -27,8 +31,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def json_text(content: dict[str, Any]) -> str:
-    """The text of a JSON file, with the format's version."""
-    return json.dumps({"format": FORMAT, **content}, indent=1, default=str) + "\n"
+    """The text of a JSON file, with a run's format unless `content` names another."""
+    return json.dumps({"format": RUN_FORMAT, **content}, indent=1, default=str) + "\n"
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -43,16 +47,16 @@ def clear_drafts(folder: Path, name: str, below: bool = False) -> None:
             draft.unlink()
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest: int = RUN_FORMAT) -> dict[str, Any]:
     """The contents of a JSON file of this or an earlier format."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        newer = content["format"] > FORMAT
+        newer = content["format"] > newest
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged, or was not written by qlib-rl-compat.") from None
     if newer:
         raise InputError(
-            f"{path} has format {content['format']}, and this release reads {FORMAT}. Upgrade qlib-rl-compat."
+            f"{path} has format {content['format']}, and this release reads {newest}. Upgrade qlib-rl-compat."
         )
     return content
 
@@ -61,7 +65,7 @@ def read_manifest(project: Path) -> dict[str, Any]:
     """The contents of project.json. Raises InputError if the folder is no project."""
     if not is_project(project):
         raise InputError(f"{project} is not a project. Make one with: qlib-rl-compat prepare BARS --out DIR")
-    return read_json(project / MANIFEST)
+    return {**ADDED_IN_FORMAT_2, **read_json(project / MANIFEST, FORMAT)}
 
 
 def is_project(folder: Path) -> bool:

@@ -1,6 +1,6 @@
 """Generated orders, and the split of orders by date.
 
-Orders are a frame with the columns day, symbol, amount and direction.
+Orders are a frame with `order_file.COLUMNS`.
 """
 
 from __future__ import annotations
@@ -8,11 +8,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market.bars import VOLUME
+from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted
 from qlib_rl_compat.execution.market.order_file import BUY, COLUMNS, LARGEST_AMOUNT, SELL
-from qlib_rl_compat.execution.market.reading.bars import VOLUME
-from qlib_rl_compat.execution.market.reading.stamps import date_text
 
 SHARE_OF_VOLUME = 0.01
 HELD_OUT_SHARE = 0.15
@@ -24,11 +24,14 @@ def generate(market: Market, valid_from: int | None, test_from: int | None) -> d
 
     With both sides, the market's drift cancels: a schedule that ignores the side has a mean PA of 0.
     """
-    frames = []
+    frames, day = [], market.calendar.trading_day
+    minutes = len(day.starts) * day.bar_size
     for stock in market.stocks:
-        volume = stock.values[stock.tradable - 1, :, VOLUME].sum(axis=1, dtype=np.float64)
+        volume = stock.yesterday()[:, :, VOLUME].sum(axis=1, dtype=np.float64)
         amount = (volume * SHARE_OF_VOLUME).round().clip(1, LARGEST_AMOUNT)
-        frames.append(pd.DataFrame(dict(zip(COLUMNS, (stock.days[stock.tradable], stock.symbol, amount, SELL)))))
+        frames.append(
+            pd.DataFrame(dict(zip(COLUMNS, (stock.days[stock.tradable], stock.symbol, amount, SELL, 0, minutes))))
+        )
     splits = split(pd.concat(frames), valid_from, test_from)
     for name, sells in splits.items():
         if name in MOST_GENERATED:
@@ -38,14 +41,19 @@ def generate(market: Market, valid_from: int | None, test_from: int | None) -> d
 
 
 def for_backtest(orders: pd.DataFrame) -> pd.DataFrame:
-    """Qlib's backtest can hold one order for a symbol and day. Where there are more, they take turns."""
+    """Qlib's backtest can hold one window, and one order for a symbol and day.
+
+    It gets the orders with the most common window. Where several share a symbol and day, they take turns.
+    """
+    start, end = orders.groupby(["start", "end"]).size().idxmax()
+    orders = orders[(orders["start"] == start) & (orders["end"] == end)]
     rivals = orders.groupby(["day", "symbol"])
     turn = pd.factorize(orders["day"], sort=True)[0] + pd.factorize(orders["symbol"], sort=True)[0]
     return orders[rivals.cumcount() == turn % rivals["amount"].transform("size")]
 
 
 def _sorted(orders: pd.DataFrame) -> pd.DataFrame:
-    return orders.sort_values(["day", "symbol", "direction", "amount"], ignore_index=True)
+    return orders.sort_values(["day", "symbol", "direction", "amount", "start", "end"], ignore_index=True)
 
 
 def split(orders: pd.DataFrame, valid_from: int | None, test_from: int | None) -> dict[str, pd.DataFrame]:

@@ -9,44 +9,49 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
+from qlib_rl_compat.execution.market.clock import DAY, clock, date_text
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.hours import TradingDay, clock
-from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
-from qlib_rl_compat.execution.market.reading.stamps import DAY, date_text
+from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features
 from qlib_rl_compat.execution.project import portable_pickle as portable
 
 QUOTES = ["$close0", "$volume0"]
+WINDOW = ("start_time_index", "end_time_index")
+"""An order's own window, in the trading minutes of a config's default one. Qlib's commands ignore these columns."""
 
 
-def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> None:
+def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay, scales: list[features.Scale]) -> None:
     """Write the stocks' bars under ``data/bin``, and their features and quotes under ``data/pickle``."""
-    calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
-    positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
+    calendar = np.unique(np.concatenate([stock.days[stock.whole] for stock in stocks]))
+    positions = [np.searchsorted(calendar, stock.days[stock.whole]) for stock in stocks]
     if sum(int(own[-1] - own[0]) for own in positions) * len(trading_day.starts) > 5 * MAX_BARS:
         raise InputError(
             f"With the gaps between their days, the symbols span more than {5 * MAX_BARS:,} bars, and Qlib stores "
             "the gaps too. Use fewer symbols or a shorter period."
         )
+    of_today, of_yesterday = features.columns(scales)
     _write_listings(data / "bin", calendar, stocks, trading_day)
     for stock, own in zip(tqdm(stocks, desc="Writing", unit=" symbols", disable=None, leave=False), positions):
         _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, trading_day.frequency)
-        today, yesterday = stock.values[stock.tradable], stock.values[stock.tradable - 1]
+        today = stock.today()
         stamps = (stock.days[stock.tradable, None] * DAY + trading_day.starts * 60).ravel()
         for kind, values, columns in (
-            ("feature", features.features(today, yesterday), features.TODAY + features.YESTERDAY),
+            ("feature", features.features(today, stock.yesterday(), scales), [*of_today, *of_yesterday]),
             ("backtest", today[:, :, [CLOSE, VOLUME]], QUOTES),
         ):
             dataset = _dataset(stock.symbol, stamps, values.reshape(len(stamps), -1), columns)
             portable.dump(dataset, data / "pickle" / kind / f"{stock.symbol}.pkl")
 
 
-def write_orders(path: Path, orders: pd.DataFrame) -> None:
+def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
     """Write orders as the frame that Qlib's trainer and backtest read."""
     (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
     levels = [portable.times(days.to_numpy() * DAY), [str(name) for name in symbols]]
     data = {"amount": portable.array(orders["amount"], "<f8"), "order_type": portable.array(orders["direction"], "<i8")}
+    if with_windows:
+        data.update({name: portable.array(orders[key], "<i8") for name, key in zip(WINDOW, ("start", "end"))})
     index = portable.multi_index(["date", "instrument"], levels, [day, symbol])
     portable.dump(portable.frame(data, index, list(data)), path)
 
@@ -58,7 +63,10 @@ def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], tra
     for suffix, days in (("", calendar), ("_future", [*calendar, following])):
         lines = (f"{date} {time}" for date in map(date_text, days) for time in times)
         _write_lines(folder / "calendars" / f"{trading_day.frequency}{suffix}.txt", lines)
-    spans = (f"{s.symbol}\t{date_text(s.days[0])} {times[0]}\t{date_text(s.days[-1])} {times[-1]}" for s in stocks)
+    spans = (
+        f"{s.symbol}\t{date_text(s.days[s.whole[0]])} {times[0]}\t{date_text(s.days[s.whole[-1]])} {times[-1]}"
+        for s in stocks
+    )
     _write_lines(folder / "instruments" / "all.txt", spans)
 
 
@@ -76,7 +84,7 @@ def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) 
     while int(np.float32(first)) != first:  # Past 2**24, float32 skips integers.
         first -= 1
     lead = [first, *[np.nan] * (positions[0] * width - first)]
-    for name, values in (*zip(FIELDS, np.moveaxis(stock.values, 2, 0)), ("factor", 1.0)):
+    for name, values in (*zip(FIELDS, np.moveaxis(stock.values[stock.whole], 2, 0)), ("factor", 1.0)):
         span = np.full((positions[-1] - positions[0] + 1, width), np.nan, "<f4")
         span[positions - positions[0]] = values
         (folder / f"{name}.{freq}.bin").write_bytes(np.array(lead, "<f4").tobytes() + span.tobytes())

@@ -11,7 +11,9 @@ from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project.qlib_data import WINDOW
 from qlib_rl_compat.execution.project.settings import Config
+from qlib_rl_compat.execution.workflows.order_windows import WindowedOrders
 
 
 class Agent:
@@ -45,14 +47,12 @@ class Agent:
                 ) from None
         self.parts["policy"] = self.policy
 
-    def orders(self, split: str) -> LazyLoadDataset:
+    def orders(self, split: str) -> LazyLoadDataset | WindowedOrders:
         """The orders of train, valid or test."""
-        return LazyLoadDataset(
-            self.source["feature_root_dir"],
-            Path(self.source["order_dir"]) / split,
-            self.source["default_start_time_index"] // self.bar_size,
-            self.source["default_end_time_index"] // self.bar_size,
-        )
+        start, end = self.source["default_start_time_index"], self.source["default_end_time_index"]
+        folder, size = Path(self.source["order_dir"]) / split, self.bar_size
+        orders = LazyLoadDataset(self.source["feature_root_dir"], folder, start // size, end // size)
+        return WindowedOrders(orders, size, start, end) if set(WINDOW) <= set(orders._order_df) else orders
 
 
 def _build(component: Config, **given: object) -> Any:

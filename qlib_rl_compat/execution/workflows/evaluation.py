@@ -10,6 +10,7 @@ from qlib.backtest.decision import Order
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.trainer import backtest
 
+from qlib_rl_compat.execution.market.clock import hours_text
 from qlib_rl_compat.execution.workflows.agent import Agent
 
 ORDERS_AT_ONCE = 512
@@ -18,18 +19,20 @@ CONCURRENCY = 32
 EXAMPLES = {"Worst": 0.0, **{f"{rank}th percentile": rank / 100 for rank in (20, 40, 60, 80)}, "Best": 1.0}
 
 
-def evaluate(agent: Agent) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    """A row for each order, and the examples that a report draws."""
+def evaluate(agent: Agent, clock_shift: int) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+    """A row for each order, and the examples that a report draws. Times are on the real clock."""
     orders = agent.orders("test")
     rows = []
     for first in range(0, len(orders), ORDERS_AT_ONCE):
         batch = [orders[i] for i in range(first, min(first + ORDERS_AT_ONCE, len(orders)))]
-        rows += [_row(*pair) for pair in _run_both(agent, batch)]
+        rows += [{**_row(*pair), **_window(pair[0], agent.bar_size, clock_shift)} for pair in _run_both(agent, batch)]
     table = pd.DataFrame(rows)
     ranking = np.argsort((table["pa"] - table["twap_pa"]).to_numpy(), kind="stable")
     labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
     pairs = _run_both(agent, [orders[i] for i in labels])
-    return table, [{"label": label, **_row(*pair), **_schedules(*pair)} for label, pair in zip(labels.values(), pairs)]
+    return table, [
+        {"label": label, **_row(*pair), **_schedules(*pair, clock_shift)} for label, pair in zip(labels.values(), pairs)
+    ]
 
 
 def _run_both(agent: Agent, orders: list[Order]) -> list[tuple[Simulator, Simulator]]:
@@ -79,7 +82,13 @@ def _row(by_policy: Simulator, by_twap: Simulator) -> dict[str, Any]:
     }
 
 
-def _schedules(by_policy: Simulator, by_twap: Simulator) -> dict[str, Any]:
+def _window(simulator: Simulator, bar_size: int, clock_shift: int) -> dict[str, str]:
+    bars = simulator.ticks_for_order
+    first, last = (time.hour * 60 + time.minute - clock_shift for time in (bars[0], bars[-1]))
+    return dict(zip(("start", "end"), hours_text([(first, last + bar_size)]).split("-")))
+
+
+def _schedules(by_policy: Simulator, by_twap: Simulator, clock_shift: int) -> dict[str, Any]:
     bars = by_policy.ticks_for_order
 
     def shares(simulator: Simulator) -> list[float]:
@@ -87,7 +96,7 @@ def _schedules(by_policy: Simulator, by_twap: Simulator) -> dict[str, Any]:
         return list(map(float, np.pad(dealt, (0, len(bars) - len(dealt))).round(6)))
 
     return {
-        "times": list(bars.strftime("%H:%M")),
+        "times": list((bars - pd.Timedelta(minutes=clock_shift)).strftime("%H:%M")),
         "prices": [float(f"{price:.7g}") for price in by_policy.backtest_data.get_deal_price().loc[bars]],
         "policy": shares(by_policy),
         "twap": shares(by_twap),

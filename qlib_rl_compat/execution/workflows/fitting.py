@@ -142,7 +142,7 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        orders, examples = evaluate(agent)
+        orders, examples = evaluate(agent, folder.read_manifest(run.project)["clock_shift"])
     texts = {
         run.result: folder.json_text({**record.state_dict(), "examples": examples}),
         run.orders: orders.to_csv(index=False).replace("\r\n", "\n"),

@@ -1,29 +1,37 @@
-"""`prepare`: from files of bars to a project."""
+"""`prepare`: from bars to a project."""
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market.clock import check_timezone, date_text, hours_text, parse_hours, utc_offsets
 from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.hours import TradingDay, find_trading_day, hours_text, parse_hours
+from qlib_rl_compat.execution.market.exchange import Exchange
+from qlib_rl_compat.execution.market.hours import find_trading_day
+from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.order_file import read_orders
-from qlib_rl_compat.execution.market.reading.bars import Dialect, read_bars
+from qlib_rl_compat.execution.market.reading.bars import read_bars
 from qlib_rl_compat.execution.market.reading.columns import check_choices
-from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS, check_timezone, date_text
+from qlib_rl_compat.execution.market.reading.sources import Source
+from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS
 from qlib_rl_compat.execution.market.sample import sample_bars
-from qlib_rl_compat.execution.project import folder, locks, qlib_data, staging
+from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.project import features, folder, locks, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.configs import write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+BAD_ROWS_SHOWN = 10
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,10 +52,12 @@ class Prepared:
             ("Project", f"{self.path}{' (synthetic data)' if facts['synthetic'] else ''}"),
             ("Symbols", f"{len(facts['symbols']):,}: {some(facts['symbols'], 8)}"),
             ("Bar size", f"{facts['bar_size']} min, {facts['bars_per_day']} bars a day (--bar-size)"),
-            ("Hours", f"{facts['hours']} (--hours)"),
+            ("Hours", f"{facts['hours']}{f' on {name}' if (name := facts['exchange']) else ''} (--hours)"),
             ("Stamps", f"at the {facts['stamp']} of each bar{assumed} (--stamp)"),
             ("Decisions", f"every {facts['step']} min, {facts['steps_per_day']} a day (--step)"),
         ]
+        if facts["signals"]:
+            rows.append(("Signals", f"{some((signal['name'] for signal in facts['signals']), 20)} (--feature)"))
         for name, part in facts["splits"].items():
             size = f"{counted(part['days'], 'day')}, {counted(part['orders'], 'order')}"
             flag = "" if name == "train" else f" (--{name}-from)"
@@ -66,87 +76,165 @@ def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
 
 
 def prepare(
-    bars: PathLike | Sequence[PathLike] = (),
+    bars: PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] = (),
     *,
     out: PathLike,
     sample: bool = False,
     seed: int = 0,
     symbol: str | None = None,
+    instruments: str | Sequence[str] = (),
+    start: str | datetime.date | None = None,
+    end: str | datetime.date | None = None,
     columns: Mapping[str, str] | None = None,
-    orders: PathLike | None = None,
+    names: str | Sequence[str] = (),
+    features: str | Sequence[str] = (),
+    orders: PathLike | pd.DataFrame | None = None,
+    exchange: str | None = None,
     bar_size: int | None = None,
     hours: str | None = None,
     stamp: str | None = None,
     step: int | None = None,
     valid_from: str | datetime.date | None = None,
     test_from: str | datetime.date | None = None,
-    max_missing: float = 0.1,
+    max_missing: float | None = None,
     timezone: str | None = None,
+    source_timezone: str | None = None,
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
 ) -> Prepared:
-    """Turn CSV or Parquet files of intraday bars, or folders of them, into a project in the folder `out`.
+    """Turn intraday bars into a project in the folder `out`. They are files, folders, Qlib data or DataFrames.
 
     The keywords are the options of ``qlib-rl-compat prepare``, with ``columns={"volume": "count"}`` for
-    ``--column volume=count``. Whatever is None is worked out from the bars.
-    Bad input raises ValueError, and then nothing is written.
+    ``--column volume=count`` and ``features=["a", "b"]`` for ``--feature a --feature b``. Whatever is None is
+    worked out from the bars. Bad input raises ValueError, and then nothing is written.
     """
-    paths = [Path(path) for path in ([bars] if isinstance(bars, (str, os.PathLike)) else bars)]
-    if bool(paths) == sample:
+    sources = [*map(_source, [bars] if isinstance(bars, (str, os.PathLike, pd.DataFrame, pd.Series)) else bars)]
+    own_orders = None if orders is None else _source(orders)
+    if bool(sources) == sample:
         raise InputError("Give either files of bars or --sample.")
     for flag, value, choices in (
         ("--stamp", stamp, ("start", "end")),
-        ("--date-order", date_order, DATE_ORDERS),
+        ("--date-order", date_order, tuple(DATE_ORDERS)),
         ("--decimal", decimal, tuple(DECIMAL_MARKS)),
     ):
         if value is not None and value not in choices:
             raise InputError(f"{flag} {value}: choose from {', '.join(choices)}.")
     if bar_size is not None and bar_size < 1:
         raise InputError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
-    if not 0 <= max_missing <= 0.5:
-        raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 0.5.")
+    if max_missing is not None and not 0 <= max_missing <= 1:
+        raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 1.")
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
-    if timezone is not None:
-        check_timezone(timezone)
+    calendar = None if exchange is None else Exchange(exchange)
     sessions = None if hours is None else parse_hours(hours)
     cuts = _day("--valid-from", valid_from), _day("--test-from", test_from)
-    dialect = Dialect(
-        symbol, check_choices(columns or {}), encoding, DECIMAL_MARKS.get(decimal or ""), date_order, timezone
+    options = Options(
+        symbol=symbol,
+        instruments=_listed(instruments),
+        start=_day("--start", start),
+        end=_day("--end", end),
+        columns=check_choices(columns or {}),
+        names=_listed(names),
+        signals=list(dict.fromkeys([features] if isinstance(features, str) else features)),
+        bar_size=bar_size,
+        encoding=encoding,
+        decimal=DECIMAL_MARKS.get(decimal or ""),
+        date_order=date_order,
+        timezone=_timezone(timezone, source_timezone, calendar),
+        source_timezone=source_timezone,
     )
+    if sample and (options.instruments or start or end or options.names or options.signals or source_timezone):
+        raise InputError("--sample takes no --instruments, --start, --end, --names, --feature or --source-timezone.")
     target = Path(out)
-    inputs = paths if orders is None else [*paths, Path(orders)]
+    inputs = [source for source in (*sources, own_orders) if isinstance(source, Path)]
     with locks.for_preparing(target):
         staging.check_target(target, overwrite, inputs)
-
-        source = sample_bars(seed) if sample else read_bars(paths, dialect)
-        trading_day = find_trading_day(source, bar_size, sessions, stamp, step)
-        market = arrange(source, trading_day, max_missing)
-        notes = source.notes + market.notes
-        del source
+        found = sample_bars(seed) if sample else read_bars(sources, options)
+        trading_day = find_trading_day(found, options, calendar, sessions, stamp, step)
+        market = arrange(found, trading_day, calendar, max_missing)
+        notes, bad_rows = found.notes + market.notes, found.bad_rows
+        del found
         _check_usable(market, trading_day)
-        if orders is None:
+        if own_orders is None:
             splits = order_lists.generate(market, *cuts)
         else:
-            own, order_notes = read_orders(Path(orders), market, dialect)
-            splits = order_lists.split(own, *cuts)
-            notes += order_notes
-            if splits["test"].duplicated(["day", "symbol"]).any():
-                notes.append("Some test orders share a symbol and a day. train takes all, Qlib's backtest one of each.")
-
-        manifest = _manifest(market, trading_day, splits, sample)
+            own, order_notes, dropped = read_orders(own_orders, market, options)
+            notes, bad_rows = notes + order_notes, bad_rows + dropped
+            try:
+                splits = order_lists.split(own, *cuts)
+            except InputError as error:
+                raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with staging.staged(target) as new:
-            qlib_data.write_market(new / "data", market.stocks, trading_day)
-            for name, part in splits.items():
-                qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part)
-            qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", order_lists.for_backtest(splits["test"]))
-            write_configs(new / "configs", trading_day)
-            market.left_out.to_csv(new / "left_out.csv", index=False)
-            folder.write_json(new / folder.MANIFEST, manifest)
+            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None)
             staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)
+
+
+def _write(
+    new: Path,
+    market: Market,
+    splits: dict[str, pd.DataFrame],
+    signals: Sequence[str],
+    sample: bool,
+    bad_rows: list[str],
+    orders_are_own: bool,
+) -> list[str]:
+    """Fill the empty folder, and return notes on what is in it."""
+    trading_day = market.calendar.trading_day
+    scales = features.fit_scales(market.stocks, signals, splits["train"]["day"].max())
+    qlib_data.write_market(new / "data", market.stocks, trading_day, scales)
+    whole_day = len(trading_day.starts) * trading_day.bar_size
+    has_windows = any((part["end"] - part["start"] < whole_day).any() for part in splits.values())
+    for name, part in splits.items():
+        qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part, has_windows)
+    backtest = order_lists.for_backtest(splits["test"])
+    qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", backtest, with_windows=False)
+    write_configs(new / "configs", trading_day, scales, splits["train"], backtest)
+    market.left_out.to_csv(new / "left_out.csv", index=False)
+    folder.write_json(new / folder.MANIFEST, _manifest(market, splits, scales, sample))
+
+    notes = bad_rows[:BAD_ROWS_SHOWN]
+    if len(bad_rows) > BAD_ROWS_SHOWN:
+        folder.write_text(new / folder.BAD_ROWS, "".join(f"{row}\n" for row in bad_rows))
+        notes.append(f"{folder.BAD_ROWS} lists all {len(bad_rows):,} rows that were mended or dropped.")
+    if has_windows:
+        notes.append("train and report keep to the windows. Qlib's train_onpolicy command trades all day.")
+    if orders_are_own and len(backtest) < len(splits["test"]):
+        notes.append(
+            f"train takes all test orders. Qlib's backtest takes {len(backtest):,} of them, since it holds one "
+            "window, and one order where several share a symbol and a day."
+        )
+    return notes
+
+
+def _source(given: object) -> Source:
+    if isinstance(given, (str, os.PathLike)):
+        return Path(given).expanduser()
+    if not isinstance(given, pd.DataFrame):
+        raise InputError(f"Bars and orders are given as paths or DataFrames, not as {type(given).__name__}.")
+    return given
+
+
+def _listed(words: str | Sequence[str]) -> list[str]:
+    return [word.strip() for text in ([words] if isinstance(words, str) else words) for word in text.split(",")]
+
+
+def _timezone(timezone: str | None, source_timezone: str | None, exchange: Exchange | None) -> str | None:
+    """The zone that times are converted to."""
+    for flag, zone in (("--timezone", timezone), ("--source-timezone", source_timezone)):
+        if zone is not None:
+            check_timezone(flag, zone)
+    if exchange is None:
+        return timezone
+    a_year = np.arange(19_723, 20_089)
+    if timezone is not None and (utc_offsets(a_year, timezone) != utc_offsets(a_year, exchange.timezone)).any():
+        raise InputError(
+            f"--timezone {timezone}: {exchange.name} is in {exchange.timezone}. "
+            "To name the clock that the times are written in, use --source-timezone."
+        )
+    return exchange.timezone
 
 
 def _day(flag: str, date: str | datetime.date | None) -> int | None:
@@ -171,14 +259,21 @@ def _check_usable(market: Market, trading_day: TradingDay) -> None:
         )
 
 
-def _manifest(market: Market, trading_day: TradingDay, splits: dict[str, pd.DataFrame], sample: bool) -> dict[str, Any]:
+def _manifest(
+    market: Market, splits: dict[str, pd.DataFrame], scales: list[features.Scale], sample: bool
+) -> dict[str, Any]:
+    trading_day, exchange = market.calendar.trading_day, market.calendar.exchange
     return {
+        "format": folder.FORMAT,
         "kind": folder.KIND,
         "synthetic": sample,
         "symbols": [stock.symbol for stock in market.stocks],
         "bar_size": trading_day.bar_size,
         "bars_per_day": len(trading_day.starts),
         "hours": hours_text(trading_day.sessions),
+        "exchange": exchange and exchange.name,
+        "clock_shift": trading_day.clock_shift,
+        "signals": [dataclasses.asdict(scale) for scale in scales],
         "stamp": trading_day.stamp,
         "stamp_is_assumed": trading_day.stamp_is_assumed,
         "step": trading_day.step,

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qlib_rl_compat.execution import prepare
+from qlib_rl_compat.execution.market import symbols
 from qlib_rl_compat.execution.market.reading import bars as bar_reader
-from qlib_rl_compat.execution.market.reading import symbols
 from qlib_rl_compat.execution.market.reading import table as table_reader
 from tests.execution.project.bars import contents, csv_text, make_bars, save, table
 

@@ -73,9 +73,9 @@ def test_a_stored_project_works_after_a_move(monkeypatch):
 
 def test_a_newer_format_is_refused():
     manifest = Path(shutil.copytree(STORED, "p"), "project.json")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 2}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 3}))
     for command in (train, report):
-        with pytest.raises(ValueError, match=r"has format 2.*Upgrade"):
+        with pytest.raises(ValueError, match=r"has format 3.*Upgrade"):
             command("p")
 
 

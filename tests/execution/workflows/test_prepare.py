@@ -312,7 +312,7 @@ def test_imports_stay_light():
 def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
     modes = set()
     monkeypatch.setattr(
-        preparation, "write_configs", lambda path, _: modes.update(p.stat().st_mode for p in list(path.parents)[:3])
+        preparation, "write_configs", lambda path, *_: modes.update(p.stat().st_mode for p in list(path.parents)[:3])
     )
     prepare(save(make_bars()), out="p")
     assert modes == {Path("p").stat().st_mode}

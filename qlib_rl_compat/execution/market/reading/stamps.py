@@ -7,209 +7,160 @@ import datetime
 import functools
 import re
 import unicodedata
-from typing import Any
+from typing import Iterable
 
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market.clock import DAY
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.reading.table import Chunk, Table
+from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.reading.file_names import MONTH
+from qlib_rl_compat.execution.market.reading.table import Table, distinct
 
-DAY = 86_400
-DATE_ORDERS = ("ymd", "dmy", "mdy")
-FIRST_YEAR, LAST_YEAR = 1971, 2199
+DATE_ORDERS = {"ymd": ["%y %m %d"], "dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"]}
+TIME_ROLES = ("date", "time", "start", "end")
+PLAIN_DATES = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
+FIRST_DAY, LAST_DAY = 365, 84_005  # 1971 to 2199
 ABSENT = -(10**9)
-"""In place of a day or an offset from UTC that a cell does not give."""
+"""In place of a day, a time or an offset from UTC that a cell does not give."""
+UNREADABLE = (ABSENT, ABSENT, ABSENT)
 SPREADSHEET_EPOCH = 25_569
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+", re.ASCII)
+ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+\n", re.ASCII)
 CLOCK = re.compile(
-    r"(?P<hour>\d\d?):(?P<minute>\d\d?)(:(?P<second>\d\d?)([.,]\d+)?)? *(?P<half>[ap]m)? *"
-    r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|(?P<zone>[a-z_/]{3,}))"
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]?\d)(:(?P<second>[0-5]?\d)([.,]\d+)?)? *(?P<half>[ap]m)? *"
+    r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|[a-z_/]{3,})"
 )
-
-
-def _tidy(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().lower()
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _day(text: str, order: str) -> int | None:
     """Days since 1970. `order` matters only where the text leaves it open."""
-    text = _tidy(text)
-    parts = [text[:4], text[4:6], text[6:]] if re.fullmatch(r"\d{8}", text) else re.findall(r"\d+", text)
-    named = [MONTHS.index(word[:3]) + 1 for word in re.findall(r"[a-z]{3,}", text) if word[:3] in MONTHS]
-    if len(named) == 1 and len(parts) == 2:
-        parts, order = [parts[0], str(named[0]), parts[1]], "dmy"
-    if len(parts) != 3:
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)(?!\d)", r"\1 \2 \3", unicodedata.normalize("NFKC", text).strip().lower())
+    if re.search(r"\b(?!mon|tue|wed|thu|fri|sat|sun|" + MONTH + ")[a-z]{3}", text):  # a remark with a date in it
         return None
-    fields = dict(zip("ymd" if len(parts[0]) == 4 else order, parts))
-    year = int(fields["y"])
-    if len(fields["y"]) == 2:
-        year += 2000 if year < FIRST_YEAR % 100 else 1900
-    try:
-        date = datetime.date(year, int(fields["m"]), int(fields["d"]))
-    except (ValueError, OverflowError):
-        return None
-    return (date - datetime.date(1970, 1, 1)).days if FIRST_YEAR <= year <= LAST_YEAR else None
+    words = " ".join(re.findall(rf"\d+|{MONTH}", text))
+    for layout in (*PLAIN_DATES, *DATE_ORDERS[order]):
+        with contextlib.suppress(ValueError):
+            day = (datetime.datetime.strptime(words, layout) - datetime.datetime(1970, 1, 1)).days
+            return day if FIRST_DAY <= day <= LAST_DAY else None
+    return None
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _clock(text: str, named_zones: bool) -> tuple[int, int] | None:
+def _clock(text: str) -> tuple[int, int] | None:
     """Seconds since midnight, and the offset from UTC."""
-    match = CLOCK.fullmatch(_tidy(text).lstrip("t_"))
-    if not match or (match["zone"] and not named_zones):
+    match = CLOCK.fullmatch(unicodedata.normalize("NFKC", text).strip().lower().lstrip("t_"))
+    if not match:
         return None
-    hour, minute, second = (int(match[field] or 0) for field in ("hour", "minute", "second"))
-    if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "pm")
-    seconds = hour * 3600 + minute * 60 + second
-    if minute > 59 or second > 59 or seconds > DAY:
-        return None
-    if match["sign"]:
-        return seconds, int(match["sign"] + "1") * (int(match["hours"]) * 3600 + int(match["minutes"] or 0) * 60)
-    return seconds, 0 if match["utc"] else ABSENT
+    hour, minute, second, hours, minutes = (
+        int(match[k] or 0) for k in ("hour", "minute", "second", "hours", "minutes")
+    )
+    seconds = (hour % 12 + 12 * (match["half"] == "pm") if match["half"] else hour) * 3600 + minute * 60 + second
+    offset = int(f"{match['sign'] or ''}1") * (hours * 3600 + minutes * 60) if match["sign"] or match["utc"] else ABSENT
+    return (seconds, offset) if seconds <= DAY else None
 
 
 def _split(cell: str) -> tuple[str, str]:
     """The date and the time of day; either may be empty."""
-    colon = cell.find(":")
-    if colon >= 0:
-        cut = max(colon - 2, 0)
-        return cell[:cut], cell[cut:]
+    if (colon := cell.find(":")) >= 0:
+        return cell[: max(colon - 2, 0)], cell[max(colon - 2, 0) :]
     match = re.fullmatch(r"((?:19|20)\d{6})[ T_-]?(\d\d)(\d\d)(?:(\d\d)(?:\d{3})?)?(Z?)", cell.strip())
     return (match[1], f"{match[2]}:{match[3]}:{match[4] or 0}{match[5]}") if match else (cell, "")
 
 
-def _fraction_of_day(number: float) -> int:
-    """Spreadsheets round the fraction, so a time close to a whole minute is that minute."""
-    seconds = number % 1 * DAY
-    minute = round(seconds / 60) * 60
-    return minute if abs(seconds - minute) < 4.5 else round(seconds)
+def _seconds(times: pd.DatetimeIndex) -> np.ndarray:
+    return np.asarray(times.to_numpy().astype("datetime64[s]").astype(np.int64))
+
+
+def find_date_order(tables: Iterable[Table]) -> str:
+    """The one order of day, month and year under which the dates in the tables are valid."""
+    orders, doubt = list(DATE_ORDERS), None
+    for table in tables:
+        for chunk in table.chunks():
+            for cells in (chunk[i] for i in table.columns(*TIME_ROLES) if chunk[i].dtype.kind not in "Mmfiu"):
+                for date in dict.fromkeys(_split(text)[0] for text in distinct(cells)[1] if not text.isdigit()):
+                    orders = [order for order in orders if _day(date, order) is not None] or orders
+                    if len(orders) == 1:
+                        return orders[0]
+                    if doubt is None and len({_day(date, order) for order in orders}) > 1:
+                        doubt = (
+                            f"{table.where(cells.index[cells.astype(str).str.startswith(date)][0])}: {date.strip()!r}"
+                        )
+            if doubt is None and len(orders) == len(DATE_ORDERS):
+                return "ymd"  # These dates start with the year or name the month.
+        table.first = []
+    if doubt is None:
+        return orders[0]
+    raise InputError(f"{doubt} can be read as several dates. Pass {' or '.join(f'--date-order {o}' for o in orders)}.")
 
 
 class StampReader:
-    """Reads the time columns of one table. `offsets` collects the offsets from UTC that were left unconverted."""
+    """Reads the time columns of one table. `offsets` collects the offsets from UTC, and ABSENT for unmarked times."""
 
-    def __init__(self, table: Table, order: str | None, timezone: str | None) -> None:
-        self.table = table
-        self.timezone = timezone
-        self.roles = [role for role in ("time", "date") if role in table.roles]
-        self.order = order or self._find_order()
-        self.offsets: set[int] = set()
+    def __init__(self, table: Table, order: str, options: Options, offsets: set[int]) -> None:
+        self.table, self.order, self.options, self.offsets = table, order, options, offsets
+        self._digits: dict[int, int] = {}
 
-    @functools.cached_property
-    def _clock_digits(self) -> int:
-        """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""
-        cells = {cell for chunk in self.table.chunks() for cell in chunk.cells["time"]}
-        longest = max(len(cell.strip().partition(".")[0]) for cell in cells)
-        return 4 if longest <= 4 else 6 if longest <= 6 else 9
+    def read(self, chunk: pd.DataFrame, time: int, date: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The day and the seconds since its midnight. Each is ABSENT if the row does not give it readably."""
+        day, second, offset = self._column(chunk[time], date is not None)
+        if date is not None and (day == ABSENT).any():
+            day = np.where(day == ABSENT, self._column(chunk[date], False)[0], day)
+        whole = (day != ABSENT) & (second != ABSENT)
+        self.offsets.update(pd.unique(offset[whole]).tolist())
+        source, target = self.options.source_timezone, self.options.timezone
+        for rows, zone in ((whole & (offset != ABSENT), "UTC"), (whole & (offset == ABSENT), source)):
+            if target and zone and rows.any():
+                stamps = (day * DAY + second - np.where(offset == ABSENT, 0, offset))[rows].astype("datetime64[s]")
+                times = pd.DatetimeIndex(stamps).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+                local = np.divmod(_seconds(times.tz_convert(target).tz_localize(None)), DAY)
+                day[rows], second[rows] = np.where(times.isna(), ABSENT, local)
+        return day, second
 
-    def _find_order(self) -> str:
-        """The one order of day, month and year under which every date is valid."""
-        orders, doubt = list(DATE_ORDERS), None
-        for chunk in self.table.chunks():
-            for cells in (chunk.cells[role] for role in self.roles if chunk.cells[role].dtype == object):
-                for cell in pd.unique(cells):
-                    days = {order: _day(_split(cell)[0], order) for order in orders}
-                    valid = [order for order in orders if days[order] is not None]
-                    if len(valid) == 1:
-                        return valid[0]
-                    orders = valid or orders
-                    if doubt is None and len({days[order] for order in valid}) > 1:
-                        doubt = cell, chunk.lines[cells == cell][0]
-            if doubt is None and len(orders) == len(DATE_ORDERS):
-                break  # These dates start with the year or name the month.
-        if doubt is None:
-            return orders[0]
-        flags = " or ".join(f"--date-order {order}" for order in orders)
-        raise self.table.error(doubt[1], f"the date in {doubt[0]!r} can be read in more than one way. Pass {flags}.")
-
-    def read(self, chunk: Chunk) -> Any:
-        day, seconds, offset = self._column(chunk, self.roles[0])
-        if len(self.roles) == 2 and (day == ABSENT).any():
-            day = np.where(day == ABSENT, self._column(chunk, "date")[0], day)
-        if (day == ABSENT).any():
-            raise self.table.error(
-                chunk.lines[day == ABSENT][0], "there is a time but no date. Name its column with --column date=NAME."
-            )
-        stamps = day * DAY + seconds
-        aware = offset != ABSENT
-        if self.timezone is None:
-            self.offsets.update(pd.unique(offset[aware]).tolist())
-        elif aware.any():
-            utc = pd.to_datetime((stamps - offset)[aware], unit="s", utc=True)
-            stamps[aware] = _seconds(utc.tz_convert(self.timezone).tz_localize(None))
-        return stamps
-
-    def _column(self, chunk: Chunk, role: str) -> Any:
+    def _column(self, cells: pd.Series, beside_date: bool) -> np.ndarray:
         """Three rows: the day, the seconds since midnight and the offset from UTC."""
-        cells = chunk.cells[role]
-        if cells.dtype != object:
-            return self._typed_column(chunk, role)
-        if ISO_COLUMN.fullmatch("\n".join([*cells, ""])):  # the usual form, which NumPy reads much faster
+        absent = np.full(len(cells), ABSENT)
+        if cells.dtype.kind == "m":
+            return np.stack([absent, cells.dt.total_seconds().fillna(ABSENT).to_numpy(np.int64), absent])
+        if cells.dtype.kind == "M":
+            times = pd.DatetimeIndex(cells)
+            day, second = np.divmod(local := _seconds(times.tz_localize(None)), DAY)
+            offset = absent if times.tz is None else local - _seconds(times.tz_convert(None))
+            return np.where((day >= FIRST_DAY) & (day <= LAST_DAY), [day, second, offset], ABSENT)
+        codes, texts = distinct(cells)
+        if (codes >= 0).all() and ISO_COLUMN.fullmatch("\n".join([*texts, ""])):  # which NumPy reads much faster
             with contextlib.suppress(ValueError):
-                seconds = cells.astype("datetime64[s]").astype(np.int64)
-                return np.stack([*np.divmod(seconds, DAY), np.full(len(cells), ABSENT)])
-        codes, distinct = pd.factorize(cells)
-        parsed = [self._parse(cell, role) for cell in distinct]
-        if None in parsed:
-            code = parsed.index(None)
-            raise self.table.error(
-                chunk.lines[codes == code][0],
-                f"{self.table.name(role) or role} is {distinct[code]!r}, which is not a valid date or time"
-                f"{'' if self.order == 'ymd' else ' in the order ' + self.order}. Write it like 2024-01-31 09:30.",
-            )
-        return np.array(parsed, dtype=np.int64)[codes].T
+                return self._column(pd.Series(np.array(texts[:-1], "datetime64[s]")[codes]), False)
+        position = cells.name if beside_date else None
+        return np.asarray(np.array([self._parse(text, position) or UNREADABLE for text in texts], np.int64)[codes].T)
 
-    def _typed_column(self, chunk: Chunk, role: str) -> Any:
-        times = pd.DatetimeIndex(chunk.cells[role])
-        bad = ~((times.year >= FIRST_YEAR) & (times.year <= LAST_YEAR))
-        if bad.any():
-            cause = f"{self.table.name(role)} is {times[bad][0]}, not a time from {FIRST_YEAR} to {LAST_YEAR}."
-            raise self.table.error(chunk.lines[bad][0], cause)
-        local = _seconds(times.tz_localize(None))
-        offset = np.full(len(local), ABSENT) if times.tz is None else local - _seconds(times.tz_convert(None))
-        return np.stack([*np.divmod(local, DAY), offset])
-
-    def _parse(self, cell: str, role: str) -> tuple[int, int, int] | None:
+    def _parse(self, cell: str, position: int | None) -> tuple[int, int, int] | None:
+        """`position` is the cell's column, if a date column stands beside it."""
         date, time = _split(cell)
-        if not time and re.fullmatch(r"\d+([.,]\d+)?", cell.strip()):
-            return self._parse_number(cell.strip().replace(",", "."), role == "time" and len(self.roles) == 2)
+        if not time and (number := re.fullmatch(r"(\d+)(?:[.,](\d+))?", cell.strip())):
+            whole, part = number[1], float(f"0.{number[2] or 0}") * DAY
+            # Spreadsheets round the fraction of the day, so a time close to a whole minute is that minute.
+            seconds = round(part / 60) * 60 if abs(part - round(part / 60) * 60) < 4.5 else round(part)
+            if len(whole) in (10, 13, 16, 19):
+                return (*divmod(int(whole[:10]), DAY), 0)
+            if position is not None and not int(whole):
+                return ABSENT, seconds, ABSENT
+            if position is not None and not part and len(whole) <= 9:
+                digits = whole.zfill(self._clock_digits(position))
+                date, time = "", f"{digits[:2]}:{digits[2:4]}:{digits[4:6] or 0}"
+            elif len(whole) == 5 and int(whole) > SPREADSHEET_EPOCH + FIRST_DAY:
+                return int(whole) - SPREADSHEET_EPOCH, seconds, ABSENT
+            else:
+                date = whole
         day = _day(date, self.order) if date.strip() or not time else ABSENT
-        clock = _clock(time, self.timezone is None) if time else (0, ABSENT)
+        clock = _clock(time) if time else (0, ABSENT)
         return None if day is None or clock is None else (day, *clock)
 
-    def _parse_number(self, text: str, beside_date: bool) -> tuple[int, int, int] | None:
-        whole, _, fraction = text.partition(".")
-        if len(whole) in (10, 13, 16, 19):
-            return (*divmod(int(whole[:10]), DAY), 0)
-        if beside_date and not int(whole) and fraction:
-            return ABSENT, _fraction_of_day(float(text)), ABSENT
-        if beside_date and not fraction.strip("0") and len(whole) <= self._clock_digits:
-            digits = whole.zfill(self._clock_digits)
-            clock = _clock(f"{digits[:2]}:{digits[2:4]}:{digits[4:6] or 0}", False)
-            return None if clock is None else (ABSENT, *clock)
-        if len(whole) == 5 and int(whole) > SPREADSHEET_EPOCH + 365:
-            return int(whole) - SPREADSHEET_EPOCH, _fraction_of_day(float(text)), ABSENT
-        day = _day(whole, self.order)
-        return None if day is None else (day, 0, ABSENT)
-
-
-def _seconds(times: pd.DatetimeIndex) -> Any:
-    return times.to_numpy().astype("datetime64[s]").astype(np.int64)
-
-
-def check_timezone(name: str) -> None:
-    try:
-        pd.Timestamp(0, tz="UTC").tz_convert(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"--timezone {name}: no such time zone. Use a name like America/New_York.") from None
-
-
-def date_text(day: Any) -> str:
-    return str(np.datetime64(int(day), "D"))
-
-
-def stamp_text(stamp: int) -> str:
-    return str(np.datetime64(int(stamp), "s")).replace("T", " ")
+    def _clock_digits(self, position: int) -> int:
+        """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""
+        if position not in self._digits:
+            cells = {text.strip().partition(".")[0] for c in self.table.chunks() for text in distinct(c[position])[1]}
+            longest = max(len(cell) for cell in cells if cell.isdigit() or not cell)
+            self._digits[position] = 4 if longest <= 4 else 6 if longest <= 6 else 9
+        return self._digits[position]

@@ -1,0 +1,130 @@
+"""When bars occur and when their volume does: the evidence for trading hours."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY, EVENING, MINUTES, Sessions, utc_offsets
+
+LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
+# Clocks that change on different dates.
+DAYLIGHT_SAVING = ("America/New_York", "Europe/London", "Australia/Sydney", "Pacific/Auckland", "America/Santiago")
+
+
+@dataclass
+class Coverage:
+    """The hours that the bars suggest, if they are stamped at the start or if at the end."""
+
+    sessions: Sessions
+    busy: Sessions
+    """The same, without a beginning and an end that have hardly any volume."""
+    thin_share: float
+    """The share of the volume that lies in those."""
+    is_padded: bool
+
+
+class Activity:
+    """By second of the day: the number of bars, the number with trades, and their volume."""
+
+    def __init__(self, bars: Bars, source_seconds: int) -> None:
+        self.source = source_seconds
+        self.width = math.ceil(source_seconds / 60)
+        second, volume = bars.stamp % DAY, bars.values[:, VOLUME]
+        self.bars, self.traded, self.volume = (np.bincount(second, by, DAY) for by in (None, volume > 0, volume))
+
+    def coverage(self, stamp: str) -> Coverage:
+        """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
+        lead = self.source if stamp == "end" else 0
+        count, traded, volume = (
+            np.roll(each, -lead).reshape(MINUTES, 60).sum(axis=1) for each in (self.bars, self.traded, self.volume)
+        )
+        padding = self._padding(count, traded)
+        was_usual = count[padding] >= _busy(count) / 2
+        count[padding] = 0
+        sessions = _in_trading_order(self._runs(count))
+        return Coverage(sessions, *self._without_thin_ends(sessions, count, volume), bool(was_usual.any()))
+
+    def _padding(self, count: np.ndarray, traded: np.ndarray) -> np.ndarray:
+        """The minutes of stretches that have bars, and no trades where chance would give many."""
+        present = np.flatnonzero(count)
+        busy = _busy(traded)
+        dead = np.flatnonzero(traded[present] <= busy / 50)
+        stretches = (present[run] for run in np.split(dead, np.flatnonzero(np.diff(dead) > 1) + 1))
+        long = [run for run in stretches if len(run) > 1 and len(run) * self.width >= 15 and len(run) * busy >= 20]
+        return np.concatenate([present[:0], *long])
+
+    def _runs(self, count: np.ndarray) -> Sessions:
+        """In order from midnight. A last one that ends past 24:00 has taken in the first."""
+        busy = _busy(count)
+        usual = np.flatnonzero(count >= busy / 2)
+
+        def is_break(before: int, after: int) -> bool:
+            between = np.arange(before + self.width, after) % MINUTES
+            # Thinly traded stocks have fewer bars at midday, but not none.
+            return len(between) > LONGEST_HOLE and count[between].sum() * self.width < busy * len(between) / 10
+
+        runs = np.split(usual, [n for n in range(1, len(usual)) if is_break(usual[n - 1], usual[n])])
+        if max(map(len, runs)) > 10:  # Beside real sessions, a lone bar is an auction or an after-hours print.
+            runs = [run for run in runs if len(run) > 1]
+        sessions = [(int(run[0]), min(int(run[-1]) + self.width, MINUTES)) for run in runs]
+        if len(runs) > 1 and not is_break(runs[-1][-1], runs[0][0] + MINUTES):
+            return [*sessions[1:-1], (sessions[-1][0], sessions[0][1] + MINUTES)]
+        return sessions
+
+    def _without_thin_ends(self, sessions: Sessions, count: np.ndarray, volume: np.ndarray) -> tuple[Sessions, float]:
+        minutes = np.concatenate([np.arange(*session) for session in sessions])
+        # Futures and currencies are quiet at night, and those hours are regular all the same.
+        if len(minutes) >= 20 * 60 or (sessions[0][0] < 0 and len(sessions) > 1):
+            return sessions, 0.0
+        minutes = minutes[count[minutes % MINUTES] > 0]
+        volume = volume[minutes % MINUTES]
+        # The stretch in which busy minutes outnumber quiet ones by the most.
+        lead = np.cumsum([0, *np.where(volume >= 0.25 * np.percentile(volume, 75), 1, -1)])
+        stop = int(np.argmax(lead - np.minimum.accumulate(lead)))
+        start = int(np.argmin(lead[:stop]))
+        thin = np.concatenate([volume[:start], volume[stop:]])
+        if len(thin) * self.width < 30 or len(thin) < 2 or thin.mean() >= 0.15 * volume[start:stop].mean():
+            return sessions, 0.0
+        first, last = int(minutes[start]), int(minutes[stop - 1]) + self.width
+        busy = [(max(a, first), min(b, last)) for a, b in sessions if a < last and b > first]
+        same_day = MINUTES * (last <= 0)
+        return [(a + same_day, b + same_day) for a, b in busy], float(thin.sum() / volume.sum())
+
+
+def _busy(count: np.ndarray) -> float:
+    return float(np.percentile(count[count > 0], 90)) if count.any() else 0.0
+
+
+def _in_trading_order(sessions: Sessions) -> Sessions:
+    """A night session opens the next trading day."""
+    *day, (start, end) = sessions
+    after_a_long_break = bool(day) and start >= 17 * 60 and start - day[-1][1] >= 120 and 6 * 60 <= day[0][0] < 12 * 60
+    if (start >= EVENING and end > MINUTES) or after_a_long_break:
+        return [(start - MINUTES, end - MINUTES), *day]
+    return sessions
+
+
+def moves_with_daylight_saving(bars: Bars) -> bool:
+    """Whether summer and winter days look more alike once one kind is moved by an hour."""
+    traded = bars.stamp[bars.values[:, VOLUME] > 0] // 1800
+    if not len(traded):
+        return False
+    first, last = int(traded.min()) // 48, int(traded.max()) // 48
+    traded -= first * 48
+    half_hours = np.bincount(traded, minlength=(last - first + 1) * 48).reshape(-1, 48)
+    for zone in DAYLIGHT_SAVING:
+        offsets = utc_offsets(np.arange(first, last + 1), zone)
+        summer, winter = (
+            half_hours[is_it].sum(axis=0) for is_it in (offsets > offsets.min(), offsets == offsets.min())
+        )
+        if summer.any() and winter.any():
+            as_is, earlier, later = (
+                np.abs(np.roll(summer, shift) / summer.sum() - winter / winter.sum()).sum() for shift in (0, -2, 2)
+            )
+            if as_is > 0.05 and min(earlier, later) < 0.6 * as_is:
+                return True
+    return False

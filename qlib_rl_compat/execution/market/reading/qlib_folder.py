@@ -1,0 +1,60 @@
+"""A Qlib data folder, read with Qlib's storage classes. They need no qlib.init, which would change the caller's."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Iterator
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.reading.table import Table, blaming
+
+
+def is_one(path: Path) -> bool:
+    """Whether `path` can be Qlib's provider_uri."""
+    return all((path / name).is_dir() for name in ("calendars", "instruments", "features"))
+
+
+def tables(folder: Path, options: Options) -> Iterator[Table]:
+    """A table for each instrument, with the days on which it is listed."""
+    from qlib.data.storage.file_storage import FileCalendarStorage, FileFeatureStorage, FileInstrumentStorage
+
+    sizes = [int(path.stem[:-3]) for path in folder.glob("calendars/*") if re.fullmatch(r"\d+min\.txt", path.name)]
+    if not sizes:
+        raise InputError(f"{folder} has no calendar such as 1min.txt, but order execution needs intraday bars.")
+    freq = f"{options.bar_size if options.bar_size in sizes else min(sizes)}min"
+    store = {"freq": freq, "provider_uri": str(folder)}
+    market = market_in(folder, options)
+    with blaming(str(folder)):
+        calendar = pd.DatetimeIndex(FileCalendarStorage(future=False, **store)[:])
+        listings = FileInstrumentStorage(market or "all", **store).data
+
+    def read(symbol: str, fields: list[str], rows: np.ndarray) -> Iterator[pd.DataFrame]:
+        values = [FileFeatureStorage(symbol, name, **store)[rows[0] : rows[-1] + 1].reindex(rows) for name in fields]
+        yield pd.DataFrame(dict(enumerate([symbol, calendar[rows], *map(np.asarray, values)])), index=rows + 1)
+
+    days = calendar.to_numpy().astype("datetime64[D]").astype(np.int64)
+    chosen = set() if market else set(map(str.upper, options.instruments))
+    for symbol, spans in ((name, spans) for name, spans in listings.items() if not chosen or name.upper() in chosen):
+        listed = np.array(spans, "datetime64[D]").astype(np.int64)
+        first, last = np.maximum(listed[:, 0], options.start or 0), np.minimum(listed[:, 1], options.end or days[-1])
+        rows = np.unique(np.concatenate([*map(np.arange, days.searchsorted(first), days.searchsorted(last, "right"))]))
+        fields = [
+            path.name.split(".")[0] for path in sorted((folder / "features" / symbol.lower()).glob(f"*.{freq}.bin"))
+        ]
+        if len(rows):
+            header = ["instrument", "datetime", *(f"${name}" for name in fields)]
+            yield Table(
+                f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows), unit="bar"
+            )
+
+
+def market_in(folder: Path, options: Options) -> str | None:
+    """The list of instruments, such as csi300, that --instruments names in this folder."""
+    name = options.instruments[0].lower() if len(options.instruments) == 1 else ""
+    return name if (folder / "instruments" / f"{name}.txt").is_file() else None

@@ -1,0 +1,117 @@
+"""The market's trading days: which they are, which are short, and which one a night belongs to."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.errors import counted, some
+from qlib_rl_compat.execution.market.exchange import Exchange
+from qlib_rl_compat.execution.market.trading_day import TradingDay
+
+LONGEST_GAP = 0.2  # of a day; a market or a liquid stock that is silent for longer was closed or halted
+
+
+class Calendar:
+    """From the exchange's calendar if there is one, and from the bars of all symbols together."""
+
+    def __init__(self, bars: Bars, trading_day: TradingDay, exchange: Exchange | None, infer_short_days: bool) -> None:
+        self.trading_day, self.exchange = trading_day, exchange
+        self._dated_by_trading_day = bars.dated_by_trading_day and trading_day.clock_shift > 0
+        self._first = int(bars.stamp.min()) // DAY - 1
+        span = int(bars.stamp.max()) // DAY + 2 - self._first
+        self._owner = np.arange(span) + self._first
+        self._open = np.ones((span, len(trading_day.starts)), bool)
+        self._short: dict[int, str] = {}
+        self.notes = ["Took the date of an evening's bars for that of their trading day."] * self._dated_by_trading_day
+
+        traded = self._traded(bars)
+        if trading_day.sessions[0][0] < 0 and len(trading_day.sessions) > 1:
+            self._join_nights(traded)
+        if exchange is not None:
+            self._close_as(exchange)
+        traded = self._traded(bars)
+        self.days: np.ndarray = np.flatnonzero(traded.any(axis=1)) + self._first
+        """The days on which anything traded."""
+        if infer_short_days:
+            self._find_short_days(traded[self.days - self._first])
+        if exchange is not None and len(self.days):
+            absent = sorted(day for day in set(exchange.hours) - set(self.days) if self.days[0] < day < self.days[-1])
+            if absent:
+                days = some(map(date_text, absent))
+                self.notes.append(
+                    f"No symbol has trades on {counted(len(absent), 'day')} when {exchange.name} was open: {days}."
+                )
+
+    def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The trading day of each input bar, and its place in the day: -1 while the market is closed."""
+        day, place = self.trading_day.locate(stamps)
+        day = stamps // DAY if self._dated_by_trading_day else self._owner[day - self._first]
+        return day, np.where(self._open[day - self._first, place], place, -1)
+
+    def day_of(self, stamp: int) -> int:
+        """The trading day that is under way at a moment, or is the next to open on that day."""
+        day = (stamp - self.trading_day.origin * 60) // DAY
+        return int(self._owner[day - self._first]) if 0 <= day - self._first < len(self._owner) else day
+
+    def closed(self, day: int) -> str:
+        """Why a day with bars has none within the trading hours."""
+        if self.exchange is not None and day not in self.exchange.hours:
+            return f"not a trading day in the calendar of {self.exchange.name}"
+        return "no bars within the trading hours"
+
+    def short_among(self, days: np.ndarray) -> dict[int, str]:
+        """Those of the days on which the market opened late or closed early, each with its reason."""
+        return {day: self._short[day] for day in days.tolist() if day in self._short}
+
+    def _traded(self, bars: Bars) -> np.ndarray:
+        traded = np.zeros_like(self._open)
+        for _, rows in bars.by_symbol():
+            day, place = self.locate(bars.stamp[rows][bars.values[rows, VOLUME] > 0])
+            traded[day[place >= 0] - self._first, place[place >= 0]] = True
+        return traded
+
+    def _join_nights(self, traded: np.ndarray) -> None:
+        """Friday's night belongs to Monday: the next day that has a day session and no night of its own."""
+        is_night = self.trading_day.minutes < self.trading_day.sessions[0][1]
+        night, daytime = (traded[:, bars].sum(axis=1) > 0 for bars in (is_night, ~is_night))
+        active = np.flatnonzero(night | daytime)
+        for day, following in zip(active, active[1:]):
+            if not daytime[day] and not night[following] and following - day <= 14:
+                self._owner[day] = following + self._first
+
+    def _close_as(self, exchange: Exchange) -> None:
+        minutes, usual = self.trading_day.minutes, exchange.usual_hours
+        for row in range(len(self._open)):
+            own = exchange.hours.get(row + self._first)
+            if own is None:
+                self._open[row] = False
+                continue
+            if own[0][0] > usual[0][0]:
+                self._open[row] &= minutes + self.trading_day.bar_size > own[0][0]
+            if own[-1][1] < usual[-1][1]:
+                self._open[row] &= minutes < own[-1][1]
+            if not self._open[row].all():
+                self._short[row + self._first] = f"a short day on {exchange.name}, {hours_text(own)}"
+
+    def _find_short_days(self, traded: np.ndarray) -> None:
+        since_first, until_last = np.maximum.accumulate(traded, 1), np.maximum.accumulate(traded[:, ::-1], 1)[:, ::-1]
+        for row in np.flatnonzero(long_gaps(since_first & until_last, usual=traded)):
+            first, last = self.trading_day.minutes[traded[row]][[0, -1]]
+            hours = f"{clock(first)}-{clock(last + self.trading_day.bar_size)}"
+            self._short.setdefault(int(self.days[row]), f"a short day, with trades only in {hours}")
+
+
+def long_gaps(present: np.ndarray, usual: np.ndarray | None = None) -> np.ndarray:
+    """For an array shaped (day, bar): the days with a longer gap than the trading of nearby days can explain.
+
+    What is usually missing is taken from `usual`, which defaults to `present`.
+    """
+    width = present.shape[1]
+    position = np.arange(1, width + 1, dtype=np.int16)
+    longest = (position - np.maximum.accumulate(present * position, axis=1)).max(axis=1) / width
+    missing = 1 - pd.Series((present if usual is None else usual).mean(axis=1))
+    usually_missing = missing.rolling(21, center=True, min_periods=1).median().to_numpy()
+    return np.asarray((longest > LONGEST_GAP) & (longest > 3 * usually_missing))
