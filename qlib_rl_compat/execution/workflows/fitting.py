@@ -20,6 +20,7 @@ from qlib_rl_compat.execution.project import components, folder, schema, setting
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.workflows.agent import Agent
 from qlib_rl_compat.execution.workflows.evaluation import evaluate
+from qlib_rl_compat.execution.workflows.vessel import ProjectVessel
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import checkpoint_files
@@ -117,7 +118,7 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     callbacks.append(PublishBest(run))
-    vessel = TrainingVessel(
+    vessel = ProjectVessel(
         simulator_fn=agent.simulator,
         train_initial_states=agent.orders("train"),
         val_initial_states=agent.orders("valid"),
@@ -159,9 +160,8 @@ def _publish(run: Run, texts: dict[Path, str]) -> None:
     """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
     for path in (*texts, run.best):
         if path.exists():
-            path.replace(
-                path
-            )  # On Windows this fails if another program has the file open, and nothing has changed yet.
+            # On Windows this fails if another program has the file open, and nothing has changed yet.
+            path.replace(path)
     with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
         for path, text in texts.items():
             drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
