@@ -97,6 +97,8 @@ PATCHES: tuple[Patch, ...] = (
           "A background thread swallows errors, shuffles unrepeatably and finds the end by sleeping."),
     Patch("any_number", "repair", _LOG,
           "Writers drop numbers that are not Python floats."),
+    Patch("short_means", "speed", _LOG,
+          "Writers call np.mean for each number of each episode, which takes longer than a batched order does."),
     Patch("csv_writer", "repair", _LOG,
           "CsvWriter needs its parent folder, and writes text that a spreadsheet would run."),
     Patch("plain_log_state", "repair", _LOG,

@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--feature", dest="features", action="append", metavar="COLUMN", help="a signal for the policy; may be repeated"
     )
     add("--exchange", metavar="CODE", help="such as XNYS: take the time zone, hours and holidays from its calendar")
+    add("--no-costs", dest="costs", action="store_false", help="trade free of charge and without limit, as Qlib does")
     add("--overwrite", action="store_true", help="replace the project in DIR, with its configs and trained runs")
 
     add = parser.add_argument_group("reading the files").add_argument

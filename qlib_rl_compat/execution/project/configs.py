@@ -6,9 +6,12 @@ import math
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market.bars import VOLUME
 from qlib_rl_compat.execution.market.clock import clock, hours_text
+from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text
@@ -21,12 +24,36 @@ TITLES = {
 # Iterations, orders in each and learning rate, for a day of 48 bars and 8 steps.
 SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32, 0.004)}
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
+# Impact differs between schedules by much less than prices do, so learning it takes more orders.
+SCHEDULES_WITH_COSTS = {"opds": (24, 512, 0.003), "ppo": (24, 512, 0.003), "dqn": (120, 128, 0.004)}
+VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)
+LEAST_VOLUME = 0.01  # of the usual bar's, for a step in which nothing has traded yet
+
+
+def volume_curve(stocks: list[Stock], trading_day: TradingDay, last_day: int) -> list[float]:
+    """The volume of a bar in each step, relative to its day's mean, averaged over the days up to `last_day`."""
+    total = np.zeros(len(trading_day.starts))
+    for stock in stocks:
+        volume = stock.values[stock.whole[stock.days[stock.whole] <= last_day], :, VOLUME].astype(np.float64)
+        of_day = volume.sum(axis=1, keepdims=True)
+        total += np.divide(volume, of_day, out=np.zeros_like(volume), where=of_day > 0).sum(axis=0)
+    step = np.arange(len(total)) // (trading_day.step // trading_day.bar_size)
+    curve = np.bincount(step, total) / np.bincount(step) / (total.mean() or 1.0)
+    return [max(round(float(volume), 3), LEAST_VOLUME) for volume in curve]
 
 
 def write_configs(
-    folder: Path, trading_day: TradingDay, scales: list[features.Scale], training: pd.DataFrame, backtest: pd.DataFrame
+    folder: Path,
+    trading_day: TradingDay,
+    scales: list[features.Scale],
+    training: pd.DataFrame,
+    backtest: pd.DataFrame,
+    curve: list[float] | None,
 ) -> None:
-    """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders."""
+    """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders.
+
+    With a volume `curve`, trading has costs. Without one it is free, as in Qlib.
+    """
     bars, steps = len(trading_day.starts), trading_day.steps
     size, (today, yesterday) = trading_day.bar_size, features.columns(scales)
     first, stop = (int(backtest[key].iloc[0]) // size for key in ("start", "end"))
@@ -48,6 +75,8 @@ def write_configs(
         today=today,
         yesterday=yesterday,
         quotes=qlib_data.QUOTES,
+        curve=curve,
+        paces=VOLUME_PACES,
         actions=sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
         penalty=float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size
     )
@@ -60,7 +89,7 @@ def write_configs(
     # An order costs more the more steps it has and the more bars the network reads at each.
     cost = max(1.0, steps / 8 * (bars + 48) / 96)
     validations = 6 if cost < 2 else 3
-    for name, (epochs, episodes, lr) in SCHEDULES.items():
+    for name, (epochs, episodes, lr) in (SCHEDULES_WITH_COSTS if curve else SCHEDULES).items():
         schedule = {"epochs": epochs, "episodes": max(32, round(episodes / cost / 32) * 32)}
         write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // validations, **schedule)
         title = f"The policy of {name}.yml on the test orders, in Qlib's full backtest."

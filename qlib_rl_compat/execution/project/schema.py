@@ -1,11 +1,12 @@
 """The keys of a training config, and plain messages for those that are wrong."""
 
 # pydantic evaluates these annotations, so they are spelt as Python 3.8 can.
-from typing import Any, Dict, List, Mapping, Optional, Type, get_args
+from typing import Any, Dict, List, Literal, Mapping, Optional, Type, get_args
 
 import pydantic
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
+from qlib_rl_compat.execution.engine.costs import Costs
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 
 LARGEST_SEED = 2**32 - 1
@@ -21,6 +22,10 @@ def _index(default: object = ...) -> Any:
 
 def _share(default: object = ..., also: str = "") -> Any:
     return Field(default, ge=0, le=1, description=f"a number from 0 to 1{also}")
+
+
+def _cost(default: float) -> Any:
+    return Field(default, ge=0, allow_inf_nan=False, description="a number from 0")
 
 
 class Section(pydantic.BaseModel):
@@ -48,14 +53,28 @@ class TrainerSection(Section):
     checkpoint_path: StrictStr = Field("", description="text")
     buffer_size: StrictInt = _count(20_000)
     epsilon: Optional[StrictFloat] = _share(None)
+    minibatches: Literal["steps", "episodes"] = Field("steps", description="steps or episodes")
+    monitor: Optional[Literal["val/pa", "val/net_pa", "val/reward"]] = Field(
+        None, description="val/pa, val/net_pa or val/reward"
+    )
     loggers: List[Component] = Field([], description="a list")
     callbacks: List[Component] = Field([], description="a list")
+
+
+class CostsSection(Section):
+    fee_bp: StrictFloat = _cost(Costs.fee_bp)
+    sell_tax_bp: StrictFloat = _cost(Costs.sell_tax_bp)
+    half_spread_bp: StrictFloat = _cost(Costs.half_spread_bp)
+    impact: StrictFloat = _cost(Costs.impact)
+    impact_exponent: StrictFloat = _cost(Costs.impact_exponent)
+    unfilled_bp: StrictFloat = _cost(Costs.unfilled_bp)
 
 
 class SimulatorSection(Section):
     data_granularity: StrictInt = _count(1)
     time_per_step: StrictInt = _count()
     vol_limit: Optional[StrictFloat] = _share(also=" or null")
+    costs: Optional[CostsSection] = None
 
 
 class SourceSection(Section):
@@ -140,6 +159,8 @@ def _message(fault: Mapping[str, Any]) -> str:
 
 
 def _hint(key: object, section: Type[Section]) -> str:
+    if key in _fields(CostsSection):
+        return "It belongs under 'costs' in 'simulator'."
     for name, field in _fields(Settings).items():
         home = _section_in(field)
         if home is not None and home is not Component and key in _fields(home):

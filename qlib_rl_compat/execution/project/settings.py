@@ -70,6 +70,15 @@ def _check_fit(settings: schema.Settings) -> None:
     max_step = settings.state_interpreter.kwargs.get("max_step", steps)
     if not isinstance(max_step, (int, float)) or max_step < steps:
         raise InputError(f"an order takes up to {steps} steps of {step} minutes. Set every max_step to {steps}.")
+    if settings.action_interpreter.name == "VolumePaceActionInterpreter":
+        given, length = settings.action_interpreter.kwargs, math.ceil(end / step)
+        if given.get("bars_per_step") != step // size or not isinstance(curve := given.get("curve"), list) or len(curve) < length:
+            raise InputError(
+                f"with steps of {step} minutes, the action interpreter needs bars_per_step: {step // size}, and a "
+                f"curve with a number for each of the day's {length} steps. Or prepare again with --step {step}."
+            )
+    if trainer.monitor == "val/net_pa" and settings.simulator.costs is None:
+        raise InputError("trainer.monitor is val/net_pa, but there are no simulator.costs. Set it to val/pa.")
     if trainer.buffer_size < trainer.episode_per_collect * steps:
         raise InputError(
             f"one collect makes up to {trainer.episode_per_collect * steps} steps, and the buffer would lose some. "

@@ -15,22 +15,26 @@ from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat import files
+from qlib_rl_compat.execution.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import components, folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.execution.simulation.configured import monitor
+from qlib_rl_compat.execution.simulation.engine import Engine
 from qlib_rl_compat.execution.workflows.agent import Agent
 from qlib_rl_compat.execution.workflows.evaluation import evaluate
 from qlib_rl_compat.execution.workflows.vessel import ProjectVessel
+from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import checkpoint_files
 
 
 class Record(Callback):
-    """Keeps the learning curve, and the weights that had the best validation PA. Its state is part of a checkpoint."""
+    """Keeps the learning curve, and the weights that did best in validation. Its state is part of a checkpoint."""
 
-    def __init__(self, best_path: Path) -> None:
-        self.best_path = best_path
+    def __init__(self, best_path: Path, monitor: str = "val/pa") -> None:
+        self.best_path, self.monitor = best_path, monitor
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, Any] | None = None
         self.stopped_early = False
@@ -43,13 +47,14 @@ class Record(Callback):
 
     def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
         row = {"iteration": trainer.current_iter}
-        for name in ("reward", "pa", "val/reward", "val/pa"):
+        for name in ("reward", "pa", "cost_bp", "net_pa", "val/reward", "val/pa", "val/cost_bp", "val/net_pa"):
             if math.isfinite(trainer.metrics.get(name, math.nan)):
                 row[name] = float(trainer.metrics[name])
         self.history.append(row)
         self.stopped_early = trainer.should_stop and trainer.current_iter < trainer.max_iters
         # Until the first validation, the latest weights are the best known.
-        if self.best is None or "val/pa" not in self.best or row.get("val/pa", -math.inf) > self.best["val/pa"]:
+        figure = self.monitor
+        if self.best is None or figure not in self.best or row.get(figure, -math.inf) > self.best[figure]:
             self.best = row
             self.best_path.parent.mkdir(exist_ok=True)
             checkpoint_files.save(vessel.policy.state_dict(), self.best_path)
@@ -101,14 +106,22 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     checked = schema.validate(config)
     options = checked.trainer
     agent = Agent(config, run.seed)
-    record = Record(run.next_best)
+    update: dict[str, object] = {"batch_size": options.batch_size, "repeat": options.repeat_per_collect}
+    try:
+        update.update(episode_minibatches.update_kwargs(options.minibatches, agent.policy))
+        if checked.env.parallel_mode == "batched":  # A part that it refuses is better found before the run exists.
+            parts = Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
+            Engine(agent.simulator, parts.state)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    record = Record(run.next_best, monitor(config["simulator"], config["trainer"]))
     callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
     if options.epsilon is not None:
         if not hasattr(agent.policy, "set_eps"):
             raise InputError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
         callbacks.append(Exploration(options.epsilon))
     if options.earlystop_patience is not None:
-        callbacks.append(EarlyStopping("val/pa", patience=options.earlystop_patience))
+        callbacks.append(EarlyStopping(record.monitor, patience=options.earlystop_patience))
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     if afresh and run.is_replacement and run.path.exists():
         shutil.rmtree(run.path)
@@ -124,7 +137,7 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
         val_initial_states=agent.orders("valid"),
         buffer_size=options.buffer_size,
         episode_per_iter=options.episode_per_collect,
-        update_kwargs={"batch_size": options.batch_size, "repeat": options.repeat_per_collect},
+        update_kwargs=update,
         **agent.parts,
     )
     run.path.mkdir(parents=True, exist_ok=True)

@@ -27,7 +27,7 @@ from qlib_rl_compat.execution.market.sample import sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, folder, locks, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
-from qlib_rl_compat.execution.project.configs import write_configs
+from qlib_rl_compat.execution.project.configs import volume_curve, write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
 
 DECIMAL_MARKS = {"point": ".", "comma": ","}
@@ -102,13 +102,15 @@ def prepare(
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    costs: bool = True,
     overwrite: bool = False,
 ) -> Prepared:
     """Turn intraday bars into a project in the folder `out`. They are files, folders, Qlib data or DataFrames.
 
     The keywords are the options of ``qlib-rl-compat prepare``, with ``columns={"volume": "count"}`` for
-    ``--column volume=count`` and ``features=["a", "b"]`` for ``--feature a --feature b``. Whatever is None is
-    worked out from the bars. Bad input raises ValueError, and then nothing is written.
+    ``--column volume=count`` and ``features=["a", "b"]`` for ``--feature a --feature b``, and ``costs=False``
+    for ``--no-costs``. Whatever is None is worked out from the bars. Bad input raises ValueError, and then nothing
+    is written.
     """
     sources = [*map(_source, [bars] if isinstance(bars, (str, os.PathLike, pd.DataFrame, pd.Series)) else bars)]
     own_orders = None if orders is None else _source(orders)
@@ -167,7 +169,7 @@ def prepare(
             except InputError as error:
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with staging.staged(target) as new:
-            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None)
+            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
             staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)
 
@@ -180,6 +182,7 @@ def _write(
     sample: bool,
     bad_rows: list[str],
     orders_are_own: bool,
+    costs: bool,
 ) -> list[str]:
     """Fill the empty folder, and return notes on what is in it."""
     trading_day = market.calendar.trading_day
@@ -191,7 +194,8 @@ def _write(
         qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part, has_windows)
     backtest = order_lists.for_backtest(splits["test"])
     qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", backtest, with_windows=False)
-    write_configs(new / "configs", trading_day, scales, splits["train"], backtest)
+    curve = volume_curve(market.stocks, trading_day, splits["train"]["day"].max()) if costs else None
+    write_configs(new / "configs", trading_day, scales, splits["train"], backtest, curve)
     market.left_out.to_csv(new / "left_out.csv", index=False)
     folder.write_json(new / folder.MANIFEST, _manifest(market, splits, scales, sample))
 

@@ -25,7 +25,7 @@ NEEDED_PATCHES = (
     *("whole_buffer", "reward_values", "any_number", "writers", "writer_events", "plain_log_state", "exact_resume"),
     *("atomic_checkpoints", "safe_weights", "vessel_weights", "weight_file", "resumed_callbacks", "handler_caches"),
     *("order_amounts", "simulator_amounts", "action_amounts", "simulator_history_types", "unfilled_metrics"),
-    *("last_step_observation",),
+    *("last_step_observation", "batched_mode", "episode_minibatches"),
 )
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
+import numpy as np
 from qlib.rl.utils import log as upstream
 from qlib.rl.utils.log import ConsoleWriter, CsvWriter, LogBuffer, LogCollector, LogWriter
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import record, wrap
-from qlib_rl_compat.patches._upstream import ShapeError, label, require
+from qlib_rl_compat.patches._upstream import ShapeError, label, require, require_known
 from qlib_rl_compat.training.logs import as_float, spreadsheet_safe
 
 
@@ -20,6 +21,11 @@ def any_number() -> None:
     wrap(LogCollector, "add_scalar", _add_scalar)
     for writer in (LogBuffer, ConsoleWriter, CsvWriter):
         wrap(writer, "log_episode", _log_episode)
+
+
+def short_means() -> None:
+    require_known(LogWriter, "aggregation")
+    wrap(LogWriter, "aggregation", _aggregation)
 
 
 def csv_writer() -> None:
@@ -57,6 +63,13 @@ def _log_episode(
 ) -> None:
     steps = [{name: v if type(v) is float else as_float(v) for name, v in step.items()} for step in contents]
     original(self, length, rewards, steps)
+
+
+def _aggregation(original: Callable[..., object], array: Sequence[Any], name: str | None = None) -> object:
+    if type(array) is not list or set(map(type, array)) != {float}:
+        return original(array, name)
+    total = np.float64(0.0 + array[0]) if len(array) == 1 else np.add.reduce(array)
+    return total if name == "reward" else total / len(array)
 
 
 def _make_folder(
