@@ -7,9 +7,10 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
 import numpy as np
+import torch
 from qlib.rl.utils import LogWriter
 from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
-from tianshou.data import Batch
+from tianshou.data import Batch, to_numpy
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs import finite, stacking
@@ -23,6 +24,7 @@ from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
+    from tianshou.policy import BasePolicy
 
 
 def _unstack(observations: Observations) -> list[dict[str, Any]]:
@@ -159,6 +161,21 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
         with shadowing(self, "_logger", []):
             rows, *rest = super().step(action, id)
         return self._observe(rows), *rest
+
+    def evaluate(self, policy: BasePolicy) -> None:
+        """Run all the orders as a collector would, without its buffer. For a policy with no memory."""
+        policy.eval()
+        with self.collector_guard(), torch.no_grad():
+            observations = self._first_observations(None)
+            while True:  # until the guard catches the end of the orders
+                actions = to_numpy(policy(Batch(obs=observations, info=Batch())).act)
+                observations, _, done, *_ = self.step(policy.map_action(actions))
+                if done.any():
+                    observations[done] = self._first_observations(np.flatnonzero(done))
+
+    def _first_observations(self, slots: finite.Ids) -> Batch:
+        result = self.reset(slots)
+        return result[0] if isinstance(result, tuple) else result
 
     def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
         assert self._desk.book is not None

@@ -81,6 +81,10 @@ def _train(original: Callable[..., dict[str, Any]], self: TrainingVessel, vector
 
 def _evaluate(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
     with _prepared(self, vector_env) as prepared:
+        fleet = fleet_of(prepared)
+        # All the code that would run is then the libraries' own, and nobody can see the collector's buffer.
+        if fleet and fleet.drops_infos and type(prepared).__name__ == "BatchedVectorEnv":
+            return prepared.evaluate(self.policy)
         return original(self, prepared)
 
 
