@@ -1,0 +1,64 @@
+"""Compares what one program noted on the two sides."""
+
+import math
+from typing import Any, NamedTuple
+
+from tests.judge.intended import INTENDED
+
+EXACT = 1e-9
+FLOAT32 = 2.5e-7  # two units in the last place
+LEARNED = 1e-5  # for tensors, which have been through many float32 sums
+
+
+class Difference(NamedTuple):
+    path: str
+    what: str  # "value", "type", "missing", "extra" or "crash"
+    stock: Any = None
+    patched: Any = None
+
+    def __str__(self):
+        stock, patched = self.stock, self.patched
+        if self.what == "value" and isinstance(stock, list) and isinstance(patched, list):
+            gaps = [(place, *pair) for place, pair in enumerate(zip(stock, patched)) if not _close(*pair, EXACT)]
+            if gaps and len(stock) == len(patched):
+                place, stock, patched = gaps[0]
+                return f"{self.path}[{place}]: stock {stock}, patched {patched} ({len(gaps)} of {len(self.stock)})"
+        return f"{self.path} ({self.what}): stock {str(stock)[:240]}, patched {str(patched)[:240]}"
+
+
+def differences(stock, patched):
+    """Every difference between two outcomes of a program that ran to its end under stock."""
+    if patched["error"]:
+        return [Difference("the program", "crash", None, patched["error"])]
+    found, theirs, ours = [], stock["values"], patched["values"]
+    for path, (kind, data) in theirs.items():
+        if path not in ours:
+            found.append(Difference(path, "missing", data))
+            continue
+        our_kind, our_data = ours[path]
+        tolerance = LEARNED if kind.startswith("Tensor") else FLOAT32 if "float32" in kind else EXACT
+        if not _close(data, our_data, tolerance):
+            found.append(Difference(path, "value", data, our_data))
+        elif kind != our_kind:
+            found.append(Difference(path, "type", kind, our_kind))
+    return found + [Difference(path, "extra", None, data) for path, (_, data) in ours.items() if path not in theirs]
+
+
+def judge(stock, patched):
+    """The differences that nothing explains, and the names of the rows that explain the others."""
+    unexplained, rows = [], set()
+    for difference in differences(stock, patched):
+        row = next((row for row in INTENDED if row.explains and row.explains(difference, stock["facts"])), None)
+        if row:
+            rows.add(row.name)
+        else:
+            unexplained.append(difference)
+    return unexplained, rows
+
+
+def _close(a, b, tolerance):
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(_close(x, y, tolerance) for x, y in zip(a, b))
+    if isinstance(a, (int, float)) and isinstance(b, (int, float)):
+        return math.isclose(a, b, rel_tol=tolerance, abs_tol=tolerance) or (math.isnan(a) and math.isnan(b))
+    return a == b

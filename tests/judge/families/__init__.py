@@ -1,0 +1,61 @@
+"""The kinds of program. Each is a module here with a `run(program)`, and a row in FAMILIES.
+
+Families and variations use Qlib as a user does, and import nothing of qlib_rl_compat.
+"""
+
+import importlib
+import random
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Family(NamedTuple):
+    module: str
+    share: int
+    with_rl: bool = True
+
+
+FAMILIES = {
+    "toy task": Family("toy_task", 6),
+    "simulator": Family("simulator", 5),
+    "execution training": Family("execution_training", 4),
+    "order backtest": Family("order_backtest", 3),
+    "plain backtest": Family("plain_backtest", 2, with_rl=False),
+    "plain backtest beside qlib.rl": Family("plain_backtest", 1),
+}
+
+
+def choose(program):
+    """The program's family. A new family takes some seeds from the others, and leaves the rest as they were."""
+    tickets = [f"{name}#{ticket}" for name, family in FAMILIES.items() for ticket in range(family.share)]
+    name = program.pins.get("family") or program.pick_name("family", tickets).partition("#")[0]
+    program.choices["family"] = program.plainest["family"] = name
+    return FAMILIES[name]
+
+
+def load(with_rl):
+    """Do once what every program would otherwise spend seconds on."""
+    for family in FAMILIES.values():
+        if family.with_rl == with_rl:
+            module = importlib.import_module(f"{__name__}.{family.module}")
+            getattr(module, "warm_up", lambda: None)()
+    # Every backtest imports qlib.rl.interpreter through qlib.strategy, but nothing that needs tianshou.
+    assert with_rl == ("tianshou" in sys.modules)
+
+
+def run(program):
+    """Run the program from seeded generators, and note where it left them."""
+    family = choose(program)
+    generators = {"random": (random.seed, random.random), "numpy": (np.random.seed, np.random.rand)}
+    if family.with_rl:
+        import torch
+
+        generators["torch"] = torch.manual_seed, lambda: torch.rand(1).item()
+    for seed, _ in generators.values():
+        seed(program.seed)
+    importlib.import_module(f"{__name__}.{family.module}").run(program)
+    program.note("next draws", {name: draw() for name, (_, draw) in generators.items()})
+    for finish in program.at_end:
+        finish()

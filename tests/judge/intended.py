@@ -1,0 +1,163 @@
+"""The rows that differ from stock Qlib on purpose, and the differences that each may explain.
+
+`explains` is given one difference and the facts that the program stated under stock. Where it is None, the row explains
+nothing: its effect would spread to every later number, so the generator stays clear of it and the row's own tests judge.
+"""
+
+import re
+from typing import Callable, NamedTuple, Optional
+
+METRICS = "stock_id|datetime|direction|market_volume|market_price|amount|inner_amount|deal_amount|trade_price"
+METRICS += "|trade_value|position|ffr|pa"
+
+
+class Intended(NamedTuple):
+    name: str
+    what: str
+    why: str
+    explains: Optional[Callable] = None
+
+
+def _at(difference, pattern):
+    return re.search(pattern, difference.path) is not None
+
+
+def _each_state_once(difference, facts):
+    return (
+        _at(difference, "/states as they came$")
+        and difference.what == "value"
+        and sorted(difference.patched) == sorted(set(difference.stock))
+    )
+
+
+def _own_observation(difference, facts):
+    return _at(difference, "/given to on_env_reset")
+
+
+def _no_fake_steps(difference, facts):
+    return _at(difference, "/steps collected$") and difference.what == "value" and difference.patched < difference.stock
+
+
+def _whole_numbers_logged(difference, facts):
+    logged = "lamp|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
+    return difference.what == "extra" and _at(difference, f"/(metrics(/val)?|table)/({logged})$")
+
+
+def _metrics_of_unfilled(difference, facts):
+    if "an order was left unfilled" not in facts:
+        return False
+    if _at(difference, "/unfilled/"):
+        return difference.what == "extra" or _at(difference, "/metrics$")
+    return _at(difference, f"/(metrics(/val)?|table)/({METRICS})$")
+
+
+def _last_step_inside_space(difference, facts):
+    return (
+        _at(difference, "/current step/cur_step$")
+        and difference.what == "value"
+        and (difference.stock, difference.patched) == (difference.patched + 1, difference.stock - 1)
+        and f"max_step is {difference.stock}" in facts
+    )
+
+
+def _nan_reward_raises(difference, facts):
+    return "a reward was NaN" in facts and difference.what == "crash" and difference.patched.startswith("ValueError")
+
+
+def _second_data_set(difference, facts):
+    return _at(difference, "^price in a second data set$")
+
+
+def _widened(fact):
+    def explains(difference, facts):
+        return fact in facts and difference.what == "type" and "float32" in difference.stock
+
+    return explains
+
+
+INTENDED = (
+    Intended(
+        "dealt_states",
+        "Validation and test states run once each, in the dataset's order. A plain iterable is shared out.",
+        "Stock shuffles them, loses some in a race, and repeats a list in every worker.",
+        _each_state_once,
+    ),
+    Intended(
+        "finite_env",
+        "on_env_reset gets that env's observation. Workers after the first, and `random` in all, get their own seeds.",
+        "Stock passes the list of all observations, and its forked workers all draw the same noise.",
+        _own_observation,
+    ),
+    Intended(
+        "real_steps",
+        "A worker that has run out of states adds no steps.",
+        "Stock counts made-up steps.",
+        _no_fake_steps,
+    ),
+    Intended(
+        "whole_buffer",
+        "No step is overwritten while the total fits the buffer.",
+        "Stock gives each worker an equal ring, however unevenly they share the steps.",
+    ),
+    Intended(
+        "any_number",
+        "Numbers of any type that are logged with add_any reach the metrics.",
+        "Stock drops all but Python floats.",
+        _whole_numbers_logged,
+    ),
+    Intended(
+        "unfilled_metrics",
+        "An order that is left unfilled has metrics, and logs them.",
+        "Stock leaves it out, so that the mean fill rate is always 1.",
+        _metrics_of_unfilled,
+    ),
+    Intended(
+        "last_step_observation",
+        "CurrentStepStateInterpreter's cur_step stops at max_step - 1.",
+        "Stock's last observation is outside its own space.",
+        _last_step_inside_space,
+    ),
+    Intended(
+        "reward_values",
+        "A NaN reward that reaches the env raises.",
+        "In stock it turns every weight and every mean into NaN.",
+        _nan_reward_raises,
+    ),
+    Intended(
+        "handler_caches",
+        "A second data set with the same symbols gets its own prices.",
+        "Stock's cache ignores the folder.",
+        _second_data_set,
+    ),
+    Intended(
+        "exact_resume",
+        "A resumed run ends as the unbroken one does. The judge compares it with stock's unbroken run.",
+        "Stock loses the optimizer, the statistics and the generators.",
+    ),
+    Intended(
+        "resumed_callbacks",
+        "The same for EarlyStopping and MetricsWriter.",
+        "Stock resets the one and overwrites the other's rows.",
+    ),
+    Intended(
+        "order_amounts",
+        "On NumPy 2, an order's float32 amount is widened.",
+        "NumPy 1 widened it in the first sum; NumPy 2 would not.",
+        _widened("an order's amount was float32"),
+    ),
+    Intended(
+        "simulator_amounts",
+        "The same for an amount given to the simulator.",
+        "As above.",
+        _widened("a step's amount was float32"),
+    ),
+    Intended("action_amounts", "The same for a policy's action.", "As above.", _widened("an action was float32")),
+    Intended(
+        "bar_positions",
+        "After init_qlib, on hours that are not China's, a history places trades by the data's calendar.",
+        "Stock places them by China's hours.",
+    ),
+    Intended("one_bar_steps", "There, a step may be one bar long.", "Stock fails an assertion."),
+    Intended("twap_step_count", "There, the steps left are counted in bars.", "Stock takes bars for minutes."),
+    Intended("step_calendar", "There, bars are grouped into steps by their own hours.", "Stock uses China's."),
+)

@@ -1,0 +1,1 @@
+"""What users vary, written once for all the families that it suits."""
