@@ -1,7 +1,7 @@
 """The rows that differ from stock Qlib on purpose, and the differences that each may explain.
 
 `explains` is given one difference and the facts that the program stated under stock. Where it is None, the row explains
-nothing: its effect would spread to every later number, so the generator stays clear of it and the row's own tests judge.
+nothing: its effect would spread to every later number, so the generator stays clear of it.
 """
 
 import re
@@ -39,7 +39,7 @@ def _no_fake_steps(difference, facts):
 
 
 def _whole_numbers_logged(difference, facts):
-    logged = "lamp|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
+    logged = "lamp|policy_act|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
     return difference.what == "extra" and _at(difference, f"/(metrics(/val)?|table)/({logged})$")
 
 

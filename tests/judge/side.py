@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 
 class Side(contextlib.ExitStack):
-    """Keeps up to two servers, since some programs must run where `qlib.rl` was never imported."""
+    """Keeps up to two servers, since some programs must run where only `qlib.backtest` was imported."""
 
     def __init__(self, python, is_stock=False, **variables):
         super().__init__()
@@ -36,7 +36,7 @@ class Side(contextlib.ExitStack):
             self.servers[with_rl] = self._start(with_rl)
         server, log = self.servers[with_rl]
         # Stock spends seconds asleep in DataQueue, so more of its programs run at once.
-        print(json.dumps({"jobs": jobs, "at_once": 4 if self.is_stock else 2}), file=server.stdin, flush=True)
+        print(json.dumps({"jobs": jobs, "at_once": 6 if self.is_stock else 2}), file=server.stdin, flush=True)
         answer = server.stdout.readline()
         if not answer:
             log.seek(0)

@@ -19,8 +19,9 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "toy task": Family("toy_task", 6),
-    "simulator": Family("simulator", 5),
-    "execution training": Family("execution_training", 4),
+    "simulator": Family("simulator", 6),
+    "execution training": Family("execution_training", 3),
+    "training command": Family("training_command", 1),
     "order backtest": Family("order_backtest", 3),
     "plain backtest": Family("plain_backtest", 2, with_rl=False),
     "plain backtest beside qlib.rl": Family("plain_backtest", 1),

@@ -26,7 +26,12 @@ OWNERS = [
     "qlib.rl.order_execution.strategy:SAOEStateAdapter",
     "qlib.rl.order_execution.strategy:SAOEStrategy",
 ]
-WINDOWS = {"short": ("09:30", "10:59"), "noon": ("10:30", "13:59"), "late": ("13:30", "14:59"), "day": ("09:30", "14:59")}
+WINDOWS = {
+    "short": ("09:30", "10:59"),
+    "noon": ("10:30", "13:59"),
+    "late": ("13:30", "14:59"),
+    "day": ("09:30", "14:59"),
+}
 KEPT_STATES = []
 
 
@@ -47,7 +52,12 @@ class Setting:
         count = program.pick("orders", [1, 1, 2])
         amounts = program.numbers("amounts").uniform(5e3, 4e4, count).round(program.pick("decimals", [-2, 3]))
         sides = [(program.pick("side", [1, 0]) + place) % 2 for place in range(count)]
-        columns = {"datetime": str(self.day.date()), "instrument": STOCKS[:count], "amount": amounts, "direction": sides}
+        columns = {
+            "datetime": str(self.day.date()),
+            "instrument": STOCKS[:count],
+            "amount": amounts,
+            "direction": sides,
+        }
         self.orders = pd.DataFrame(columns)
 
     def strategy(self):
@@ -60,7 +70,8 @@ class Setting:
         if type(observer) is FullHistoryStateInterpreter and program.chance("keeps the states", 0.6):
             observer.__class__ = Keeping
         chooser, space = orders.categorical(program, overrides, 9), observer.observation_space
-        policy = policies.make(program, overrides, orders.recurrent(program, overrides, space), space, chooser.action_space)
+        network = orders.recurrent(program, overrides, space)
+        policy = policies.make(program, overrides, network, space, chooser.action_space, ppo_only=True)  # as in stock
         return overrides.make(SAOEIntStrategy, policy, observer, chooser, data_granularity=5)
 
 
@@ -120,11 +131,12 @@ def by_simulator(program, setting):
     start, end = (setting.day + pd.Timedelta(f"{time}:00") for time in setting.window)
     row = setting.orders.iloc[0]
     order = Order(row["instrument"], float(row["amount"]), OrderDir(int(row["direction"])), start, end)
+    init_qlib(setting.qlib)
     proxy = setting.overrides.make(ProxySAOEStrategy, data_granularity=5)
     levels = [(setting.step, setting.overrides.make(TWAPStrategy)), ("1day", proxy)]
     executor = accounts.executors(setting.overrides, "5min", levels, track_data=True)
     exchange = {**setting.exchange, "freq": "5min", "codes": STOCKS[:1]}
-    simulator = SingleAssetOrderExecution(order, executor, exchange, setting.qlib)
+    simulator = SingleAssetOrderExecution(order, executor, exchange)
     keep = program.pick("states are kept", {"as they are": lambda state: state, "copy": copy.copy})
     edits, numbers = program.chance("edits the history", 0.3), program.numbers("steps")
     while not simulator.done():

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import qlib
+import qlib.workflow  # qlib.init imports it, which takes a second in each program
 from qlib.backtest import collect_data_loop, get_strategy_executor
 from qlib.backtest.decision import Order, TradeDecisionWO, TradeRangeByTime
 from qlib.contrib.strategy import TopkDropoutStrategy
@@ -24,7 +25,12 @@ class InEveryStep(BaseStrategy):
     def generate_trade_decision(self, execute_result=None):
         start, end = self.trade_calendar.get_step_time()
         exchange = self.trade_exchange
-        self.quotes += [start, end, exchange.get_close(STOCKS[0], start, end), exchange.get_volume(STOCKS[0], start, end)]
+        self.quotes += [
+            start,
+            end,
+            exchange.get_close(STOCKS[0], start, end),
+            exchange.get_volume(STOCKS[0], start, end),
+        ]
         self.fills += [number for order, *numbers in execute_result or [] for number in (order.deal_amount, *numbers)]
         orders = [Order(STOCKS[0], 6000.0, Order.BUY, start, end), Order(STOCKS[1], 2500.0, Order.SELL, start, end)]
         return TradeDecisionWO(orders, self, self.trade_range)

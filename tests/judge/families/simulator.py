@@ -93,7 +93,9 @@ class Trader:
             return self.categorical(state, numbers.randint(3))
         dtype = self.program.pick("action type", {"float": float, "float64": np.float64, "float32": np.float32})
         if dtype is np.float32:
-            self.program.facts.add("a step's amount was float32" if self.acting == "amounts" else "an action was float32")
+            self.program.facts.add(
+                "a step's amount was float32" if self.acting == "amounts" else "an action was float32"
+            )
         if self.acting == "amounts":
             return dtype(float(state.position) * numbers.choice([0, 0.125, 0.3, 0.6]))
         return self.relative.interpret(state, dtype(numbers.uniform(0.5, 1.5)))

@@ -51,8 +51,8 @@ class Game(Simulator):
 
 
 class Observer(StateInterpreter):
-    def __init__(self, form, dtype):
-        self.form, self.dtype, self.kept = form, dtype, np.zeros(5, dtype)
+    def __init__(self, form, dtype, whole):
+        self.form, self.dtype, self.whole, self.kept = form, dtype, whole, np.zeros(5, dtype)
 
     @property
     def observation_space(self):
@@ -65,7 +65,7 @@ class Observer(StateInterpreter):
         if self.form == "reused array":
             self.kept[:] = lamps
             return self.kept
-        flat = {"lamps": lamps, "step": np.array(scene.step, np.int32), "lamp": scene.lamp}
+        flat = {"lamps": lamps, "step": np.array(scene.step, np.int32), "lamp": self.whole(scene.lamp)}
         return {"dict": flat, "nested dict": {"inner": flat}}.get(self.form, lamps)
 
 
@@ -98,7 +98,9 @@ class Network(torch.nn.Sequential):
 def run(program):
     lengths = program.pick("lengths", {"equal": [3] * 5, "uneven": [2, 4, 1, 3, 5]})
     states = [{"number": number, "length": length} for number, length in enumerate(lengths)]
-    extras = [name for name in ("logs of every kind", "reads the status", "uses up its state") if program.chance(name, 0.3)]
+    extras = [
+        name for name in ("logs of every kind", "reads the status", "uses up its state") if program.chance(name, 0.3)
+    ]
     form = program.pick("observation", ["array", "array", "dict", "nested dict", "reused array"])
     dtype = program.pick("observation dtype", ["float32", "float32", "float64"])
     convert = program.pick("reward type", {"float": float, "int": round, "float32": np.float32, "float64": np.float64})
@@ -111,7 +113,8 @@ def run(program):
             network.output_dim = 4
         else:
             network = Network(*layers)
-        interpreters = overrides.make(Observer, form, dtype), overrides.make(Chooser)
+        whole = np.array if program.choices["mode"] == "shmem" else int  # there, stock turns an int into 0
+        interpreters = overrides.make(Observer, form, dtype, whole), overrides.make(Chooser)
         return lambda game: Game(game, extras), *interpreters, overrides.make(Score, convert), network
 
     training.Session(program, training.Task(parts, states, owners=[])).run()

@@ -49,4 +49,6 @@ def note_results(program, executor, results):
         program.note(f"indicators/{freq}", table.iloc[-16:])
         program.note(f"indicators/{freq}/steps", len(table))
         for orders in list(indicator.order_indicator_his.values())[-1:]:
-            program.note(f"last orders/{freq}", {name: dict(metric.items()) for name, metric in orders.to_series().items()})
+            program.note(
+                f"last orders/{freq}", {name: dict(metric.items()) for name, metric in orders.to_series().items()}
+            )

@@ -33,7 +33,12 @@ SIMULATOR_OWNERS = [
     "qlib.rl.data.native:DataframeIntradayBacktestData",
     "qlib.backtest.decision:Order",
 ]
-WINDOWS = {"day": ("09:30", "15:00"), "late": ("10:30", "15:00"), "early": ("09:30", "13:45"), "odd": ("09:47", "14:20")}
+WINDOWS = {
+    "day": ("09:30", "15:00"),
+    "late": ("10:30", "15:00"),
+    "early": ("09:30", "13:45"),
+    "odd": ("09:47", "14:20"),
+}
 
 
 def full_history(overrides, root, max_step, bars, style="handler"):

@@ -12,8 +12,8 @@ def owners(program):
     return [MODULE, *(f"{MODULE}:{name}" for name in names)]
 
 
-def make(program, overrides, network, observation_space, action_space):
-    if _is_ppo(program):
+def make(program, overrides, network, observation_space, action_space, ppo_only=False):
+    if ppo_only or _is_ppo(program):
         cls, options = PPO, {"discount_factor": [1.0, 0.9], "reward_normalization": [True, False]}
         options.update(value_clip=[True, False], gae_lambda=[1.0, 0.8], max_grad_norm=[100.0, 0.1])
         options.update(max_batch_size=[256, 4], weight_decay=[0.0, 0.01])
@@ -29,7 +29,7 @@ def make(program, overrides, network, observation_space, action_space):
     for part in [policy.actor, policy.critic] if cls is PPO else [policy.model]:
         overrides.dress(part)
     if program.chance("forward hook", 0.1):
-        network.register_forward_hook(lambda module, given, output: output * (0.5 + torch.rand(1) * module.training))
+        network.register_forward_hook(lambda net, _, output: output * (0.5 + torch.rand(1) if net.training else 1))
     return policy
 
 

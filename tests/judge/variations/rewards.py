@@ -41,8 +41,10 @@ class Scaled(Reward):
 
 
 def vary(program, reward, noise_sources, ordered):
-    """The reward, perhaps wrapped. `ordered` says that each env sees the same states in the same order on both sides."""
-    shape = program.pick("reward shape", ["plain"] * 5 + ["combined", "cleaned", *["counting", "global count"] * ordered])
+    """The reward, perhaps wrapped. `ordered` says that each env sees the same states in turn on both sides."""
+    shape = program.pick(
+        "reward shape", ["plain"] * 5 + ["combined", "cleaned", *["counting", "global count"] * ordered]
+    )
     if shape == "combined":
         reward = Scaled(reward, lambda self: 1.0)
         reward = Parts({"main": (reward, 0.5), "bonus": (Function(lambda state: 0.25), 2)})
@@ -132,6 +134,7 @@ def _data_handler(vessel, reward):
         index = pd.MultiIndex.from_tuples([(pd.Timestamp("2021-03-04"), "A")], names=["datetime", "instrument"])
         reward.handler = DataHandlerLP.from_df(pd.DataFrame({"level": [level]}, index))
         reward.handler.data_loader = None
+        reward.handler.config(dump_all=True)  # or a copy would lose the table
 
     set_level(1.0)
     reward.read = lambda self: float(self.handler.fetch().iloc[0, 0])

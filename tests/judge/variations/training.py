@@ -4,6 +4,7 @@ Stock Qlib repeats only some of these. Its forked workers race for the states of
 plain iterator. So several forked workers train on one state, and stages with no fixed order are compared without it.
 """
 
+import contextlib
 import itertools
 import random
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 from qlib.rl.trainer import Checkpoint, Trainer, TrainingVessel, backtest
 from qlib.rl.utils import LogLevel
 
-from tests.judge.variations import callbacks, policies, rewards
+from tests.judge.variations import by_hand, callbacks, policies, rewards
 from tests.judge.variations.overrides import Overrides
 from tests.judge.variations.tape import Tape
 from tests.task import portable_draws
@@ -81,7 +82,7 @@ class Session:
         self.mode = program.pick("mode", ["dummy", "dummy", "subproc", "subproc", "shmem"])
         self.workers = program.pick("workers", [1, 1, 2, 3])
         self.source = program.pick("source", ["iterator"] * 4 + ["generator"] * 2 + ["list", "queue"])
-        self.plan = program.pick("plan", ["fit", "fit", "fit and test", "fit and test", "test", "resume"])
+        self.plan = program.pick("plan", ["fit", "fit and test"] * 3 + ["test", "resume", "resume", "collector", "env"])
         self.racing = self.mode != "dummy" and self.workers > 1
         self.ordered = not (self.racing or self.source == "queue" or (self.source == "list" and self.workers > 1))
         self.noise = ["numpy", "torch", *["random"] * (self.mode == "dummy")] if self.ordered else []
@@ -97,9 +98,11 @@ class Session:
                 trainer.fit(vessel)
             if self.plan.endswith("test"):
                 self._test(trainer, vessel)
+            if self.plan in ("collector", "env"):
+                (by_hand.collect if self.plan == "collector" else by_hand.step)(self, vessel)
         self.program.note("weights", policies.weights(vessel.policy))
         for file in sorted(Path().glob("metrics/*.csv")):
-            self.program.note(f"{file.stem}/table", dict(pd.read_csv(file).items()))
+            self.program.note(f"{file.stem}/table", {name: each.to_numpy() for name, each in pd.read_csv(file).items()})
 
     def _build(self, iterations=None, last_callbacks=()):
         program, states = self.program, self.task.states
@@ -144,13 +147,13 @@ class Session:
                 raise Interrupted
 
         def build(iterations):
-            return self._build(iterations, [Checkpoint(Path("saved"), every_n_iters=1), callbacks.On(iter_end=interrupt)])
+            return self._build(
+                iterations, [Checkpoint(Path("saved"), every_n_iters=1), callbacks.On(iter_end=interrupt)]
+            )
 
         trainer, vessel = build(3 if by_error or self.program.on_stock else stop_at)
-        try:
+        with contextlib.suppress(Interrupted):
             trainer.fit(vessel)
-        except Interrupted:
-            pass
         if not self.program.on_stock:
             for seed in (random.seed, np.random.seed, torch.manual_seed):
                 seed(0)
