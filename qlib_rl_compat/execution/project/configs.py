@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from qlib_rl_compat.execution.market.hours import TradingDay, clock, hours_text
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text
-from qlib_rl_compat.execution.project.hours import TradingDay, clock, hours_text
 
 TITLES = {
     "opds": "OPDS: PPO, rewarded at every step for its price advantage.",
@@ -21,6 +21,7 @@ PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 
 
 def write_configs(folder: Path, trading_day: TradingDay) -> None:
+    """Create `folder`, with a training and a backtest config for each algorithm."""
     bars, steps = len(trading_day.starts), trading_day.steps
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True

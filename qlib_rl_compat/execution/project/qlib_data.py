@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterable
+from typing import Iterable
 
 import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from qlib_rl_compat.execution.market.days import Stock
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.hours import TradingDay, clock
+from qlib_rl_compat.execution.market.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
+from qlib_rl_compat.execution.market.reading.stamps import DAY, date_text
 from qlib_rl_compat.execution.project import features
 from qlib_rl_compat.execution.project import portable_pickle as portable
-from qlib_rl_compat.execution.project.days import Stock
-from qlib_rl_compat.execution.project.errors import ProjectError
-from qlib_rl_compat.execution.project.hours import TradingDay, clock
-from qlib_rl_compat.execution.project.reading.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
-from qlib_rl_compat.execution.project.reading.stamps import DAY, date_text
 
 QUOTES = ["$close0", "$volume0"]
 
 
 def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> None:
+    """Write the stocks' bars under ``data/bin``, and their features and quotes under ``data/pickle``."""
     calendar = np.unique(np.concatenate([stock.days for stock in stocks]))
     positions = [np.searchsorted(calendar, stock.days) for stock in stocks]
     if sum(int(own[-1] - own[0]) for own in positions) * len(trading_day.starts) > 5 * MAX_BARS:
-        raise ProjectError(
+        raise InputError(
             f"With the gaps between their days, the symbols span more than {5 * MAX_BARS:,} bars, and Qlib stores "
             "the gaps too. Use fewer symbols or a shorter period."
         )
@@ -42,6 +43,7 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay) -> No
 
 
 def write_orders(path: Path, orders: pd.DataFrame) -> None:
+    """Write orders as the frame that Qlib's trainer and backtest read."""
     (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
     levels = [portable.times(days.to_numpy() * DAY), [str(name) for name in symbols]]
     data = {"amount": portable.array(orders["amount"], "<f8"), "order_type": portable.array(orders["direction"], "<i8")}
@@ -49,7 +51,7 @@ def write_orders(path: Path, orders: pd.DataFrame) -> None:
     portable.dump(portable.frame(data, index, list(data)), path)
 
 
-def _write_listings(folder: Path, calendar: Any, stocks: list[Stock], trading_day: TradingDay) -> None:
+def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], trading_day: TradingDay) -> None:
     times = [f"{clock(minute)}:00" for minute in trading_day.starts]
     # The backtest ends each day at the start of the next, which it looks up in the "future" calendar.
     following = np.busday_offset(np.datetime64(int(calendar[-1]) + 1, "D"), 0, "forward").astype(np.int64)
@@ -66,7 +68,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> None:
         file.writelines(line + "\n" for line in lines)
 
 
-def _write_binary(folder: Path, stock: Stock, positions: Any, freq: str) -> None:
+def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) -> None:
     """Each file is float32: the calendar position of the first value, then the values."""
     folder.mkdir(parents=True)
     width = stock.values.shape[1]
@@ -80,8 +82,8 @@ def _write_binary(folder: Path, stock: Stock, positions: Any, freq: str) -> None
         (folder / f"{name}.{freq}.bin").write_bytes(np.array(lead, "<f4").tobytes() + span.tobytes())
 
 
-def _dataset(symbol: str, stamps: Any, values: Any, columns: list[str]) -> portable.Instance:
-    codes = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
+def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> portable.Instance:
+    codes: list[np.ndarray] = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
     index = portable.multi_index(["instrument", "datetime"], [[symbol], portable.times(stamps)], codes)
     handler = portable.Instance(
         "qlib.data.dataset.handler.DataHandler",

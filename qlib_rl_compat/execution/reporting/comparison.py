@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.stats
 
+from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
-from qlib_rl_compat.execution.project.errors import ProjectError
 from qlib_rl_compat.execution.project.runs import Run, find_runs
 
 RESAMPLES = 10_000
@@ -58,16 +59,23 @@ class Comparison:
         return {**row, "seed_min": gains.min(), "seed_max": gains.max(), "seed_std": gains.std()}
 
 
-def interval(values: Any, days: pd.Series) -> tuple[float, float]:
+def interval(values: np.ndarray, days: pd.Series) -> tuple[float, float]:
     """A 95% bootstrap interval for the mean. Whole days are resampled, since orders on one day share its market."""
     day = pd.factorize(days, sort=True)[0]
     sums, counts = np.bincount(day, weights=values), np.bincount(day)
     if len(sums) < FEWEST_DAYS:
         return float("nan"), float("nan")
-    random = np.random.RandomState(0)
-    draws = (random.randint(len(sums), size=len(sums)) for _ in range(RESAMPLES))
-    low, high = np.percentile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [2.5, 97.5])
-    return float(low), float(high)
+    bounds = scipy.stats.bootstrap(
+        (sums, counts),
+        lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
+        paired=True,
+        vectorized=True,
+        n_resamples=RESAMPLES,
+        batch=1000,
+        method="percentile",
+        random_state=np.random.RandomState(0),
+    ).confidence_interval
+    return float(bounds.low), float(bounds.high)
 
 
 def read_comparisons(project: Path) -> tuple[list[Comparison], list[Run]]:
@@ -90,7 +98,7 @@ def _read_orders(path: Path) -> pd.DataFrame:
     try:
         return pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
     except ValueError as error:
-        raise ProjectError(f"{path} is damaged ({error}). Write it again with train --resume.") from None
+        raise InputError(f"{path} is damaged ({error}). Write it again with train --resume.") from None
 
 
 def _alike(one: Seed, other: Seed) -> bool:
