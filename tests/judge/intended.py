@@ -31,7 +31,8 @@ def _each_state_once(difference, facts):
 
 
 def _own_observation(difference, facts):
-    return _at(difference, "/given to on_env_reset")
+    still_called = _at(difference, r"^calls of \w+\.on_env_reset [^/]*$") and bool(difference.patched)
+    return still_called or _at(difference, "/given to on_env_reset$")
 
 
 def _no_fake_steps(difference, facts):
@@ -40,7 +41,7 @@ def _no_fake_steps(difference, facts):
 
 def _whole_numbers_logged(difference, facts):
     logged = "lamp|policy_act|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
-    return difference.what == "extra" and _at(difference, f"/(metrics(/val)?|table)/({logged})$")
+    return difference.what == "extra" and _at(difference, f"/(metrics|table)(/val)?/({logged})$")
 
 
 def _metrics_of_unfilled(difference, facts):
@@ -48,7 +49,7 @@ def _metrics_of_unfilled(difference, facts):
         return False
     if _at(difference, "/unfilled/"):
         return difference.what == "extra" or _at(difference, "/metrics$")
-    return _at(difference, f"/(metrics(/val)?|table)/({METRICS})$")
+    return _at(difference, f"/(metrics|table)(/val)?/({METRICS})$")
 
 
 def _last_step_inside_space(difference, facts):

@@ -1,6 +1,7 @@
 """Turns any value into `{path: [type, data]}`, which JSON can hold and every stack writes alike.
 
-Only what a library changed by itself is evened out: pandas' time units, its text dtype and its integer index class.
+Only what a library changed by itself is evened out: pandas' time units, its text dtype and the class of an integer
+or empty index.
 """
 
 import dataclasses
@@ -44,6 +45,8 @@ def flatten(path, value):
         yield path, _column(f"{kind} {list(value.shape)}", value.dtype, list(value.flat))
     elif isinstance(value, pd.MultiIndex):
         yield path, [f"{kind} {list(value.names)}", [" ".join(map(str, row)) for row in value]]
+    elif isinstance(value, pd.Index) and value.empty:
+        yield path, ["empty Index", []]
     elif isinstance(value, pd.Index):
         yield path, _column(f"{kind} {value.name}", value.dtype, list(value))
     elif isinstance(value, pd.Series):

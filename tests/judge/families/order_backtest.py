@@ -144,7 +144,8 @@ def by_simulator(program, setting):
         KEPT_STATES.append(keep(simulator.get_state()))
         if edits:
             simulator.get_state().history_steps["mine"] = 1.5
+    state = simulator.get_state()
     if program.chance("reuses the order", 0.3):
         order.direction, order.amount = OrderDir(1 - order.direction), 1.0
-    program.note("last state", simulator.get_state())
+    program.note("last state", state)
     accounts.note_results(program, executor, simulator.report_dict)

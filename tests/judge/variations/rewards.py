@@ -41,7 +41,7 @@ class Scaled(Reward):
 
 
 def vary(program, reward, noise_sources, ordered):
-    """The reward, perhaps wrapped. `ordered` says that each env sees the same states in turn on both sides."""
+    """The reward, perhaps wrapped. `ordered` says that it gets the same calls in turn on both sides."""
     shape = program.pick(
         "reward shape", ["plain"] * 5 + ["combined", "cleaned", *["counting", "global count"] * ordered]
     )

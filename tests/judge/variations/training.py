@@ -113,7 +113,7 @@ class Session:
             simulator_fn=simulator_fn,
             state_interpreter=observer,
             action_interpreter=chooser,
-            reward=rewards.vary(program, reward, self.noise, self.ordered),
+            reward=rewards.vary(program, reward, self.noise, self.ordered and self.plan != "resume"),
             policy=policies.make(program, self.overrides, network, observer.observation_space, chooser.action_space),
             train_initial_states=states * repeats,
             val_initial_states=states[:3],
