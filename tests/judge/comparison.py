@@ -23,6 +23,9 @@ class Difference(NamedTuple):
             if gaps and len(stock) == len(patched):
                 place, stock, patched = gaps[0]
                 return f"{self.path}[{place}]: stock {stock}, patched {patched} ({len(gaps)} of {len(self.stock)})"
+            if all(isinstance(item, str) for item in stock + patched) and set(stock) != set(patched):
+                stock, patched = sorted(set(stock) - set(patched)), sorted(set(patched) - set(stock))
+                return f"{self.path}: only stock has {str(stock)[:240]}, only patched has {str(patched)[:240]}"
         return f"{self.path} ({self.what}): stock {str(stock)[:240]}, patched {str(patched)[:240]}"
 
 

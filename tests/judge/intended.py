@@ -31,7 +31,7 @@ def _each_state_once(difference, facts):
 
 
 def _own_observation(difference, facts):
-    still_called = _at(difference, r"^calls of \w+\.on_env_reset [^/]*$") and bool(difference.patched)
+    still_called = _at(difference, r"^calls of \w+\.on_env_reset [^/]*$") and difference.what == "value"
     return still_called or _at(difference, "/given to on_env_reset$")
 
 

@@ -8,7 +8,7 @@ import time
 from tests.judge.comparison import differences, judge
 from tests.judge.intended import INTENDED
 
-BATCH = 24
+BATCH = 48
 
 
 def compare_for(stock, patched, minutes, first_seed):
@@ -50,7 +50,7 @@ def show(stock, patched, seed, pins, reduce):
                     pins, (theirs, ours) = plainer, pair
     print(f"Seed {seed}, without the choices that are at their plainest:")
     for name, choice in theirs["choices"].items():
-        if choice != theirs["plainest"][name] or name in ("family", "override", "second override"):
+        if choice != theirs["plainest"][name] or name.endswith(("family", "override", "owner")):
             print(f"  {name}={choice!r}")
     if theirs["error"]:
         print(f"Stock fails, so this program proves nothing:\n{theirs['traceback'] or theirs['error']}")

@@ -36,7 +36,7 @@ class Side(contextlib.ExitStack):
             self.servers[with_rl] = self._start(with_rl)
         server, log = self.servers[with_rl]
         # Stock spends seconds asleep in DataQueue, so more of its programs run at once.
-        print(json.dumps({"jobs": jobs, "at_once": 6 if self.is_stock else 2}), file=server.stdin, flush=True)
+        print(json.dumps({"jobs": jobs, "at_once": 8 if self.is_stock else 2}), file=server.stdin, flush=True)
         answer = server.stdout.readline()
         if not answer:
             log.seek(0)

@@ -9,7 +9,6 @@ import functools
 import importlib
 import inspect
 import itertools
-import json
 import types
 from pathlib import Path
 
@@ -25,7 +24,7 @@ SPECIAL = ("__init__", "__call__", "__getitem__", "__len__")
 
 
 class Overrides:
-    """Overrides up to two functions of `owners`, each of which is "package.module" or "package.module:Class".
+    """Overrides functions of up to two `owners`, each of which is "package.module" or "package.module:Class".
 
     `ordered` says that the program makes its calls in a fixed order, so that an effect may depend on their count.
     """
@@ -52,24 +51,26 @@ class Overrides:
 
     def _add(self, program, label, owners, ordered):
         module_name, _, class_name = program.pick_name(f"{label} owner", owners).partition(":")
-        owner = importlib.import_module(module_name)
-        names = [f"{class_name or module_name}.{name}" for name in _functions(owner, class_name)]
-        name = program.pick_name(label, names).rpartition(".")[2]
-        effect = program.pick(f"{label} effect", ["watch", "result", "result", "arguments", *["drift"] * ordered])
-        log = Path(f"{label}.jsonl").resolve()
-        log.touch()
-        program.at_end.append(lambda: _note_calls(program, label, log, effect))
-        wrap = functools.partial(_override, effect=effect, log=log, calls=itertools.count(), name=name)
-        if not class_name:
-            setattr(owner, name, wrap(getattr(owner, name)))
-            return
-        owner = getattr(owner, class_name)
-        place = program.pick(f"{label} place", ["class", "class", "subclass", "instance"])
-        is_method = inspect.isfunction(inspect.getattr_static(owner, name)) and name not in SPECIAL
-        if place == "class":
-            setattr(owner, name, _wrapped_attribute(owner, name, wrap))
+        module = importlib.import_module(module_name)
+        owner = getattr(module, class_name) if class_name else module
+        names = [f"{class_name or module_name}.{name}" for name in _functions(module, class_name)]
+        place = program.pick(f"{label} place", ["class", "class", "subclass", "instance"]) if class_name else "module"
+        if program.chance(f"{label} watches every function", 0.3):
+            effect = "watch"
         else:
-            (self.on_instance if place == "instance" and is_method else self.in_subclass).append((owner, name, wrap))
+            names = [program.pick_name(label, names)]
+            effect = program.pick(f"{label} effect", ["watch", "result", "result", "arguments", *["drift"] * ordered])
+        for full_name in sorted(set(names)):
+            name, log = full_name.rpartition(".")[2], Path(f"calls of {full_name} ({label})").resolve()
+            program.at_end.append(functools.partial(_note_calls, program, log, effect))
+            wrap = functools.partial(_override, effect=effect, log=log, calls=itertools.count(), name=name)
+            is_method = inspect.isfunction(inspect.getattr_static(owner, name)) and name not in SPECIAL
+            if place in ("class", "module"):
+                setattr(owner, name, _wrapped_attribute(owner, name, wrap))
+            elif place == "instance" and is_method:
+                self.on_instance.append((owner, name, wrap))
+            else:
+                self.in_subclass.append((owner, name, wrap))
 
     def _subclass(self, cls):
         if cls not in self.subclasses:
@@ -115,7 +116,7 @@ def _override(original, effect, log, calls, name):
         if effect == "drift" or call not in seen:
             seen.add(call)
             with log.open("a") as file:  # a file, because the call may be in a worker
-                file.write(json.dumps(call) + "\n")
+                file.write(call + "\n")
         return _scaled(result, factor) if effect in ("result", "drift") else result
 
     override.__name__ = name
@@ -150,9 +151,9 @@ def _scaled(value, factor):
     return value
 
 
-def _note_calls(program, label, log, effect):
-    calls = [json.loads(line) for line in log.read_text().splitlines()]
-    name = f"calls of {program.choices[label]} ({label})"
-    program.note(name, sorted(set(calls)))
+def _note_calls(program, log, effect):
+    calls = log.read_text().splitlines() if log.exists() else []
+    if calls:
+        program.note(log.name, sorted(set(calls)))
     if effect == "drift":
-        program.note(f"{name}/count", len(calls))
+        program.note(f"{log.name}/count", len(calls))
