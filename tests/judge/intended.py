@@ -39,8 +39,11 @@ def _no_fake_steps(difference, facts):
     return _at(difference, "/steps collected$") and difference.what == "value" and difference.patched < difference.stock
 
 
-def _whole_numbers_logged(difference, facts):
+def _numbers_of_any_type(difference, facts):
     logged = "lamp|policy_act|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
+    if difference.what == "value":  # stock's mean leaves out the episodes in which the number had another type
+        mixed = {"amount": "an order's amount was no float", "market_volume": "quotes were float32, then float64"}
+        return any(fact in facts and _at(difference, f"/(metrics|table)(/val)?/{key}$") for key, fact in mixed.items())
     return difference.what == "extra" and _at(difference, f"/(metrics|table)(/val)?/({logged})$")
 
 
@@ -104,7 +107,7 @@ INTENDED = (
         "any_number",
         "Numbers of any type that are logged with add_any reach the metrics.",
         "Stock drops all but Python floats.",
-        _whole_numbers_logged,
+        _numbers_of_any_type,
     ),
     Intended(
         "unfilled_metrics",

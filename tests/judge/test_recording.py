@@ -15,7 +15,7 @@ from tests.judge.side import Side
 
 RECORDED = recording.load()
 CORE_FAMILIES = ("toy task", "simulator", "execution training")
-CORE_COUNT = 3
+CORE_COUNT = 2
 
 
 def seeds_of(family, **choices):

@@ -12,19 +12,22 @@ import numpy as np
 
 
 class Family(NamedTuple):
+    """`share` is its weight among the seeds. `recorded` is how many of its programs the quick set has."""
+
     module: str
     share: int
+    recorded: int
     with_rl: bool = True
 
 
 FAMILIES = {
-    "toy task": Family("toy_task", 6),
-    "simulator": Family("simulator", 6),
-    "execution training": Family("execution_training", 3),
-    "training command": Family("training_command", 1),
-    "order backtest": Family("order_backtest", 3),
-    "plain backtest": Family("plain_backtest", 2, with_rl=False),
-    "plain backtest beside qlib.rl": Family("plain_backtest", 1),
+    "toy task": Family("toy_task", 6, 14),
+    "simulator": Family("simulator", 6, 12),
+    "execution training": Family("execution_training", 3, 4),
+    "training command": Family("training_command", 1, 1),
+    "order backtest": Family("order_backtest", 3, 5),
+    "plain backtest": Family("plain_backtest", 2, 4, with_rl=False),
+    "plain backtest beside qlib.rl": Family("plain_backtest", 1, 2),
 }
 
 

@@ -6,6 +6,8 @@ from tests.judge.variations import meddling, orders, training
 def run(program):
     desk = orders.Desk(program)
     meddle = meddling.choose(program, meddling.IN_PLACE, probability=0.25)
+    if meddle is meddling.replace_prices and program.choices["quote dtype"] == "float32":
+        program.facts.add("quotes were float32, then float64")
 
     def parts(overrides):
         def simulator_fn(order):

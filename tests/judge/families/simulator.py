@@ -77,7 +77,7 @@ class Trader:
             kept.append(keep(simulator.get_state()))
             if self.watching:
                 self._watch(f"{name}/step {len(kept)}", simulator)
-        if simulator.position > 1e-6:
+        if not simulator.position <= 1e-6:  # NaN too
             program.facts.add("an order was left unfilled")
             name += "/unfilled"
 

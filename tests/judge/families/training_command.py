@@ -21,6 +21,8 @@ def component(path, **kwargs):
 
 def write_orders(program, market):
     dtype = program.pick("amount dtype", ["float64", "int64", "float32"])
+    if dtype != "float64":
+        program.facts.add("an order's amount was no float")
     if dtype == "float32":
         program.facts.add("an order's amount was float32")
     Path("orders").mkdir()

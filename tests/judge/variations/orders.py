@@ -81,6 +81,8 @@ class Desk:
         program = self.program
         kinds = {"float": float, "int": int, "float64": np.float64, "float32": np.float32}
         kind = program.pick("amount type", kinds) if program.chance("other amount type", 0.3) else float
+        if not issubclass(kind, float):
+            program.facts.add("an order's amount was no float")
         if kind is np.float32:
             program.facts.add("an order's amount was float32")
         window = program.pick("window", WINDOWS) if program.chance("part of the day", 0.4) else WINDOWS["day"]

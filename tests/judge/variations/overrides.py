@@ -102,7 +102,7 @@ def _wrapped_attribute(cls, name, wrap):
         return property(wrap(attribute.fget), attribute.fset)
     if isinstance(attribute, (staticmethod, classmethod)):
         return type(attribute)(wrap(attribute.__func__))
-    return wrap(getattr(cls, name))
+    return wrap(getattr(cls, name)) if callable(attribute) else attribute
 
 
 def _override(original, effect, log, calls, name):
