@@ -12,7 +12,7 @@ from tests.judge.program import Program
 
 FILE = Path(__file__).with_name("stock.json.xz")
 REFERENCE_STACK = {"pyqlib": "0.9.7", "tianshou": "0.4.10", "numpy": "1.23", "pandas": "1.5.3"}
-FOUND_A_FAULT = []  # seeds that stay in the quick set
+FOUND_A_FAULT = [25, 59, 96, 151, 213, 889, 2093, 2873]  # seeds that stay in the quick set
 
 
 def quick_set():
