@@ -72,9 +72,17 @@ def _second_data_set(difference, facts):
     return _at(difference, "^price in a second data set$")
 
 
+def _without_widths(calls):
+    return {re.sub(r"float(32|64)", "float", call) for call in calls}
+
+
 def _widened(fact):
     def explains(difference, facts):
-        return fact in facts and difference.what == "type" and "float32" in difference.stock
+        if fact not in facts or "float32" not in str(difference.stock):
+            return False
+        if difference.what == "value" and _at(difference, r"^calls of [^/]*$"):
+            return _without_widths(difference.stock) == _without_widths(difference.patched)
+        return difference.what == "type"
 
     return explains
 

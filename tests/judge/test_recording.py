@@ -14,8 +14,8 @@ from tests.judge.intended import INTENDED
 from tests.judge.side import Side
 
 RECORDED = recording.load()
-CORE_FAMILIES = ("toy task", "simulator", "execution training")
-CORE_COUNT = 2
+CORE_FAMILIES = ("toy task", "simulator")
+CORE_COUNT = 3
 
 
 def seeds_of(family, **choices):

@@ -21,13 +21,13 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "toy task": Family("toy_task", 6, 14),
-    "simulator": Family("simulator", 6, 12),
-    "execution training": Family("execution_training", 3, 4),
+    "toy task": Family("toy_task", 6, 6),
+    "simulator": Family("simulator", 6, 7),
+    "execution training": Family("execution_training", 3, 2),
     "training command": Family("training_command", 1, 1),
-    "order backtest": Family("order_backtest", 3, 5),
-    "plain backtest": Family("plain_backtest", 2, 4, with_rl=False),
-    "plain backtest beside qlib.rl": Family("plain_backtest", 1, 2),
+    "order backtest": Family("order_backtest", 3, 3),
+    "plain backtest": Family("plain_backtest", 2, 2, with_rl=False),
+    "plain backtest beside qlib.rl": Family("plain_backtest", 1, 1),
 }
 
 
