@@ -12,12 +12,12 @@ from tests.judge.program import Program
 
 FILE = Path(__file__).with_name("stock.json.xz")
 REFERENCE_STACK = {"pyqlib": "0.9.7", "tianshou": "0.4.10", "numpy": "1.23", "pandas": "1.5.3"}
-FOUND_A_FAULT = [25, 59, 96, 151, 213, 889, 2093, 2873]  # seeds that stay in the quick set
+CHOSEN = [25, 59, 96, 151, 213, 889, 2093, 2873]  # seeds that stay in the quick set, for the faults that they aim at
 
 
 def quick_set():
-    """The first seeds of each family, and those that have found a fault."""
-    seeds = set(FOUND_A_FAULT)
+    """The first seeds of each family, and the chosen ones."""
+    seeds = set(CHOSEN)
     for family in families.FAMILIES.values():
         own = (seed for seed in itertools.count() if families.choose(Program(seed)) is family)
         seeds.update(itertools.islice(own, family.recorded))

@@ -126,7 +126,7 @@ def _override(original, effect, log, calls, name):
 def _describe(value):
     name = type_name(value)
     if isinstance(value, np.ndarray):
-        return f"{name}[{value.dtype}, {value.ndim}]"
+        return f"{name}[{str(value.dtype).partition('[')[0]}, {value.ndim}]"  # without pandas' time unit
     if name == "Batch" and "rew" in value and "info" in value and "log" in value.info and value.info.log.keys():
         return "Batch with logs"
     return name

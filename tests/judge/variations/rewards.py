@@ -32,8 +32,11 @@ class Scaled(Reward):
 
     def reward(self, state):
         self.inner.env = self.env
-        self.calls += 1
         return (float(self.inner(state)) + 0.1) * self.read(self)
+
+    def count(self):
+        self.calls += 1
+        return 1 + self.calls / 16
 
     @functools.cached_property
     def first_level(self):
@@ -52,7 +55,7 @@ def vary(program, reward, noise_sources, ordered):
         dirty = Function(program.pick("dirt", {"NaN": lambda state: np.nan, "vector": lambda state: np.ones(2)}))
         reward = Scaled(reward, lambda self: 1 + float(np.nansum(dirty(None))))
     elif shape == "counting":
-        reward = Scaled(reward, lambda self: 1 + self.calls / 16)
+        reward = Scaled(reward, Scaled.count)
     elif shape == "global count":
         count = []
         reward = Scaled(reward, lambda self: count.append(None) or 1 + len(count) / 16)
