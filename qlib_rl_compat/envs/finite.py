@@ -92,7 +92,7 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
 
 def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:
     self._assert_is_not_closed()
-    return [int(slot) for slot in self._wrap_id(id)]
+    return list(self._wrap_id(id))
 
 
 def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs: object) -> Any:

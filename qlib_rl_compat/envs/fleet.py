@@ -96,7 +96,7 @@ class Fleet:
             self._unplayed[index] = start
             self._filler = self._filler or (copy.deepcopy(start[0]),)
             for logger in loggers:
-                logger.on_env_reset(index, _as_stacked(start[0]))
+                logger.on_env_reset(type(slots[0])(index), _as_stacked(start[0]))
         if not self.alive:
             if self.stage == "train" and not self._filler:
                 raise ValueError("There is nothing to train on: the collection of initial states is empty.")
@@ -124,11 +124,11 @@ class Fleet:
         for (row, index), reward in zip(live, rewards):
             observation, _, terminated, truncated, info = results[row]
             self._unplayed.pop(index, None)
-            info["env_id"] = index
+            info["env_id"] = env_id = type(slots[row])(index)  # a NumPy integer, if the collector's is
             observation, done = _as_stacked(observation), np.bool_(terminated or truncated)
             results[row] = observation, reward, terminated, truncated, info
             for logger in loggers:
-                logger.on_env_step(index, observation, reward, done, info)
+                logger.on_env_step(env_id, observation, reward, done, info)
         if len(live) == len(slots):
             self.real_rows = None
             return list(results.values())

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.util import Finalize
 from typing import Any, Callable, Sequence
 
-from qlib_rl_compat.envs import startup, transport
+from qlib_rl_compat.envs import spaces, startup, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost
 from qlib_rl_compat.envs.worker_base import Factory, RemoteWorker
@@ -49,7 +49,7 @@ def _serve(
         call()
     host = EnvHost()
     host.factory = factory
-    command = ""
+    command, space = "", None
     while command != "close":
         try:
             data = connection.recv_bytes()
@@ -58,6 +58,10 @@ def _serve(
         try:
             command, args = pickle.loads(data)
             reply = host.run(command, *args)
+            if shared is not None and command == "build":
+                space = getattr(host.env, "observation_space", None)
+            if shared is not None and command in ("reset", "step") and reply:
+                reply = (spaces.with_dtypes(reply[0], space), *reply[1:])
             if command == "close":
                 sys.stdout.flush()
                 sys.stderr.flush()

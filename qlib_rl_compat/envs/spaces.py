@@ -6,6 +6,8 @@ import importlib
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from gym import Space
 
@@ -54,3 +56,12 @@ def convert(space: Space, target: str) -> Space:
         return cls([convert(part, target) for part in space.spaces])
     characters = space.character_set if hasattr(space, "character_set") else space.charset
     return cls(space.max_length, min_length=space.min_length, charset=characters)
+
+
+def with_dtypes(observation: object, space: Space) -> object:
+    """The observation's arrays in their spaces' dtypes, as tianshou's shared memory holds them."""
+    if kind(space) == "Dict" and type(observation) is dict:
+        return {key: with_dtypes(part, space.spaces.get(key)) for key, part in observation.items()}
+    if isinstance(observation, np.ndarray) and kind(space) in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
+        return observation.astype(space.dtype, copy=False)
+    return observation

@@ -72,6 +72,21 @@ def _second_data_set(difference, facts):
     return _at(difference, "^price in a second data set$")
 
 
+def _no_marker(difference, facts):
+    return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
+
+
+def _config_is_kept(difference, facts):
+    if not (_at(difference, "^config afterwards$") and difference.what == "value"):
+        return False
+    return set(difference.patched) == {*difference.stock, "cash_limit", "generate_report"}
+
+
+def _floats_stay_floats(difference, facts):
+    types = difference.what, difference.stock, difference.patched
+    return _at(difference, r"/history_(exec|steps)/pa$") and types == ("type", "column of float", "column float64")
+
+
 def _without_widths(calls):
     return {re.sub(r"float(32|64)", "float", call) for call in calls}
 
@@ -93,6 +108,24 @@ INTENDED = (
         "Validation and test states run once each, in the dataset's order. A plain iterable is shared out.",
         "Stock shuffles them, loses some in a race, and repeats a list in every worker.",
         _each_state_once,
+    ),
+    Intended(
+        "dealt_states",
+        "EnvWrapper.observation_space is not read at the end of the data.",
+        "Stock samples it to make the marker of the end.",
+        _no_marker,
+    ),
+    Intended(
+        "checked_backtest",
+        "The caller's config keeps cash_limit and generate_report.",
+        "Stock removes them, so that a second call with that config fails.",
+        _config_is_kept,
+    ),
+    Intended(
+        "strategy_history_types",
+        "A history's pa column that begins with NaN is float64.",
+        "pandas 1.5 makes objects of it, with the same values, until the first number arrives.",
+        _floats_stay_floats,
     ),
     Intended(
         "finite_env",

@@ -30,8 +30,8 @@ def compare_for(stock, patched, minutes, first_seed):
     for family, counts in sorted(totals.items()):
         print(f"  {family}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
     print("Programs in which a row explained a difference")
-    for row in INTENDED:
-        print(f"  {row.name}: {explained[row.name] if row.explains else 'explains none'}. {row.what}")
+    for name, rows in itertools.groupby(INTENDED, lambda row: row.name):
+        print(f"  {name}: {explained[name]}. {' '.join(row.what for row in rows)}")
     print("Unexplained, by the first difference" if findings else "No unexplained difference")
     for (family, kind), found in sorted(findings.items()):
         print(f"  {family}, {kind}: {len(found)}, seeds {' '.join(map(str, found[:8]))}")
