@@ -67,7 +67,10 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
         day, place = calendar.locate(bars.stamp[rows])
         values = _as_traded(bars.values[rows], bars.adjusted)
         inside = place >= 0
-        outside, outside_volume = outside + int((~inside).sum()), outside_volume + values[~inside, VOLUME].sum()
+        outside, outside_volume = (
+            outside + int((~inside).sum()),
+            outside_volume + bars.values[rows][~inside, VOLUME].sum(),
+        )
         days, grid = _grid(day[inside], place[inside], values[inside], len(trading_day.starts))
         reasons = {other: calendar.closed(other) for other in np.setdiff1d(pd.unique(day), days).tolist()}
         unusable = _unusable(days, grid, trading_day.bar_size)
@@ -92,8 +95,8 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
     notes = calendar.notes
     if outside:
         share = outside_volume / max(float(bars.values[:, VOLUME].sum(dtype=np.float64)), 1e-30)
-        kind = "" if bars.adjusted else f", with {share:.1%} of the volume" if share else ", all with no volume"
-        notes.append(f"Dropped {counted(outside, 'bar')} outside the trading hours{kind} (--hours).")
+        kind = f"extended hours or stray bars, with {share:.1%} of the volume" if share else "padding, with no volume"
+        notes.append(f"Dropped {counted(outside, 'bar')} outside the trading hours (--hours): {kind}.")
     if filled:
         notes.append(f"Filled {counted(filled, 'missing bar')} with the last price and no volume (--max-missing).")
     if thin:

@@ -82,7 +82,7 @@ def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
 
 
 def _source_seconds(bars: Bars) -> int:
-    """The most common distance between neighbouring bars."""
+    """The shortest of the common distances between neighbouring bars. Thin stocks have many longer ones."""
     gaps = np.diff(bars.stamp)[bars.symbol[1:] == bars.symbol[:-1]]
     gaps = gaps[gaps < DAY // 2]
     if not len(gaps):
@@ -90,7 +90,8 @@ def _source_seconds(bars: Bars) -> int:
             "No symbol has two bars on one day, but order execution needs intraday bars. "
             "If the time of day has a column of its own, pass --column time=NAME."
         )
-    return int(np.bincount(gaps).argmax())
+    counts = np.bincount(gaps)
+    return int(np.argmax(counts >= counts.max() / 2))
 
 
 def _check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:

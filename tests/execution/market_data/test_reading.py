@@ -75,6 +75,10 @@ SAME = {
     "an unnamed index": BARS.set_index("datetime").rename_axis(None).to_csv().replace("\r", ""),
     "title rows": 'sep=,\nOpen high low close volume by date\nSymbol,all\n"unclosed\n\n' + TEXT,
     "units, totals and a footer": "".join([LINES[0], ",,CNY,CNY,CNY,CNY,\n", *LINES[1:], "Total,,,,,,99\n来源:某处\n"]),
+    "a footer with a date": TEXT + "Exported 03/04/2024\n",
+    "a remark with a date in the time column": csv_text(BARS.iloc[:, 1:].assign(symbol=BARS["symbol"]))
+    + "Saved 03/04/2024\n",
+    "full-width commas": TEXT.replace(",", "，"),
     "blank rows": "".join([*LINES[:9], "\n", "  \n", ",,,,,,\n", *LINES[9:], "\n"]),
     "files joined end to end": "".join([*LINES[:40], LINES[0], *LINES[30:]]),
     "any row order": BARS.sample(frac=1, random_state=0),
@@ -182,33 +186,60 @@ def test_symbol_and_column():
         prepare(file, out="r", columns={"volume": "volum"})
 
 
+def without(line):
+    return BARS.drop(index=line - 2)
+
+
+def close_for(line, column):
+    return changed(line, **{column: str(BARS["close"][line - 2])})
+
+
+BAD_ROWS = {
+    "line 36: close is '0', not a positive number": (changed(36, close="0"), without(36)),
+    "line 36: close is '#DIV/0!'": (changed(36, close="#DIV/0!"), without(36)),
+    "line 2: close is '1001,5'": (changed(2, close="1001,5"), without(2)),
+    "line 36: volume is '-1'": (changed(36, volume="-1"), without(36)),
+    "line 36: low is '-3', not a positive number. Used the close": (changed(36, low="-3"), close_for(36, "low")),
+    "line 36: open is ''": (changed(36, open=""), close_for(36, "open")),
+    "line 36: high is 'inf'": (changed(36, high="inf"), close_for(36, "high")),
+    "below the low. Swapped them": (changed(36, high=str(BARS["low"][34]), low=str(BARS["high"][34])), BARS),
+    "line 36: datetime is '2024-02-30 09:30'": (changed(36, datetime="2024-02-30 09:30"), without(36)),
+    "line 36: datetime is ''": (changed(36, datetime=""), without(36)),
+    "line 36: symbol is ''": (changed(36, symbol=""), without(36)),
+    "line 36: symbol is '0\\t1'": (changed(36, symbol="0\t1"), without(36)),
+    "line 9: close is '0'": ("Title\n\n" + csv_text(changed(7, close="0")), without(7)),
+    "line 98: a second bar for 000001 at 2024-01-10 09:45:00": (TEXT + LINES[2].replace("12037", "7"), BARS),
+    "more than the header's 7 fields": (TEXT.replace(",12037", ",12,037", 1), without(3)),
+    "line 3: volume is '\"12037'": (TEXT.replace(",12037", ',"12037', 1), without(3)),
+    "line 97: close is ''": (TEXT[: TEXT.rindex(",", 0, TEXT.rindex(","))], without(97)),
+}
+
+
+@pytest.mark.parametrize("message", BAD_ROWS)
+def test_a_bad_row_is_mended_or_dropped_and_named(message):
+    flawed, mended = BAD_ROWS[message]
+    assert message in str(prepare(save(flawed), out="p"))
+    assert contents("p") == contents(prepare(save(mended), out="q").path)
+
+
+def test_every_bad_row_is_listed():
+    bars = make_bars(days=30)
+    bars.loc[3:200:16, "open"] = 0
+    assert "bad_rows.txt lists all 13 rows" in str(prepare(save(bars), out="p"))
+    assert len(Path("p/bad_rows.txt").read_text().splitlines()) == 13
+
+
 REFUSED = {
-    "line 40: close is 0, but prices must be positive": changed(40, close="0"),
-    "line 41: low is -3, but prices must be positive": changed(41, low="-3"),
-    "line 42: volume is -1, but a volume cannot be negative": changed(42, volume="-1"),
-    "line 43: open has no value": changed(43, open=""),
-    "line 44: high is inf": changed(44, high="inf"),
-    "line 45: close is '#DIV/0!', which is not a number": changed(45, close="#DIV/0!"),
-    "line 46: close is '1001,5', which is not a number": changed(46, close="1001,5"),
-    "line 47: the high, 5, is below the low": changed(47, high="5"),
-    "line 48: datetime is '2024-02-30 09:30'": changed(48, datetime="2024-02-30 09:30"),
-    "line 49: datetime is ''": changed(49, datetime=""),
-    "line 50: the symbol is empty": changed(50, symbol=""),
-    "line 51: the symbol '0\\t1' contains a control character": changed(51, symbol="0\t1"),
-    "line 14: close is 0": "Title\n\n" + csv_text(changed(7, close="0").assign(note="two\nlines")),
-    "line 98: a second bar for 000001 at 2024-01-10 09:45:00, with volume 7.0 against 12037.0 in bars.csv, line 3": (
-        TEXT + LINES[2].replace("12037", "7")
-    ),
-    "line 3: 8 fields, but the header has 7": TEXT.replace(",12037", ",12,037"),
-    "line 3: this is not valid CSV": TEXT.replace(",12037", ',"12037', 1),
-    "line 97: close has no value": TEXT[: TEXT.rindex(",", 0, TEXT.rindex(","))],
+    "line 2: close is '0', not a positive number with the decimal mark '.'. Too many rows": BARS.assign(close=0),
+    "which is below the low. Too many rows": BARS.rename(columns={"high": "low", "low": "high"}),
+    "and many more like it": BARS.drop(columns="symbol"),
+    "stray quote": '"Title"\n' + TEXT.replace(",12037", ',"12037', 1),
     "no column is named like 'volume'": BARS.rename(columns={"volume": "count"}),
     "could each be the close": BARS.assign(Close=1),
     "none of the first 100 lines names the columns": "".join(LINES[1:]),
     "there are no bars": LINES[0],
     "is empty": "",
-    "is an Excel workbook": "PK\x03\x04",
-    "several time zones": csv_text(dated("%Y-%m-%d %H:%MZ")).replace("Z", "+08:00", 48),
+    "cannot be read": "PK\x03\x04",
 }
 
 
@@ -253,3 +284,20 @@ def test_symbols_that_differ_only_in_case_are_never_mixed_silently():
         prepare(save(make_bars(["BCPC", "BCpC"])), out="p")
     bars = make_bars(["abc"]).assign(symbol=["abc"] * 24 + ["ABC"] * 24)
     assert "differ only in case for one: ABC and abc" in str(prepare(save(bars), out="p"))
+
+
+def test_several_time_zones():
+    with pytest.raises(ValueError, match="several time zones"):
+        prepare(save(csv_text(dated("%Y-%m-%d %H:%MZ")).replace("Z", "+08:00", 48)), out="p")
+
+
+@pytest.mark.parametrize(("symbol", "encoding"), [("MÜNCHEN", "cp1252"), ("NESTLÉ", "cp1252"), ("平安银行", "gbk")])
+def test_symbols_in_older_encodings(symbol, encoding):
+    prepared = prepare(save(make_bars([symbol]), encoding=encoding), out="p")
+    assert prepared.manifest["symbols"] == [symbol] and "(--encoding)" in str(prepared)
+
+
+def test_unused_columns_are_listed():
+    assert "Unused columns (--feature, --column): 'vwap', 'note'." in str(
+        prepare(BARS.assign(vwap=1, note=""), out="p")
+    )

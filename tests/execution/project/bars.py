@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 MORNING = range(570, 690, 15)
+NIGHT_HOURS = "21:00-02:30,09:00-11:30,13:30-15:00"
 
 
 def make_bars(symbols=("000001", "600000"), days=6, minutes=MORNING, first="2024-01-10"):
@@ -20,6 +21,20 @@ def make_bars(symbols=("000001", "600000"), days=6, minutes=MORNING, first="2024
         columns = {"open": close + 0.25, "high": close + 1.5, "low": close - 1.25, "close": close}
         frames.append(pd.DataFrame({"symbol": symbol, "datetime": stamps, **columns, "volume": 12000 + i * 37 % 900}))
     return pd.concat(frames, ignore_index=True)
+
+
+def futures(hours, days=6):
+    """Bars whose first session opens on the evening before, or on Friday's for a Monday; and each one's trading day."""
+    edges = [[pd.Timedelta(f"{time}:00") for time in part.split("-")] for part in hours.split(",")]
+    one_day, size, rows = pd.Timedelta(days=1), pd.Timedelta(minutes=30), []
+    for day in pd.bdate_range("2024-01-10", periods=days):
+        evening = day - (pd.offsets.BDay() if len(edges) > 1 else one_day)
+        for number, (start, end) in enumerate(edges):
+            first = (day if number else evening) + start
+            rows += [(first + size * bar, day) for bar in range((end - start) % one_day // size)]
+    times, owners = zip(*rows)
+    bars = make_bars(["AU"], 1, range(len(times))).assign(datetime=times)
+    return bars, pd.Series(owners)
 
 
 def save(bars, name="bars.csv", encoding="utf-8"):

@@ -1,7 +1,8 @@
 """A project is a stored format: it opens on every stack, wherever it is moved, with Qlib's commands too.
 
 format_1/ was prepared from `make_bars(days=5)` and trained with a tiny network on the reference stack.
-Never regenerate it.
+format_2/ was prepared from `night_project`'s bars and orders, and trained with a tiny network.
+Never regenerate them.
 """
 
 import json
@@ -16,9 +17,10 @@ from qlib.rl.contrib.backtest import backtest
 from qlib.rl.contrib.naive_config_parser import get_backtest_config_fromfile
 
 from qlib_rl_compat.execution import prepare, report, train
-from tests.execution.project.bars import contents, edit, make_bars, save, shorten, table
+from tests.execution.project.bars import NIGHT_HOURS, contents, edit, futures, make_bars, save, shorten, table
 
 STORED = Path(__file__).with_name("format_1")
+SECOND = STORED.with_name("format_2")
 RUN = "runs/opds/seed-1"
 
 
@@ -88,3 +90,28 @@ def test_qlibs_backtest_agrees_on_new_york_hours(monkeypatch):
     np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], own_results()["pa"], atol=1e-3)
     twap = qlibs_backtest("twap", with_simulator=True)
     np.testing.assert_allclose(twap[["pa", "ffr"]], [[0, 1]], atol=1e-3)
+
+
+def night_project(out):
+    """All that format 2 added: a night session, a signal, and orders with windows."""
+    bars, days = futures(NIGHT_HOURS, days=4)
+    own = pd.DataFrame({"date": days.unique()[1:], "amount": 100, "direction": "buy", "start": "22:00", "end": "10:00"})
+    return prepare(bars.assign(alpha=bars.index % 7), out=out, orders=own, features="alpha")
+
+
+def test_format_2_is_written_as_it_was_stored():
+    new, stored = contents(night_project("p").path / "data"), contents(SECOND / "data")
+    assert new.keys() == stored.keys()
+    assert [name for name in new if new[name] != stored[name] and not name.startswith("pickle/feature/")] == []
+    pd.testing.assert_frame_equal(table("p", "feature", "AU"), table(SECOND, "feature", "AU"), rtol=1e-6)
+
+
+def test_a_stored_project_of_format_2_works(monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SECOND, Path("p").resolve()))
+    expected = own_results(SECOND)
+    assert expected[["start", "end"]].to_numpy().tolist() == [["22:00", "10:00"]] and expected["pa"].abs().min() > 0.01
+    np.testing.assert_allclose(qlibs_backtest("backtest_opds")["pa"], expected["pa"], atol=1e-3)
+    train(".", resume=True)
+    assert report(".").table.loc["opds", "pa"] == pytest.approx(expected["pa"].mean(), abs=1e-6)
+    edit(".", max_epoch=2)
+    assert train(".", resume=True).table["iterations"].tolist() == [2]

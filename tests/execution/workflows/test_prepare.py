@@ -105,14 +105,20 @@ def test_overrides_and_merged_bars():
         ({"bar_size": 5}, "cannot be split"),
         ({"bar_size": 20}, "not a multiple"),
         ({"hours": "9-15"}, "like 09:30-11:30"),
-        ({"hours": "21:00-02:00"}, "within one day"),
+        ({"hours": "13:00-15:00,09:30-11:30"}, "in order"),
+        ({"exchange": "XNYZ"}, "no such calendar. Did you mean"),
+        ({"exchange": "XNYS", "timezone": "UTC"}, "XNYS is in America/New_York"),
+        ({"source_timezone": "Mars"}, "--source-timezone Mars: no such time zone"),
+        ({"features": "alpha"}, "no column 'alpha'"),
+        ({"names": "a,b,c"}, "no line has 3 fields"),
+        ({"start": "2030-01-01"}, "there are no bars"),
         ({"hours": "09:30-11:20"}, "do not divide"),
         ({"hours": "13:00-15:00"}, "no bars within the trading hours"),
         ({"step": 15}, "multiple of 15 minutes from 30 to 60"),
         ({"test_from": "2030-01-01"}, "No test orders"),
         ({"valid_from": "1/2/24"}, "like 2024-01-31"),
         ({"timezone": "Mars/Olympus"}, "no such time zone"),
-        ({"encoding": "klingon"}, "no such encoding"),
+        ({"encoding": "klingon"}, "unknown encoding.*--encoding"),
         ({"columns": {"volum": "v"}}, "Did you mean 'volume'"),
         ({"sample": True}, "either"),
     ],
@@ -140,20 +146,17 @@ def test_days_left_out():
     prepared = prepare(save(bars[~half_day & ~suspended]), out="p")
     first, no_yesterday = (
         "the symbol's first day, which serves only as yesterday",
-        "the trading day before it is missing or left out",
+        "no trades in the 14 days before it",
     )
     assert left_out(prepared) == {
         ("A", "2024-01-10"): first,
         ("A", "2024-01-12"): "only 2 of 8 bars",
-        ("A", "2024-01-15"): no_yesterday,
         ("A", "2024-03-04"): no_yesterday,
         ("B", "2024-01-10"): first,
-        ("B", "2024-01-17"): no_yesterday,
         ("B", "2024-01-19"): "no volume",
-        ("B", "2024-01-22"): no_yesterday,
     }
     assert "2024-01-12 A: only 2 of 8 bars" in str(prepared)
-    assert len(pd.read_csv("p/left_out.csv")) == 8
+    assert len(pd.read_csv("p/left_out.csv")) == 5
     ordered = pd.concat([orders("p", split) for split in ("train", "valid", "test")])
     assert not set(zip(ordered["instrument"], ordered["date"].astype(str))) & set(left_out(prepared))
 
@@ -222,7 +225,7 @@ def test_own_orders():
         [["2024-01-12", "600000", 7.0, 1]],
         [["2024-01-15", "000001", 8.0, 0]],
     ]
-    assert "Dropped 1 order on days that are left out: orders.csv, line 2" in str(prepared)
+    assert "orders.csv, line 2: 000001 on 2024-01-10 is left out" in str(prepared)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A Qlib data folder, read with Qlib's storage classes. They need no qlib.init, which would change the caller's."""
+"""A Qlib data folder, read with Qlib's storage classes. qlib.init would change the caller's own Qlib."""
 
 from __future__ import annotations
 
@@ -22,20 +22,26 @@ def is_one(path: Path) -> bool:
 
 def tables(folder: Path, options: Options) -> Iterator[Table]:
     """A table for each instrument, with the days on which it is listed."""
-    from qlib.data.storage.file_storage import FileCalendarStorage, FileFeatureStorage, FileInstrumentStorage
+    from qlib.data.storage.file_storage import FileFeatureStorage, FileInstrumentStorage
 
     sizes = [int(path.stem[:-3]) for path in folder.glob("calendars/*") if re.fullmatch(r"\d+min\.txt", path.name)]
     if not sizes:
         raise InputError(f"{folder} has no calendar such as 1min.txt, but order execution needs intraday bars.")
     freq = f"{options.bar_size if options.bar_size in sizes else min(sizes)}min"
-    store = {"freq": freq, "provider_uri": str(folder)}
+
+    class Instruments(FileInstrumentStorage):
+        uri = property(lambda self: folder / "instruments" / self.file_name)
+
+    class Feature(FileFeatureStorage):
+        uri = property(lambda self: folder / "features" / self.file_name)
+
     market = market_in(folder, options)
     with blaming(str(folder)):
-        calendar = pd.DatetimeIndex(FileCalendarStorage(future=False, **store)[:])
-        listings = FileInstrumentStorage(market or "all", **store).data
+        calendar = pd.DatetimeIndex((folder / "calendars" / f"{freq}.txt").read_text().strip().splitlines())
+        listings = Instruments(market or "all", freq).data
 
     def read(symbol: str, fields: list[str], rows: np.ndarray) -> Iterator[pd.DataFrame]:
-        values = [FileFeatureStorage(symbol, name, **store)[rows[0] : rows[-1] + 1].reindex(rows) for name in fields]
+        values = [Feature(symbol, name, freq)[rows[0] : rows[-1] + 1].reindex(rows) for name in fields]
         yield pd.DataFrame(dict(enumerate([symbol, calendar[rows], *map(np.asarray, values)])), index=rows + 1)
 
     days = calendar.to_numpy().astype("datetime64[D]").astype(np.int64)

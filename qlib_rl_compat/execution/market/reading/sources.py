@@ -145,8 +145,8 @@ def _parquet_table(name: str, opener: text.Opener) -> Table:
     def read() -> Iterator[pd.DataFrame]:
         with opener() as file:
             first = 1
-            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(table.CHUNK_ROWS):
-                yield table.numbered(batch.to_pandas(ignore_metadata=True), first)
+            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(table.CHUNK_ROWS, use_threads=False):
+                yield table.numbered(batch.to_pandas(ignore_metadata=True, use_threads=False), first)
                 first += batch.num_rows
 
     with opener() as file:

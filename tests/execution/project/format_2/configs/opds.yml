@@ -1,0 +1,78 @@
+# OPDS: PPO, rewarded at every step for its price advantage.
+# Paths are relative to the project folder. From there, run either of:
+#   qlib-rl-compat train . --config opds
+#   python -m qlib.rl.contrib.train_onpolicy --config_path configs/opds.yml --run_backtest
+
+trainer:
+  max_epoch: 1
+  episode_per_collect: 8
+  repeat_per_collect: 4  # PPO's passes over them
+  batch_size: 128
+  val_every_n_epoch: 1
+  earlystop_patience: 10  # validations without a better PA before training stops
+  checkpoint_every_n_iters: 1
+  checkpoint_path: outputs/opds  # for Qlib's command; qlib-rl-compat train writes to runs/
+  # Only qlib-rl-compat train reads the rest of this section.
+  buffer_size: 20000  # steps; keep it above episode_per_collect x max_step
+
+reward:
+  class: PAPenaltyReward  # price advantage in basis points, less a penalty for trading much at once
+  module_path: qlib.rl.order_execution.reward
+  kwargs:
+    penalty: 11.0
+    scale: 0.01
+
+state_interpreter:  # what the policy sees: today's bars so far, yesterday's, and its own position
+  class: FullHistoryStateInterpreter
+  module_path: qlib.rl.order_execution.interpreter
+  kwargs:
+    data_dim: 6
+    data_ticks: 19  # bars in a day
+    max_step: 10  # decisions in a day
+    processed_data_provider:
+      class: HandlerProcessedDataProvider
+      module_path: qlib.rl.data.native
+      kwargs:
+        data_dir: data/pickle
+        feature_columns_today: ["$open", "$high", "$low", "$close", "$volume", "$signal_alpha"]
+        feature_columns_yesterday: ["$open_1", "$high_1", "$low_1", "$close_1", "$volume_1", "$signal1_alpha"]
+action_interpreter:
+  class: CategoricalActionInterpreter
+  module_path: qlib.rl.order_execution.interpreter
+  kwargs:
+    values: [0.01, 0.4, 0.7]
+    max_step: 10  # the last step trades whatever is left
+network:
+  class: Recurrent
+  module_path: qlib.rl.order_execution.network
+  kwargs:
+    hidden_dim: 2
+    output_dim: 4
+policy:
+  class: PPO
+  module_path: qlib.rl.order_execution.policy
+  kwargs:
+    lr: 0.003
+
+simulator:
+  data_granularity: 30  # minutes in a bar
+  time_per_step: 60  # minutes between decisions
+  vol_limit: null  # the largest share of a bar's volume to trade, such as 0.1
+
+data:
+  source:
+    order_dir: data/orders
+    feature_root_dir: data/pickle
+    feature_columns_today: ["$close0", "$volume0"]  # the price and volume that orders trade against
+    feature_columns_yesterday: []
+    default_start_time_index: 0  # orders run between these trading minutes of 21:00-02:30,09:00-11:30,13:30-15:00
+    default_end_time_index: 570
+
+env:
+  concurrency: 2
+  parallel_mode: dummy  # in this process; subproc or shmem give each a process of its own
+
+runtime:
+  seed: 1
+  use_cuda: false
+  threads: 1  # for torch, under qlib-rl-compat train; more pay only with a larger network and idle cores
