@@ -25,6 +25,12 @@ def is_price(values: np.ndarray) -> np.ndarray:
     return np.asarray((values > 1 / LARGEST) & (values < LARGEST))
 
 
+def have_no_trades(values: np.ndarray) -> np.ndarray:
+    """Vendors write a bar without trades as a row with no prices, or with one price and an empty volume."""
+    is_flat = np.isnan(values[:, VOLUME]) & (values[:, HIGH] == values[:, LOW])
+    return np.asarray(is_flat | ~(np.abs(values[:, : VOLUME + 1]) > 0).any(axis=1))
+
+
 def mend(values: np.ndarray, fields: list[str], mark: str, name: Callable[[np.ndarray, str, str, str], None]) -> None:
     """Mend rows with a column for each of `fields` in place.
 

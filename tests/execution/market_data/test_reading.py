@@ -79,6 +79,8 @@ SAME = {
     "a remark with a date in the time column": csv_text(BARS.iloc[:, 1:].assign(symbol=BARS["symbol"]))
     + "Saved 03/04/2024\n",
     "full-width commas": TEXT.replace(",", "，"),
+    "a price without a volume": TEXT + "000001,2024-01-20 09:30:00,5,5,5,5,\n",
+    "mixed line ends": TEXT.replace("\n", "\r", 50),
     "blank rows": "".join([*LINES[:9], "\n", "  \n", ",,,,,,\n", *LINES[9:], "\n"]),
     "files joined end to end": "".join([*LINES[:40], LINES[0], *LINES[30:]]),
     "any row order": BARS.sample(frac=1, random_state=0),
@@ -291,7 +293,9 @@ def test_several_time_zones():
         prepare(save(csv_text(dated("%Y-%m-%d %H:%MZ")).replace("Z", "+08:00", 48)), out="p")
 
 
-@pytest.mark.parametrize(("symbol", "encoding"), [("MÜNCHEN", "cp1252"), ("NESTLÉ", "cp1252"), ("平安银行", "gbk")])
+@pytest.mark.parametrize(
+    ("symbol", "encoding"), [("MÜNCHEN", "cp1252"), ("ÅÄÖ", "cp1252"), ("NESTLÉ", "cp1252"), ("平安银行", "gbk")]
+)
 def test_symbols_in_older_encodings(symbol, encoding):
     prepared = prepare(save(make_bars([symbol]), encoding=encoding), out="p")
     assert prepared.manifest["symbols"] == [symbol] and "(--encoding)" in str(prepared)
@@ -301,3 +305,8 @@ def test_unused_columns_are_listed():
     assert "Unused columns (--feature, --column): 'vwap', 'note'." in str(
         prepare(BARS.assign(vwap=1, note=""), out="p")
     )
+
+
+def test_valid_utf_8_is_never_taken_for_another_encoding():
+    names = ["GAË_DÖLÜ-DOÇSÖLÔ", "MÜN"]
+    assert prepare(save(make_bars([name.title() for name in names])), out="p").manifest["symbols"] == names

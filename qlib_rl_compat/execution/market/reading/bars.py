@@ -33,7 +33,7 @@ NOTES = {  # with the number of items to show
     "case": (5, "Took symbols that differ only in case for one: {}."),
     "not found": (20, "There are no bars for {} (--instruments)."),
     "remarks": (3, "Skipped remarks or totals: {}."),
-    "idle": (3, "Took rows without prices for bars without trades, in {}."),
+    "idle": (3, "Took rows without prices or volume for bars without trades, in {}."),
 }
 
 
@@ -43,10 +43,8 @@ def read_bars(sources: Sequence[Source], options: Options) -> Bars:
     opened, tables, room = Sources(roles, options, MAX_BARS), [], MAX_BARS
     for table in (table for source in sources for table in opened.tables(source)):
         if (room := room - table.rows) < 0:
-            raise InputError(
-                f"{table.name} takes the input past {MAX_BARS:,} rows, the most that one project holds. "
-                "Use fewer symbols or days, or longer bars."
-            )
+            fix = "Use fewer symbols or days, or longer bars."
+            raise InputError(f"{table.name} takes the input past {MAX_BARS:,} rows, the most in one project. {fix}")
         table.at.update({f"+{name}": columns.position(table, name, "--feature") for name in options.signals})
         tables.append(table)
     is_market = any(isinstance(source, Path) and qlib_folder.market_in(source, options) for source in sources)
@@ -135,7 +133,7 @@ class _Reader:
         if (remark := keep & (day == ABSENT) & ~mending.is_price(read["close"])).any():
             rows = chunk[remark].itertuples()
             self.note("remarks", (table.where(n) for n, *cells in rows if "".join(map(str, cells)).strip()))
-        idle = keep & (day != ABSENT) & ~(np.abs(values[:, : len(FIELDS)]) > 0).any(axis=1)
+        idle = keep & (day != ABSENT) & mending.have_no_trades(values)
         self.note("idle", [table.name] * bool(idle.any()))
         keep &= ~remark & ~idle
 

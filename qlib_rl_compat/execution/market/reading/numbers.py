@@ -44,8 +44,7 @@ def find_decimal_mark(table: Table, positions: Sequence[int]) -> str:
             if len(votes) == 9:
                 break
         # Prices with three decimals are common, and a comma-separated file all but rules out a decimal comma.
-        if doubt and "." in doubt[0] and (table.separator == "," or ungrouped) and len(votes) < 2:
-            return "."
+        votes += ["."] * bool(doubt and "." in doubt[0] and (table.separator == "," or ungrouped))
         if votes:
             return max(".,", key=votes.count)
     if doubt is None:

@@ -15,11 +15,6 @@ from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading.table import Table, blaming
 
 
-def is_one(path: Path) -> bool:
-    """Whether `path` can be Qlib's provider_uri."""
-    return all((path / name).is_dir() for name in ("calendars", "instruments", "features"))
-
-
 def tables(folder: Path, options: Options) -> Iterator[Table]:
     """A table for each instrument, with the days on which it is listed."""
     from qlib.data.storage.file_storage import FileFeatureStorage, FileInstrumentStorage
@@ -50,14 +45,10 @@ def tables(folder: Path, options: Options) -> Iterator[Table]:
         listed = np.array(spans, "datetime64[D]").astype(np.int64)
         first, last = np.maximum(listed[:, 0], options.start or 0), np.minimum(listed[:, 1], options.end or days[-1])
         rows = np.unique(np.concatenate([*map(np.arange, days.searchsorted(first), days.searchsorted(last, "right"))]))
-        fields = [
-            path.name.split(".")[0] for path in sorted((folder / "features" / symbol.lower()).glob(f"*.{freq}.bin"))
-        ]
-        if len(rows):
+        fields = sorted(p.name.split(".")[0] for p in (folder / "features" / symbol.lower()).glob(f"*.{freq}.bin"))
+        if len(rows) and fields:
             header = ["instrument", "datetime", *(f"${name}" for name in fields)]
-            yield Table(
-                f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows), unit="bar"
-            )
+            yield Table(f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows))
 
 
 def market_in(folder: Path, options: Options) -> str | None:

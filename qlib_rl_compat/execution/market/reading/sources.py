@@ -41,7 +41,7 @@ class Sources:
             return
         # Windows leaves patterns to the program.
         for path in [source] if source.exists() else sorted(source.parent.glob(source.name)) or [source]:
-            known, is_qlibs = len(self.passed_over), qlib_folder.is_one(path)
+            known, is_qlibs = len(self.passed_over), all((path / n).is_dir() for n in ("calendars", "features"))
             found = map(self.roles.assign, qlib_folder.tables(path, self.options)) if is_qlibs else self._path(path)
             if (first := next(found, None)) is None:
                 complaints = filter(None, [*self.passed_over.values()][known:])
@@ -63,21 +63,21 @@ class Sources:
 
     def _file(self, path: Path, opener: text.Opener) -> Iterator[Table]:
         name, suffix = str(path), path.suffix.lower()
+        as_text = functools.partial(text.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
         with table.blaming(name):
             with opener() as file:
                 magic = file.read(4)
             if suffix in UNPACK:
                 yield from self._file(path.with_suffix(""), lambda: UNPACK[suffix](opener()))
             elif suffix == ".zip":
-                for member in zipfile.ZipFile(path).namelist():
-                    if DATA_FILE.fullmatch(Path(member).name):
-                        yield from self._file(path / member, functools.partial(_unzipped, path, member))
+                for member in (m for m in zipfile.ZipFile(path).namelist() if DATA_FILE.fullmatch(Path(m).name)):
+                    yield from self._file(path / member, functools.partial(_unzipped, path, member))
             elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 sheets = pd.read_excel(opener(), sheet_name=None, header=None, dtype=object, na_filter=False)
                 for title, sheet in sheets.items():
                     cells = functools.partial(io.BytesIO, sheet.to_csv(header=False, index=False).encode())
                     own = path if len(sheets) == 1 else path / f"{title}.csv"
-                    yield from self._checked(own, self._text, f"{name}, sheet {title}", cells, "utf_8")
+                    yield from self._checked(own, as_text, f"{name}, sheet {title}", cells, "utf_8")
             elif magic == b"PAR1":
                 yield from self._checked(path, _parquet_table, name, opener)
             elif magic in (b"ARRO", b"FEA1"):
@@ -85,10 +85,7 @@ class Sources:
             elif suffix in (".json", ".jsonl", ".ndjson"):
                 yield from self._checked(path, _json_table, name, opener, self.options.encoding)
             else:
-                yield from self._checked(path, self._text, name, opener, self.options.encoding)
-
-    def _text(self, name: str, opener: text.Opener, encoding: str | None) -> Table:
-        return text.text_table(name, opener, self.roles, replace(self.options, encoding=encoding), self.limit)
+                yield from self._checked(path, as_text, name, opener, self.options.encoding)
 
     def _checked(self, path: Path, open_table: Callable[..., Table], name: str, *arguments: object) -> Iterator[Table]:
         try:
@@ -112,15 +109,12 @@ class Sources:
 
 
 def _unzipped(archive: Path, member: str) -> IO[bytes]:
-    with zipfile.ZipFile(archive) as opened:
-        return opened.open(member)
+    return zipfile.ZipFile(archive).open(member)
 
 
 def _frame_table(name: str, frame: pd.DataFrame) -> Table:
-    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
-        frame = frame.rename_axis("")
-    if set(frame.index.names) - {None, *frame.columns}:
-        frame = frame.reset_index(allow_duplicates=True)
+    if set(frame.index.names) - {None, *frame.columns} or (frame.index.dtype.kind == "M" and not frame.index.name):
+        frame = frame.rename_axis([name or "" for name in frame.index.names]).reset_index(allow_duplicates=True)
     if "Ticker" in frame.columns.names:
         fields, tickers = (frame.columns.get_level_values(level) for level in ("Price", "Ticker"))
         return table.by_ticker(_frame_table(name, frame.set_axis(fields, axis=1)), tickers)
@@ -132,11 +126,10 @@ def _frame_table(name: str, frame: pd.DataFrame) -> Table:
 def _json_table(name: str, opener: text.Opener, encoding: str | None) -> Table:
     with io.TextIOWrapper(opener(), encoding or "utf-8-sig") as file:
         content = file.read()
-    if not re.match(r"\s*(\[|\{.*\}\s*\{|\{[^{}\[]*\{)", content):
+    if not (kind := re.match(r"\s*(\[|(?P<lines>\{.*\}\s*\{)|\{[^{}\[]*\{)", content)):
         raise columns.NoTableError(f"{name}: this is not a list of records.")
-    as_written = {"dtype": False, "convert_dates": False, "convert_axes": False, "precise_float": True}
-    lines = bool(re.match(r"\s*\{.*\}\s*\{", content))
-    return _frame_table(name, pd.read_json(io.StringIO(content), lines=lines, **as_written))
+    as_written = {"dtype": False, "convert_dates": False, "precise_float": True, "lines": bool(kind["lines"])}
+    return _frame_table(name, pd.read_json(io.StringIO(content), **as_written))
 
 
 def _parquet_table(name: str, opener: text.Opener) -> Table:

@@ -24,7 +24,6 @@ PLAIN_DATES = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %
 FIRST_DAY, LAST_DAY = 365, 84_005  # 1971 to 2199
 ABSENT = -(10**9)
 """In place of a day, a time or an offset from UTC that a cell does not give."""
-UNREADABLE = (ABSENT, ABSENT, ABSENT)
 SPREADSHEET_EPOCH = 25_569
 ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+\n", re.ASCII)
 CLOCK = re.compile(
@@ -100,7 +99,7 @@ class StampReader:
 
     def __init__(self, table: Table, order: str, options: Options, offsets: set[int]) -> None:
         self.table, self.order, self.options, self.offsets = table, order, options, offsets
-        self._digits: dict[int, int] = {}
+        self._digits = functools.lru_cache(maxsize=None)(self._clock_digits)
 
     def read(self, chunk: pd.DataFrame, time: int, date: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The day and the seconds since its midnight. Each is ABSENT if the row does not give it readably."""
@@ -132,8 +131,8 @@ class StampReader:
         if (codes >= 0).all() and ISO_COLUMN.fullmatch("\n".join([*texts, ""])):  # which NumPy reads much faster
             with contextlib.suppress(ValueError):
                 return self._column(pd.Series(np.array(texts[:-1], "datetime64[s]")[codes]), False)
-        position = cells.name if beside_date else None
-        return np.asarray(np.array([self._parse(text, position) or UNREADABLE for text in texts], np.int64)[codes].T)
+        parsed = [self._parse(text, cells.name if beside_date else None) or (ABSENT,) * 3 for text in texts]
+        return np.asarray(np.array(parsed, np.int64)[codes].T)
 
     def _parse(self, cell: str, position: int | None) -> tuple[int, int, int] | None:
         """`position` is the cell's column, if a date column stands beside it."""
@@ -147,7 +146,7 @@ class StampReader:
             if position is not None and not int(whole):
                 return ABSENT, seconds, ABSENT
             if position is not None and not part and len(whole) <= 9:
-                digits = whole.zfill(self._clock_digits(position))
+                digits = whole.zfill(self._digits(position))
                 date, time = "", f"{digits[:2]}:{digits[2:4]}:{digits[4:6] or 0}"
             elif len(whole) == 5 and int(whole) > SPREADSHEET_EPOCH + FIRST_DAY:
                 return int(whole) - SPREADSHEET_EPOCH, seconds, ABSENT
@@ -159,8 +158,6 @@ class StampReader:
 
     def _clock_digits(self, position: int) -> int:
         """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""
-        if position not in self._digits:
-            cells = {text.strip().partition(".")[0] for c in self.table.chunks() for text in distinct(c[position])[1]}
-            longest = max(len(cell) for cell in cells if cell.isdigit() or not cell)
-            self._digits[position] = 4 if longest <= 4 else 6 if longest <= 6 else 9
-        return self._digits[position]
+        cells = {text.strip().partition(".")[0] for c in self.table.chunks() for text in distinct(c[position])[1]}
+        longest = max(len(cell) for cell in cells if cell.isdigit() or not cell)
+        return 4 if longest <= 4 else 6 if longest <= 6 else 9

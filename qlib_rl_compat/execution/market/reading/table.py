@@ -62,7 +62,7 @@ def blaming(name: str) -> Iterator[None]:
             pd.errors.ParserError: "Look for a stray quote or separator.",
             ImportError: 'Beside NumPy 1, pyarrow is: pip install "pyarrow<26"' * ("arrow" in str(error).lower()),
         }
-        fix = next((fix for kind, fix in fixes.items() if isinstance(error, kind)), "")
+        fix = "".join(fix for kind, fix in fixes.items() if isinstance(error, kind))
         raise InputError(f"{name} cannot be read ({str(error).strip()}). {fix}".strip()) from None
 
 

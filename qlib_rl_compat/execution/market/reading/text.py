@@ -6,14 +6,15 @@ import csv
 import io
 import itertools
 import re
-from typing import IO, Callable, Iterator
+from typing import IO, Callable, Iterator, Sequence
 
 import charset_normalizer
 import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading import columns, table
+from qlib_rl_compat.execution.market.reading import table
+from qlib_rl_compat.execution.market.reading.columns import NoTableError, Roles
+from qlib_rl_compat.execution.market.reading.table import Table
 
 Opener = Callable[[], IO[bytes]]
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
@@ -31,22 +32,26 @@ HEADERLESS = {
 }
 
 
-def text_table(name: str, opener: Opener, roles: columns.Roles, options: Options, limit: int) -> table.Table:
+def text_table(
+    name: str, opener: Opener, encoding: str | None, roles: Roles, names: Sequence[str], limit: int
+) -> Table:
     """The table in a text file. Counting its rows stops past `limit`."""
     lines, quotes, sample = 0, 0, b""
     with opener() as file:
         while lines <= limit + HEADER_WITHIN_LINES and (block := file.read(1 << 20)):
-            lines, quotes = lines + (block.count(b"\n") or block.count(b"\r")), quotes + block.count(b'"')
+            lines += sum(map(block.count, (b"\n", b"\r"))) - sum(map(block.count, (b"\r\n", b"\r\0\n")))
             sample = block if not sample or (sample.isascii() and not block.isascii()) else sample
-            unfinished = not block.endswith(b"\n")
+            quotes, unfinished = quotes + block.count(b'"'), not block.endswith(b"\n")
     end = max(sample.rfind(b"\n"), sample.rfind(b"\r")) if len(sample) == 1 << 20 else len(sample)
     sample = sample[: end + end % 2]  # whole characters
-    found = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=1).best()
-    if not (encoding := options.encoding or (found and found.encoding)):
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100)
+    # Best first. The library ranks by how the text looks, and symbols look odd, so valid UTF-8 is always UTF-8.
+    ranked = sorted(matches, key=lambda match: "utf_8" not in match.could_be_from_charset or b"\0" in sample)
+    if not (encoding := encoding or (ranked[0].encoding if ranked else "")):
         raise UnicodeError("it is not text in UTF-8, UTF-16, GBK or Windows-1252")
     with io.TextIOWrapper(opener(), encoding) as text:
         top = [text.readline(100_000).replace("\0", "").lstrip("\ufeff") for _ in range(HEADER_WITHIN_LINES)]
-    header, above, separator = _find_header(name, top, roles, options)
+    header, above, separator = _find_header(name, top, roles, names)
     near = {n: _cells(top[n], separator) for n in range(max(above - 2, 0), min(above + 1, len(top)))}
     tickers = [row for row in near.values() if row[:1] == ["Ticker"] and header[0] == "Price"]
     above += bool(tickers) and near.get(above) is tickers[0]
@@ -56,14 +61,11 @@ def text_table(name: str, opener: Opener, roles: columns.Roles, options: Options
             list(itertools.islice(text, above))
             layout = {"sep": separator, "names": range(len(header) + SPARE_FIELDS), "index_col": False}
             as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-            quoting = csv.QUOTE_NONE if quotes == 1 else csv.QUOTE_MINIMAL
-            engine = "c" if separator.isascii() else "python"
-            for frame in pd.read_csv(
-                text, chunksize=table.CHUNK_ROWS, quoting=quoting, engine=engine, **layout, **as_written
-            ):
+            dialect = {"quoting": csv.QUOTE_NONE * (quotes == 1), "engine": "c" if separator.isascii() else "python"}
+            for frame in pd.read_csv(text, chunksize=table.CHUNK_ROWS, **layout, **as_written, **dialect):
                 yield frame.set_axis(frame.index + above + 1, axis=0)
 
-    found_table = table.Table(name, header, lines + unfinished - above, read, None, "line", separator, encoding)
+    found_table = Table(name, header, lines + unfinished - above, read, None, "line", separator, encoding)
     return table.by_ticker(found_table, tickers[0]) if tickers else found_table
 
 
@@ -71,10 +73,10 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _find_header(name: str, top: list[str], roles: columns.Roles, options: Options) -> tuple[list[str], int, str]:
+def _find_header(name: str, top: list[str], roles: Roles, names: Sequence[str]) -> tuple[list[str], int, str]:
     """The columns' names, the number of lines above the rows, and the separator."""
     if not "".join(top).strip():
-        raise columns.NoTableError(f"{name} is empty.")
+        raise NoTableError(f"{name} is empty.")
     most, best = 0, None
     # The header is the line that names the most roles, under the separator that makes it so.
     for separator, (number, line) in itertools.product(SEPARATORS, enumerate(top, 1)):
@@ -83,15 +85,13 @@ def _find_header(name: str, top: list[str], roles: columns.Roles, options: Optio
             named = len(roles.candidates(_cells(line, separator)))
             if named > most:
                 most, best = named, (_cells(line, separator), number, separator)
-    known = [names.split() for row, names in HEADERLESS.items() if any(re.fullmatch(row, t.strip()) for t in top)]
-    if best and not options.names and (most > 2 or not known):
+    known = [layout.split() for row, layout in HEADERLESS.items() if any(re.fullmatch(row, t.strip()) for t in top)]
+    if best and not names and (most > 2 or not known):
         return best
-    if not (options.names or known):
-        raise columns.NoTableError(
-            f"{name}: none of the first {len(top)} lines names the columns. If there is no header, list them in "
-            f"order, as with --names datetime,open,high,low,close,volume. Otherwise say which is which with --column."
-        )
-    header = list(options.names or known[0])
+    if not (names or known):
+        fix = "Without a header, list them as in --names datetime,open,high,low,close,volume. With one, see --column."
+        raise NoTableError(f"{name}: none of the first {len(top)} lines names the columns. {fix}")
+    header = list(names or known[0])
     fits = {mark: sum(len(_cells(line, mark)) == len(header) for line in top) for mark in SEPARATORS}
     if not any(fits.values()):
         raise InputError(f"{name}: no line has {len(header)} fields, for the names {','.join(header)} (--names).")
