@@ -46,7 +46,9 @@ class BatchedBenchmark(Benchmark):
             result = contender.job("evaluate", **size)
             self.agreed &= result["memory"] < MOST_BYTES
             note = f"{'under' if result['memory'] < MOST_BYTES else 'OVER'} 2 GB"
-            self.line(f"Evaluate {len(result['values']):,} orders of {size['stocks']} stocks", contender, result, note=note)
+            self.line(
+                f"Evaluate {len(result['values']):,} orders of {size['stocks']} stocks", contender, result, note=note
+            )
 
 
 ROWS = ("evaluate", "train", "long", "large")

@@ -22,7 +22,9 @@ def build(workers: Sequence[Worker], factories: Sequence[bytes | None]) -> None:
 def check_mode(mode: str) -> None:
     """Raise unless this is a ``finite_env_type``."""
     if mode not in MODES:
-        raise ValueError(f"Unknown finite_env_type {mode!r}. Use one of {', '.join(MODES)}, or under a Trainer batched.")
+        raise ValueError(
+            f"Unknown finite_env_type {mode!r}. Use one of {', '.join(MODES)}, or under a Trainer batched."
+        )
 
 
 def start(mode: str, factories: Sequence[Factory]) -> list[Worker]:

@@ -42,5 +42,7 @@ def update_kwargs(minibatches: str, policy: object) -> dict[str, str]:
     if minibatches == "steps":
         return {}
     if not (isinstance(policy, PPO) and type(policy).learn is PPO.learn):
-        raise ValueError(f"minibatches: episodes is for Qlib's PPO, and the policy is {type(policy).__name__}. Remove it.")
+        raise ValueError(
+            f"minibatches: episodes is for Qlib's PPO, and the policy is {type(policy).__name__}. Remove it."
+        )
     return {"minibatches": minibatches}

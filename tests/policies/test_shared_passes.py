@@ -45,7 +45,9 @@ def test_a_pass_goes_on_only_while_inputs_and_weights_are_the_same(seed):
         for call in range(8):
             rnn.bias_hh_l0.data += call == 5
             inputs, last, keys = (each[: 1 + call % 3] for each in some_steps(days))
-            torch.testing.assert_close(shared_output_at(embed, rnn, inputs, last, keys), plainly(embed, rnn, inputs, last))
+            torch.testing.assert_close(
+                shared_output_at(embed, rnn, inputs, last, keys), plainly(embed, rnn, inputs, last)
+            )
 
 
 def test_a_day_is_read_once_in_a_rollout_and_once_in_a_minibatch():

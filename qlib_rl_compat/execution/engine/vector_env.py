@@ -180,7 +180,9 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
     def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
         assert self._desk.book is not None
         observations = self._desk.parts.observe(self._desk.book, rows)
-        return Batch(observations) if self._fleet.batches_observations else stacking.object_array(_unstack(observations))
+        return (
+            Batch(observations) if self._fleet.batches_observations else stacking.object_array(_unstack(observations))
+        )
 
 
 def _ignores_observations(writer: LogWriter) -> bool:

@@ -72,7 +72,11 @@ def _check_fit(settings: schema.Settings) -> None:
         raise InputError(f"an order takes up to {steps} steps of {step} minutes. Set every max_step to {steps}.")
     if settings.action_interpreter.name == "VolumePaceActionInterpreter":
         given, length = settings.action_interpreter.kwargs, math.ceil(end / step)
-        if given.get("bars_per_step") != step // size or not isinstance(curve := given.get("curve"), list) or len(curve) < length:
+        if (
+            given.get("bars_per_step") != step // size
+            or not isinstance(curve := given.get("curve"), list)
+            or len(curve) < length
+        ):
             raise InputError(
                 f"with steps of {step} minutes, the action interpreter needs bars_per_step: {step // size}, and a "
                 f"curve with a number for each of the day's {length} steps. Or prepare again with --step {step}."

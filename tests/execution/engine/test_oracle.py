@@ -124,7 +124,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*Cast
 @settings(max_examples=40)
 @given(st.data())
 def test_without_costs_everything_is_qlibs(rough_market, data):
-    compare(rough_market, data, [*QLIBS_REWARDS, *QLIBS_REWARDS, *NET_REWARDS], SingleAssetOrderExecutionSimple, QlibsOwn)
+    compare(
+        rough_market, data, [*QLIBS_REWARDS, *QLIBS_REWARDS, *NET_REWARDS], SingleAssetOrderExecutionSimple, QlibsOwn
+    )
 
 
 @given(st.data())

@@ -117,6 +117,9 @@ def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batc
             shared_output_at(self.pri_fc, self.pri_rnn, own, step, order * (step > 0).numpy()),
         ]
     else:
-        sources = [_output_at(self.raw_fc, self.raw_rnn, market, tick), _output_at(self.pri_fc, self.pri_rnn, own, step)]
+        sources = [
+            _output_at(self.raw_fc, self.raw_rnn, market, tick),
+            _output_at(self.pri_fc, self.pri_rnn, own, step),
+        ]
     sources.append(self.dire_fc(torch.stack([buying, 1 - buying], 1).float()))
     return self.fc(torch.cat(sources, 1))
