@@ -293,9 +293,7 @@ def test_several_time_zones():
         prepare(save(csv_text(dated("%Y-%m-%d %H:%MZ")).replace("Z", "+08:00", 48)), out="p")
 
 
-@pytest.mark.parametrize(
-    ("symbol", "encoding"), [("MÜNCHEN", "cp1252"), ("ÅÄÖ", "cp1252"), ("NESTLÉ", "cp1252"), ("平安银行", "gbk")]
-)
+@pytest.mark.parametrize(("symbol", "encoding"), [("MÜNCHEN", "cp1252"), ("NESTLÉ", "cp1252"), ("平安银行", "gbk")])
 def test_symbols_in_older_encodings(symbol, encoding):
     prepared = prepare(save(make_bars([symbol]), encoding=encoding), out="p")
     assert prepared.manifest["symbols"] == [symbol] and "(--encoding)" in str(prepared)
@@ -310,3 +308,7 @@ def test_unused_columns_are_listed():
 def test_valid_utf_8_is_never_taken_for_another_encoding():
     names = ["GAË_DÖLÜ-DOÇSÖLÔ", "MÜN"]
     assert prepare(save(make_bars([name.title() for name in names])), out="p").manifest["symbols"] == names
+
+
+def test_the_encoding_can_be_named():
+    assert prepare(save(make_bars(["ÅÄÖ"]), encoding="cp850"), out="p", encoding="cp850").manifest["symbols"] == ["ÅÄÖ"]

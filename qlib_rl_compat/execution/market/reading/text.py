@@ -89,7 +89,7 @@ def _find_header(name: str, top: list[str], roles: Roles, names: Sequence[str]) 
     if best and not names and (most > 2 or not known):
         return best
     if not (names or known):
-        fix = "Without a header, list them as in --names datetime,open,high,low,close,volume. With one, see --column."
+        fix = "Without a header, list them as in --names datetime,close,volume. With one, see --column and --encoding."
         raise NoTableError(f"{name}: none of the first {len(top)} lines names the columns. {fix}")
     header = list(names or known[0])
     fits = {mark: sum(len(_cells(line, mark)) == len(header) for line in top) for mark in SEPARATORS}
