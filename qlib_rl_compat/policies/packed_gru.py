@@ -12,7 +12,7 @@ from torch import nn
 
 
 def packed_gru(rnn: nn.GRU, inputs: torch.Tensor, initial: torch.Tensor, counts: list[int]) -> torch.Tensor:
-    """The rows of `initial`, then the state after each input. Time ``t`` has inputs for the first ``counts[t]`` rows."""
+    """The rows of `initial`, then the state after each input. Time ``t`` feeds the first ``counts[t]`` rows."""
     if not counts:
         return initial
     weights = rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0

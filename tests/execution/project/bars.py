@@ -79,4 +79,5 @@ def shorten(project, name="opds", **values):
     edit(project, name, **{**small, **values})
     for config in (name, f"backtest_{name}"):
         # No action is TWAP's pace, so that even an untrained policy has a PA worth comparing.
-        edit(project, config, values=[0.01, 0.4, 0.7])
+        has_costs = "paces:" in (Path(project) / "configs" / f"{config}.yml").read_text()
+        edit(project, config, **({"paces": [0.1, 1.6, 2.8]} if has_costs else {"values": [0.01, 0.4, 0.7]}))

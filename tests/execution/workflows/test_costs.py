@@ -1,7 +1,6 @@
 """Costs and the batched mode in a project."""
 
 import json
-import re
 import shutil
 
 import pytest
@@ -10,6 +9,7 @@ from ruamel.yaml import YAML
 from benchmarks.volume_curve import costs, random_walk
 from qlib_rl_compat import cli
 from qlib_rl_compat.execution import prepare, train
+from tests.execution.project.bars import edit
 
 
 @pytest.fixture(scope="module")
@@ -29,15 +29,6 @@ def project(prepared, tmp_path):
 
 def config_of(project, name="opds"):
     return YAML(typ="safe").load(project / "configs" / f"{name}.yml")
-
-
-def change(project, **values):
-    path = project / "configs" / "opds.yml"
-    text = path.read_text()
-    for key, value in values.items():
-        text, count = re.subn(rf"(?m)^( +{key}:).*", rf"\1 {value}", text)
-        assert count == 1
-    path.write_text(text)
 
 
 def test_a_new_project_has_costs_unless_told_otherwise(bars, prepared, tmp_path):
@@ -61,7 +52,7 @@ def test_the_volume_curve_comes_from_the_training_days(bars, prepared):
 
 
 def test_training_finds_a_schedule_about_as_cheap_as_vwap(project):
-    change(project, max_epoch=4, episode_per_collect=128, batch_size=128, val_every_n_epoch=2)
+    edit(project, max_epoch=4, episode_per_collect=128, batch_size=128, val_every_n_epoch=2)
     train(project)
     policy, vwap, twap = costs(project, "opds", 1)
     assert policy < 1.1 * vwap < twap
@@ -80,7 +71,7 @@ def test_training_finds_a_schedule_about_as_cheap_as_vwap(project):
     ],
 )
 def test_a_wrong_setting_is_named(project, values, message):
-    change(project, **values)
+    edit(project, **values)
     with pytest.raises(ValueError, match=message):
         train(project)
 

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -66,7 +67,7 @@ def test_the_best_checkpoint_is_kept_and_evaluated(monkeypatch):
         seen.append({name: value.clone() for name, value in vessel.policy.state_dict().items()})
 
     monkeypatch.setattr(fitting.Record, "on_validate_end", score, raising=False)
-    edit("p", max_epoch=3, lr=0.05)
+    edit("p", max_epoch=3, lr=0.05, monitor="val/pa")
     row = train("p").table.loc[1]
     assert (row["iterations"], row["best_iteration"], row["valid_pa"]) == (3, 2, 3.0)
     assert same(weights(RUN / "checkpoints/best.pth"), seen[1])
@@ -195,7 +196,7 @@ def test_a_volume_limit_holds_twap_back_too():
         ("time_per_step: 30", "time_per_step: 15", "Set every max_step to 8"),
         ("  buffer_size:", "  epsilon: 0.1\n  buffer_size:", "epsilon is for DQN"),
         ("max_epoch: 2", "max_epoch: true", "trainer.max_epoch is True, but must be a whole number above 0"),
-        ("vol_limit: null", "vol_limit: 5", "vol_limit is 5, but must be a number from 0 to 1 or null"),
+        ("vol_limit: 0.25", "vol_limit: 5", "vol_limit is 5, but must be a number from 0 to 1 or null"),
         ("  buffer_size:", "  loggers: [a]\n  buffer_size:", r"loggers\[0\] must be a mapping with the keys class"),
         ("trainer:", "trainer: [", "is not valid YAML"),
     ],
@@ -280,8 +281,8 @@ class Mine(PAPenaltyReward):
 def use_own_reward(project, module_path, value):
     save(OWN_REWARD.format(value), f"{project}/mine.py")
     path = Path(project, "configs/opds.yml")
-    text = path.read_text().replace("class: PAPenaltyReward", "class: Mine")
-    path.write_text(text.replace("qlib.rl.order_execution.reward", module_path))
+    text = path.read_text().replace("parallel_mode: batched", "parallel_mode: dummy")
+    path.write_text(re.sub(r"(?m)^reward:\n(  .*\n)+", f"reward: {{class: Mine, module_path: {module_path}}}\n", text))
 
 
 @pytest.mark.parametrize("module_path", ["mine", "mine.py"])

@@ -1,4 +1,4 @@
-"""``parallel_mode: batched``, ``simulator.costs``, ``trainer.minibatches`` and ``trainer.monitor`` in Qlib's command."""
+"""``parallel_mode: batched``, ``simulator.costs``, ``trainer.minibatches`` and ``trainer.monitor`` in a YAML."""
 
 from __future__ import annotations
 
