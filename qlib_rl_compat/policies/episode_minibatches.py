@@ -28,7 +28,8 @@ class EpisodeBatch(Batch):
         episode = done.cumsum() - done
         steps = np.argsort(np.random.permutation(episode[-1] + 1)[episode], kind="stable")
         ends = np.append(np.flatnonzero(np.diff(episode[steps])) + 1, len(steps))
-        wanted = np.arange(size, len(steps) - (size - 1 if merge_last else 0), size) if size > 0 else []
+        size = size if size > 0 else len(steps)
+        wanted = np.arange(size, len(steps) - (size - 1 if merge_last else 0), size)
         for rows in np.split(steps, np.unique(ends[np.searchsorted(ends, wanted)])):
             if len(rows):
                 yield self[rows]

@@ -56,3 +56,11 @@ def test_on_env_reset_gets_its_own_observation_and_the_list_of_loggers_is_left_a
     task.fit(task.make_vessel(cls=task.InOrder), workers=3, loggers=loggers)
     assert seen[:3] == [(number, (5,), number) for number in range(3)]
     assert len(loggers) == 1
+
+
+@pytest.mark.parametrize("name", ["reward", "pa"])
+def test_an_episodes_sum_and_mean_are_numpys_to_the_bit(name):
+    for length in (1, 2, 7, 8, 9, 200):
+        values = np.random.RandomState(length).normal(size=length).tolist()
+        found, expected = LogWriter.aggregation(values, name), (np.sum if name == "reward" else np.mean)(values)
+        assert (found, type(found)) == (expected, type(expected))

@@ -78,7 +78,7 @@ def _categorical(
     position = book.position[rows]
     wanted = np.minimum(position, book.orders.amount[rows] * np.array(interpreter.action_values, float)[actions])
     is_last = book.steps[rows] >= (np.inf if interpreter.max_step is None else interpreter.max_step - 1)
-    return np.where(is_last, position, wanted)
+    return np.asarray(np.where(is_last, position, wanted))
 
 
 def _twap_relative(

@@ -11,6 +11,7 @@ from qlib.rl.reward import Reward, RewardCombination
 
 from qlib_rl_compat.execution.engine.book import price_advantage
 from qlib_rl_compat.execution.engine.costs import BASIS_POINTS
+from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
@@ -81,6 +82,8 @@ def advantage_gained(
 
 def net_of_costs(reward: Reward) -> Reward:
     """The counterpart of one of Qlib's rewards that counts costs. Any other reward as it is."""
+    if not runs_library_code_only(reward):
+        return reward
     if type(reward) is PAPenaltyReward:
         return NetPAReward(reward.penalty, reward.scale)
     if type(reward) is RewardCombination:

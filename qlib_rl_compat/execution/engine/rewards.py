@@ -46,7 +46,7 @@ def _against_twap(reward: PPOReward, book: Book, rows: np.ndarray, logs: Logs) -
     # Order by order: a tie with TWAP is decided by the last bit, so the sums must be Qlib's.
     for index in np.flatnonzero((book.steps[rows] == reward.max_step - 1) | (book.position[rows] < DUST)):
         row = rows[index]
-        day = orders.price[row, : orders.bars[row]].astype(np.float32 if orders.float32_price[row] else np.float64)
+        day: np.ndarray = orders.price[row, : orders.bars[row]].astype(np.float32 if orders.float32_price[row] else np.float64)
         twap = float(np.nansum(day) / day.dtype.type(np.count_nonzero(~np.isnan(day))))
         bars = slice(orders.first[row], book.tick[row])
         dealt = book.dealt[row, bars]

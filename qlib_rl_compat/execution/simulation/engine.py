@@ -33,11 +33,11 @@ class Engine:
             raise ValueError("ticks_per_step (in YAML, time_per_step) must be a multiple of data_granularity.")
         if not {PRICE, VOLUME} <= {*given["feature_columns_today"]}:
             raise ValueError(f"The simulator's feature_columns_today must include {PRICE} and {VOLUME}.")
-        limit, costs = given["vol_threshold"], given.get("costs")
+        limit = given["vol_threshold"]
         self.rules = Rules(
             given["ticks_per_step"] // given["data_granularity"],
             None if limit is None else float(limit),
-            None if costs is None else Costs.of(costs),
+            Costs.of(given["costs"]) if "costs" in given else None,
         )
         self.quotes = quotes_in(given["data_dir"])
         self._features = _features_of(state) if isinstance(state, FullHistoryStateInterpreter) else None
@@ -55,7 +55,7 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
             "It takes functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only.",
         )
     require_exactly("simulator", simulator_fn.func, (SingleAssetOrderExecutionSimple, SimulatorWithCosts))
-    bound = inspect.signature(simulator_fn.func.__init__).bind("self", "order", **simulator_fn.keywords)
+    bound = inspect.signature(vars(simulator_fn.func)["__init__"]).bind("self", "order", **simulator_fn.keywords)
     bound.apply_defaults()
     return dict(bound.arguments)
 

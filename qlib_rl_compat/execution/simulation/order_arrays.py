@@ -92,7 +92,7 @@ def _features(features: Features | None, orders: Sequence[Order], days: np.ndarr
     if features is None:
         return np.zeros((len(orders), 0), np.int64), np.zeros((len(orders), 0, 0), np.float32)
     taken = _take(features.table, orders, days)
-    for row in np.flatnonzero(taken.bars != features.bars):
+    for row in np.flatnonzero(taken.bars != features.bars).tolist():
         _fail(
             orders[row],
             f"{features.table.file(orders[row].stock_id)} gives {taken.bars[row]} bars on that day, but the state "
@@ -109,7 +109,7 @@ def load(orders: Sequence[Order], quotes: Table, features: Features | None, with
     day = _take(quotes, orders, start // DAY, with_volatility)
     exists = np.arange(day.times.shape[1]) < day.bars[:, None]
     first, stop = (((day.times < time[:, None]) & exists).sum(axis=1) for time in (start, end))
-    for row in np.flatnonzero(first >= stop):
+    for row in np.flatnonzero(first >= stop).tolist():
         order = orders[row]
         hours = f"from {order.start_time.time()} to {order.end_time.time()}"
         _fail(order, f"{quotes.file(order.stock_id)} has no bars {hours}. Change the order's hours.")

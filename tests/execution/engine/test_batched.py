@@ -53,6 +53,18 @@ def test_training_meets_the_orders_and_reaches_the_weights_of_dummy(market, algo
     assert ("net_pa" in ours[2]) == (costs is not None)
 
 
+def test_workers_get_the_same_costs(market):
+    def rows(mode):
+        config = market.training_config(mode, mode=mode, vol_limit=0.005)
+        config["simulator"]["costs"] = {"fee_bp": 1}
+        train_onpolicy.main(config, run_training=False, run_backtest=True)
+        return pd.read_csv(f"{mode}/result.csv").sort_values(["stock_id", "datetime"], ignore_index=True)
+
+    batched = rows("batched")
+    pd.testing.assert_frame_equal(batched, rows("subproc"), rtol=1e-6)
+    assert batched["penalty_bp"].max() > 0
+
+
 def test_with_costs_the_reward_is_net_and_pa_is_not(market):
     free, dear = (train(market, "out", costs, mode="batched")[1] for costs in ({}, {"fee_bp": 100}))
     assert dear["pa"][0] == free["pa"][0]

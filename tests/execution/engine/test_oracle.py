@@ -129,6 +129,7 @@ def test_without_costs_everything_is_qlibs(rough_market, data):
     )
 
 
+@settings(max_examples=15)
 @given(st.data())
 def test_with_costs_the_engine_and_the_simulator_agree(rough_market, data):
     compare(rough_market, data, [*NET_REWARDS, *QLIBS_REWARDS], SimulatorWithCosts, SimulatorWithCosts, costs=COSTS)

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from qlib.rl.contrib import train_onpolicy
-from qlib.rl.trainer import Trainer
+from qlib.rl.trainer import Trainer, TrainingVessel
 from ruamel.yaml import YAML
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -53,6 +53,8 @@ def run_qlibs_command(name, monkeypatch, **what):
 @pytest.mark.parametrize("name", ["opds", "ppo", "dqn"])
 def test_trains_the_same_weights_as_qlibs_command(name, monkeypatch):
     shorten("p", name, **({"epsilon": 0} if name == "dqn" else {}))
+    for iterator in ("train_seed_iterator", "val_seed_iterator"):  # the two shuffle the orders differently
+        monkeypatch.setattr(TrainingVessel, iterator, getattr(fitting.ProjectVessel, iterator))
     run_qlibs_command(name, monkeypatch, run_training=True, run_backtest=False)
     train("p", name)
     latest = "checkpoints/latest.pth"
