@@ -139,7 +139,7 @@ def _move_last_morning_bar(bars: Bars, activity: Activity) -> bool:
     width, at_one = activity.width, 13 * 3600
     if hours_text(activity.coverage("end").sessions) != hours_text([(570, 690 - width), (780 - width, 900)]):
         return False
-    if not activity.bars[at_one + activity.source]:
+    if activity.bars[at_one + activity.source] < activity.bars[at_one] / 2:  # Then it is the afternoon's first.
         return False
     bars.stamp[bars.stamp % DAY == at_one] -= 90 * 60
     bars.notes.append("Took the bars stamped 13:00 for the morning's last, which ends at 11:30.")

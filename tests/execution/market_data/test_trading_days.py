@@ -134,3 +134,9 @@ def test_tongdaxins_last_morning_bar(size):
     bars = make_bars(["A"], 5, [*range(570 + size, 691, size), *range(780 + size, 901, size)])
     late = bars["datetime"] + pd.to_timedelta(90 * (minute(bars) == 690), "min")
     assert data(bars.assign(datetime=late)) == data(bars)
+
+
+def test_a_bar_at_13_00_that_opens_the_afternoon_stays_there():
+    bars = make_bars(["A"], 5, [*range(571, 690), *range(780, 901)])
+    data(bars[(minute(bars) != 781) | (bars["datetime"].dt.day == 10)])
+    assert table("p", "backtest", "A").loc["2024-01-11 13:00", "$volume0"] == bars["volume"][240 + 119]
