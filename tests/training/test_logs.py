@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from qlib.rl.trainer import MetricsWriter
-from qlib.rl.utils import CsvWriter
+from qlib.rl.utils import CsvWriter, LogWriter
 
 from tests import task
 
