@@ -154,13 +154,12 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
     def reset(self, id: finite.Ids = None, **kwargs: Any) -> Any:
         with shadowing(self, "_logger", []):  # the desk tells the writers
             result = super().reset(id, **kwargs)
-        return (self._observe(result[0]), result[1]) if isinstance(result, tuple) else self._observe(result)
+        return self._with_observations(result) if isinstance(result, tuple) else self._observe(result)
 
     def step(self, action: np.ndarray, id: finite.Ids = None) -> tuple[Any, ...]:
         self._desk.policy_reads_infos = not self._fleet.drops_infos
         with shadowing(self, "_logger", []):
-            rows, *rest = super().step(action, id)
-        return self._observe(rows), *rest
+            return self._with_observations(super().step(action, id))
 
     def evaluate(self, policy: BasePolicy) -> None:
         """Run all the orders as a collector would, without its buffer. For a policy with no memory."""
@@ -169,13 +168,16 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
             observations = self._first_observations(None)
             while True:  # until the guard catches the end of the orders
                 actions = to_numpy(policy(Batch(obs=observations, info=Batch())).act)
-                observations, _, done, *_ = self.step(policy.map_action(actions))
+                observations, _, done = self.step(policy.map_action(actions))[:3]
                 if done.any():
                     observations[done] = self._first_observations(np.flatnonzero(done))
 
     def _first_observations(self, slots: finite.Ids) -> Batch:
         result = self.reset(slots)
         return result[0] if isinstance(result, tuple) else result
+
+    def _with_observations(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
+        return type(result)((self._observe(result[0]), *result[1:]))
 
     def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
         assert self._desk.book is not None
