@@ -10,9 +10,10 @@ import numpy as np
 from tianshou import env as tianshou_env
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs import stacking, workers
+from qlib_rl_compat.envs import results, stacking, workers
 from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
 from qlib_rl_compat.envs.fleet import Fleet
+from qlib_rl_compat.envs.tianshou_workers import FiniteFactory, UsersWorker
 
 if TYPE_CHECKING:
     from gym import Env
@@ -34,18 +35,31 @@ def class_for(mode: str) -> type[FiniteVectorEnv]:
     return cls
 
 
-def _mode_of(vector_env: FiniteVectorEnv) -> str:
-    for mode, base in _BASES.items():
-        if isinstance(vector_env, getattr(tianshou_env, base)):
-            return mode
-    raise TypeError(
-        f"{type(vector_env).__name__} must also derive from one of tianshou's {', '.join(_BASES.values())}."
-    )
+def _mode_of(vector_env: FiniteVectorEnv) -> str | None:
+    """None unless the next constructor after FiniteVectorEnv's is that of one of tianshou's four vector envs."""
+    from qlib.rl.utils.finite_env import FiniteVectorEnv
+
+    bases = type(vector_env).__mro__
+    builder = next(cls for cls in bases[bases.index(FiniteVectorEnv) + 1 :] if "__init__" in vars(cls))
+    return next((mode for mode, base in _BASES.items() if builder is getattr(tianshou_env, base)), None)
 
 
 def _set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
+    _make_finite(vector_env, logger, started)
+
+
+def _set_up_users_workers(
+    vector_env: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], Env]], options: dict[str, object]
+) -> None:
+    from qlib.rl.utils.finite_env import FiniteVectorEnv
+
+    super(FiniteVectorEnv, vector_env).__init__([FiniteFactory(make) for make in env_fns], **options)
+    _make_finite(vector_env, logger, [UsersWorker(worker) for worker in vector_env.workers])
+
+
+def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
     if not isinstance(logger, list):
         logger = [] if logger is None else list(logger) if isinstance(logger, tuple) else [logger]
     vector_env._logger = logger
@@ -76,7 +90,7 @@ def as_vector_env(env: Env | tianshou_env.BaseVectorEnv) -> tianshou_env.BaseVec
 
 
 def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], Env]], **kwargs: object) -> None:
-    """Start a worker for each function, of the kind that the class names."""
+    """Start a worker for each function, of the kind that the class or ``worker_fn`` names."""
     if not isinstance(env_fns, (list, tuple)) or not all(map(callable, env_fns)):
         raise TypeError(
             f"Expected functions that make environments, not {describe(env_fns)}. "
@@ -84,10 +98,17 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
         )
     if kwargs.get("wait_num") not in (None, len(env_fns)) or kwargs.get("timeout") is not None:
         raise ValueError("A finite vector env steps its workers together: leave out wait_num and timeout.")
+    mode = _mode_of(self)
+    if mode is None:
+        _set_up_users_workers(self, logger, env_fns, kwargs)
+        return
     unknown = sorted(set(kwargs) - {"wait_num", "timeout"})
     if unknown:
-        raise TypeError(f"A finite vector env takes no argument {unknown[0]!r}.")
-    _set_up(self, logger, workers.start(_mode_of(self), env_fns))
+        raise TypeError(
+            f"{type(self).__name__} takes no {unknown[0]!r}. To choose the workers, call "
+            "FiniteVectorEnv(loggers, env_fns, worker_fn=...)."
+        )
+    _set_up(self, logger, workers.start(mode, env_fns))
 
 
 def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:
@@ -109,7 +130,9 @@ def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs
     stacked = stacking.stack(observations, fleet.batches_observations)
     if not stack.has("reset_returns_info"):
         return stacked
-    return stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else list(infos)
+    return results.ResetResult(
+        (stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else list(infos))
+    )
 
 
 def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any, ...]:
@@ -124,7 +147,7 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
         infos = tuple({} for _ in infos)
     head = stacking.stack(observations, fleet.batches_observations), stacking.stack(rewards)
     if stack.has("reset_returns_info"):
-        return (*head, np.array(terminated), np.array(truncated), stacking.object_array(infos))
+        return results.StepResult((*head, np.array(terminated), np.array(truncated), stacking.object_array(infos)))
     if any(truncated):
         for info, ended, cut in zip(infos, terminated, truncated):
             info["TimeLimit.truncated"] = cut and not ended

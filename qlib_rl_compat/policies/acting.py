@@ -71,6 +71,17 @@ def sample_or_best(policy: BasePolicy, batch: Batch, state: State) -> Batch:
     return Batch(logits=output, act=action, state=next_state, dist=distribution)
 
 
+def sample_or_best_logit(
+    policy: BasePolicy, batch: Batch, state: State = None, input: str = "obs", **kwargs: object
+) -> Batch:
+    """Discrete SAC's forward pass."""
+    logits, next_state = policy.actor(batch[input], state=state, info=batch.get("info", Batch()))
+    distribution = torch.distributions.Categorical(logits=logits)
+    explores = policy.training or not policy._deterministic_eval
+    action = distribution.sample() if explores else logits.argmax(-1)
+    return Batch(logits=logits, act=action, state=next_state, dist=distribution)
+
+
 def with_advantages(policy: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
     """A2C's ``process_fn``."""
     prepared = policy._compute_returns(batch, buffer, indices)

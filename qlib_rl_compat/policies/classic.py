@@ -17,7 +17,7 @@ from tianshou.utils import RunningMeanStd
 from tianshou.utils.net.common import ActorCritic
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.policies import acting, native_losses
+from qlib_rl_compat.policies import acting, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
 
-def _check(holds: bool, message: str) -> None:
+def check(holds: bool, message: str) -> None:
+    """Refuse a constructor's argument."""
     if not holds:
         raise AssertionError(message)  # the type that 0.4 raises
 
@@ -48,7 +49,7 @@ class Base:
         action_bound_method: str = "",
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     ) -> None:
-        _check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
+        check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
         torch.nn.Module.__init__(self)
         self._old_style = True
         self.action_type = acting.action_type(action_space)
@@ -97,7 +98,7 @@ class PG:
         deterministic_eval: bool = False,
         **kwargs: Any,
     ) -> None:
-        _check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
+        check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
         Base.__init__(self, action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
         self.actor, self.optim, self.dist_fn = model, optim, dist_fn
         self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
@@ -127,7 +128,7 @@ class A2C:
         max_batchsize: int = 256,
         **kwargs: Any,
     ) -> None:
-        _check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
+        check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
         PG.__init__(self, actor, optim, dist_fn, **kwargs)
         self.critic, self._actor_critic = critic, ActorCritic(actor, critic)
         self._weight_vf, self._weight_ent = vf_coef, ent_coef
@@ -157,7 +158,7 @@ class PPO:
         recompute_advantage: bool = False,
         **kwargs: Any,
     ) -> None:
-        _check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
+        check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
         A2C.__init__(self, actor, critic, optim, dist_fn, **kwargs)
         self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
@@ -182,9 +183,10 @@ class DQN:
         clip_loss_grad: bool = False,
         **kwargs: Any,
     ) -> None:
-        _check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
-        _check(estimation_step > 0, "estimation_step must be 1 or more.")
+        check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
+        check(estimation_step > 0, "estimation_step must be 1 or more.")
         Base.__init__(self, **kwargs)
+        networks.keep_noise_in_buffers(model)
         self.model, self.optim, self.eps = model, optim, 0.0
         self._gamma, self._n_step, self._rew_norm = discount_factor, estimation_step, reward_normalization
         self._is_double, self._clip_loss_grad = is_double, clip_loss_grad

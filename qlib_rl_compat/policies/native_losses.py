@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tianshou.data import Batch
     from tianshou.policy.base import BasePolicy, TrainingStats
 
-_OLD_NAMES = {
+OLD_NAMES = {
     "gamma": "_gamma",
     "rew_norm": "_rew_norm",
     "return_scaling": "_rew_norm",
@@ -82,7 +82,7 @@ def native(job: str) -> Callable[..., Any]:
 def run(job: str, policy: BasePolicy, /, *args: object, **fixed: object) -> Any:
     """Call that function on a 0.4-style policy. `fixed` gives attributes that the policy lacks."""
     cls, function = _natives()[job]
-    return function(View(policy, _OLD_NAMES, cls, **fixed), *args)
+    return function(View(policy, OLD_NAMES, cls, **fixed), *args)
 
 
 def learn(algorithm: str, policy: BasePolicy, batch: Batch, *args: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""tianshou 2.x: the ``tianshou.policy`` package, with 0.4's five basic classes."""
+"""tianshou 2.x: the ``tianshou.policy`` package, with 0.4's basic and off-policy classes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tianshou.algorithm.algorithm_base import Policy
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.lagged_network import polyak_parameter_update
 
-from qlib_rl_compat.policies import classic
+from qlib_rl_compat.policies import classic, off_policy
 from qlib_rl_compat.policies.acting import Actions, State
 
 
@@ -83,15 +83,20 @@ _HOMES = {
     PPOPolicy: "modelfree.ppo",
     DQNPolicy: "modelfree.dqn",
 }
+for _row in off_policy.TABLE:
+    _parent = next(cls for cls in _HOMES if cls.__name__ == _row.parent)
+    _members: dict[str, object] = {**off_policy.bundle(_row), "__doc__": f"{_row.successor}, with tianshou 0.4's API."}
+    if _parent is BasePolicy:
+        _members["_mse_optimizer"] = staticmethod(off_policy.fit_critic)
+    _HOMES[type(_row.name, (_parent,), _members)] = f"modelfree.{_row.module}"
 for _class, _home in _HOMES.items():
     _class.__module__ = f"tianshou.policy.{_home}"  # what a pickle names, as on every other release
 
-_SAME_NAME = "C51 QRDQN IQN FQF NPG TRPO DDPG TD3 SAC REDQ DiscreteSAC BCQ CQL TD3BC GAIL PSRL"
+_SAME_NAME = "IQN FQF NPG TRPO REDQ BCQ CQL TD3BC GAIL PSRL"
 SUCCESSORS = {
     **{f"{name}Policy": name for name in (*_SAME_NAME.split(), "DiscreteBCQ", "DiscreteCQL", "DiscreteCRR")},
     "RandomPolicy": "MARLRandomDiscreteMaskedOffPolicyAlgorithm",
     "BranchingDQNPolicy": "BDQN",
-    "RainbowPolicy": "RainbowDQN",
     "ImitationPolicy": "OffPolicyImitationLearning",
     "ICMPolicy": "ICMOnPolicyWrapper",
     "MultiAgentPolicyManager": "MultiAgentOffPolicyAlgorithm",

@@ -8,10 +8,18 @@ import torch
 
 
 class View:
-    """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once."""
+    """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once.
+
+    `fixed` gives attributes that the policy lacks, and as ``_call`` what to call in its place.
+    """
 
     def __init__(self, policy: object, old_names: Mapping[str, str], native: type = object, /, **fixed: object) -> None:
         vars(self).update(fixed, _policy=policy, _old_names=old_names, _native=native)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that ``super()`` works in the native class's methods."""
+        return self._native  # type: ignore[no-any-return]
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -25,7 +33,7 @@ class View:
         setattr(self._policy, self._old_names.get(name, name), value)
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
-        return self._policy(*args, **kwargs)
+        return vars(self).get("_call", self._policy)(*args, **kwargs)
 
 
 class EpsilonIfZero:

@@ -42,11 +42,19 @@ def _update_native(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[
 
 def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]:
     """One iteration, with the statistics that ``TrainingVessel.train`` returns."""
+    from qlib.log import get_module_logger
     from qlib.rl.trainer.vessel import Collector, VectorReplayBuffer
 
     policy = vessel.policy
     if not hasattr(policy, "update"):
         raise TypeError(f"{type(policy).__name__} only acts. To train it, pass the Algorithm that holds it.")
+    if not stack.has("algorithms") and not vars(vessel).get("_named_native_policy"):
+        vessel._named_native_policy = True
+        get_module_logger("qlib-rl-compat").info(
+            "%s was built with keywords and a gymnasium action space, so it trains as tianshou 1.x defines it. "
+            "For 0.4's behaviour, pass its first argument by position.",
+            type(policy).__name__,
+        )
     policy.train()
     acting = policy.policy if stack.has("algorithms") else policy
     buffer = VectorReplayBuffer(vessel.buffer_size, len(vector_env))

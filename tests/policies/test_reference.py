@@ -6,6 +6,7 @@ import pytest
 
 from qlib_rl_compat import stack
 from tests import scenarios, task
+from tests.policies.old_programs import SCENARIOS
 
 pytestmark = pytest.mark.core
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures/reference.json").read_text())
@@ -21,13 +22,13 @@ def assert_as_reference(name, scenario):
 
 
 @pytest.mark.filterwarnings("ignore:This iteration collected")
-@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+@pytest.mark.parametrize("name", SCENARIOS)
 def test_weights_and_statistics_are_stock_qlibs(name):
     if name == "dqn_huber" and not stack.has("huber_loss"):
         with pytest.raises(ValueError, match=r"clip_loss_grad=True needs tianshou 0\.4\.9"):
             scenarios.dqn_huber()
     else:
-        assert_as_reference(name, scenarios.SCENARIOS[name])
+        assert_as_reference(name, SCENARIOS[name])
 
 
 def test_an_env_with_the_new_protocol_trains_as_one_with_the_old():

@@ -14,7 +14,7 @@ from tianshou.data import Batch, ReplayBuffer
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
-from qlib_rl_compat.patches._changes import assign, wrap
+from qlib_rl_compat.patches._changes import applied, assign, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.tianshou.data import collector
 from qlib_rl_compat.policies import acting, classic, native_losses
@@ -68,11 +68,25 @@ def optional_info() -> None:
         return forward(original, self, batch, *args, **kwargs)
 
     wrap(tianshou.policy.PGPolicy, "forward", sample)
-    wrap(tianshou.policy.DQNPolicy, "forward", forward)
+    for name in ("DQNPolicy", "DDPGPolicy", "SACPolicy"):
+        wrap(require(tianshou.policy, name), "forward", forward)
+    wrap(tianshou.policy.DiscreteSACPolicy, "forward", _discrete_sac_forward)
+
+
+def greedy_discrete_sac() -> None:
+    collector.wrap_init()
+    wrap(tianshou.policy.DiscreteSACPolicy, "forward", _discrete_sac_forward)
+
+
+def _discrete_sac_forward(
+    original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: Any, **kwargs: Any
+) -> Batch:
+    is_for_qlib = "info" not in batch or ("greedy_discrete_sac" in applied and self in collector.used_with_qlib)
+    return (acting.sample_or_best_logit if is_for_qlib else original)(self, batch, *args, **kwargs)
 
 
 def ppo_numbers() -> None:
-    """Only for policies that have collected from a finite env: a native 0.5 program keeps its own numbers."""
+    """Only for policies that have collected from Qlib's environments: a native 0.5 program keeps its own numbers."""
 
     def process_fn(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
@@ -84,18 +98,22 @@ def ppo_numbers() -> None:
             self = View(self, {}, _eps=EpsilonIfZero(self._eps))
         return original(self, *args, **kwargs)
 
-    collector.wrap_collect()
+    collector.wrap_init()
     wrap(tianshou.policy.PPOPolicy, "process_fn", process_fn)
     wrap(tianshou.policy.PPOPolicy, "learn", learn)
 
 
 def old_policy_calls() -> None:
     """1.x's classes also take 0.4's calls, and an instance that was made that way behaves as in 0.4."""
+    from qlib_rl_compat.policies import off_policy
+
     native_losses.remember()
-    for class_name, bundle in classic.BUNDLES.items():
-        for name, method in vars(bundle).items():
+    bundles = {name: dict(vars(bundle)) for name, bundle in classic.BUNDLES.items()}
+    bundles.update({row.name: off_policy.bundle(row) for row in off_policy.TABLE})
+    for class_name, bundle in bundles.items():
+        for name, method in bundle.items():
             if inspect.isfunction(method):
-                wrap(require(tianshou.policy, class_name), name, _old_or_new(method))
+                wrap(require(tianshou.policy, class_name), name, _old_or_new(method, tuple(bundles)))
     native = vars(tianshou.policy.BasePolicy).get("action_type")
     if isinstance(native, property):
         assign(tianshou.policy.BasePolicy, "action_type", native.setter(functools.partial(_set_action_type, native)))
@@ -115,16 +133,20 @@ def policy_package() -> None:
     _keep_loss_sequences()
 
 
-def _is_old_call(policy: BasePolicy, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
+def _is_old_call(native: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     """True only for calls that 1.x itself refuses, so no valid native call changes."""
-    nearest = next(cls for cls in type(policy).__mro__ if cls.__module__.startswith("tianshou."))
     space = kwargs.get("action_space")
-    return nearest.__name__ in classic.BUNDLES and (bool(args) or space is None or spaces.family(space) == "gym")
+    has_old_name = not set(kwargs) <= set(inspect.signature(native).parameters)
+    return bool(args) or space is None or spaces.family(space) == "gym" or has_old_name
 
 
-def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
+def _old_or_new(old: Callable[..., object], class_names: tuple[str, ...]) -> Callable[..., object]:
     def method(new: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        wants_old = _is_old_call(self, args, kwargs) if old.__name__ == "__init__" else acting.is_classic(self)
+        if old.__name__ == "__init__":
+            nearest = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("tianshou."))
+            wants_old = nearest.__name__ in class_names and _is_old_call(new, args, kwargs)
+        else:
+            wants_old = acting.is_classic(self)
         return (old if wants_old else new)(self, *args, **kwargs)
 
     return method

@@ -10,43 +10,58 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 import torch
-from tianshou.data import Collector, ReplayBuffer, VectorReplayBuffer
+from tianshou.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
+from tianshou.env import BaseVectorEnv
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.errors import exhaustion, is_exhaustion
 from qlib_rl_compat.envs.finite import as_vector_env
 from qlib_rl_compat.envs.fleet import Fleet, fleet_of
+from qlib_rl_compat.envs.tianshou_workers import holds_adapted_envs
 from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.policies.acting import State, is_classic
 from qlib_rl_compat.policies.collected_steps import counting_steps
+from qlib_rl_compat.policies.transitions import LatestStep, with_old_arguments
 from qlib_rl_compat.training.buffer import IterationBuffer
 
 if TYPE_CHECKING:
-    from tianshou.env import BaseVectorEnv
     from tianshou.policy import BasePolicy
 
 _REWRITTEN = stack.has("collector_needs_reset")
 
 used_with_qlib: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
-"""The modules of each policy that has collected from a finite env, under ``ppo_numbers``."""
+"""The modules of each policy that has had a collector on Qlib's environments, before 1.1."""
+old_buffers: weakref.WeakSet[ReplayBuffer] = weakref.WeakSet()
+"""The buffers that a 0.4-style policy's collector was given, from 1.1 on."""
 
 
 def old_collector() -> None:
     if _REWRITTEN:
         require(Collector, "_collect")
         require(Collector, "_reset_hidden_state_based_on_type")
-        wrap(Collector, "__init__", _init)
+        require(Collector, "_compute_action_policy_hidden")
+        wrap(Collector, "reset_env", _reset_env)
+        wrap_init()
     wrap_collect()
 
 
+def preprocess_arguments() -> None:
+    wrap_init()
+
+
 def single_env() -> None:
-    wrap(Collector, "__init__", _init)
+    wrap_init()
 
 
 def real_steps() -> None:
     wrap_collect()
+
+
+def wrap_init() -> None:
+    """For each row that has a part in ``Collector.__init__``."""
+    wrap(Collector, "__init__", _init)
 
 
 def wrap_collect() -> None:
@@ -63,15 +78,39 @@ def _init(
             env = as_vector_env(env)
     if "old_collector" in applied and _REWRITTEN and is_classic(policy):
         _init_as_in_04(original, self, policy, env, *args, **kwargs)
+    elif not _REWRITTEN and "qlib.rl" in sys.modules and _has_qlibs_envs(env):
+        _init_for_qlib(original, self, policy, env, *args, **kwargs)
     else:
         original(self, policy, env, *args, **kwargs)
+
+
+def _has_qlibs_envs(env: BaseVectorEnv) -> bool:
+    while isinstance(env, BaseVectorEnv) and "venv" in vars(env):
+        env = env.venv
+    is_plain = "plain_vector_envs" in applied and isinstance(env, BaseVectorEnv) and "workers" in vars(env)
+    return fleet_of(env) is not None or (is_plain and holds_adapted_envs(env))
+
+
+def _init_for_qlib(
+    original: Callable[..., None],
+    self: Collector,
+    policy: BasePolicy,
+    env: BaseVectorEnv,
+    buffer: ReplayBuffer | None = None,
+    preprocess_fn: Callable[..., Batch] | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    if hasattr(policy, "modules"):
+        used_with_qlib.update(policy.modules())
+    if preprocess_fn and "preprocess_arguments" in applied:
+        preprocess_fn = with_old_arguments(preprocess_fn)
+    original(self, policy, env, buffer, preprocess_fn, *args, **kwargs)
 
 
 def _collect(original: Callable[..., Any], self: Collector, *args: Any, **kwargs: Any) -> Any:
     fleet = fleet_of(self.env)
     collect = functools.partial(_collect_on_later_release, original) if "old_collector" in applied else original
-    if fleet and "ppo_numbers" in applied and hasattr(self.policy, "modules"):
-        used_with_qlib.update(self.policy.modules())
     if fleet and "real_steps" in applied:
         result = _collect_real_steps(collect, self, fleet, *args, **kwargs)
     else:
@@ -119,15 +158,20 @@ def _init_as_in_04(
 ) -> None:
     if isinstance(preprocess_fn, bool):  # the installed release's order of arguments
         preprocess_fn, exploration_noise = None, preprocess_fn
-    if preprocess_fn is not None:
-        raise TypeError(
-            f"Collector has no preprocess_fn from {stack.first_release('collector_needs_reset')} on. "
-            "Move that code into the state interpreter or the reward."
-        )
     if buffer is None and hasattr(env, "__len__"):
         buffer = VectorReplayBuffer(len(env), len(env))  # later releases would allocate 10,000 rows for each
     original(self, policy, env, buffer, exploration_noise=exploration_noise, **kwargs)
+    self.preprocess_fn = preprocess_fn
+    self._latest_step = LatestStep()
+    old_buffers.add(self.buffer)
     self.reset(reset_buffer=False)
+
+
+def _reset_env(original: Callable[..., Any], self: Collector, *args: Any, **kwargs: Any) -> Any:
+    start = original(self, *args, **kwargs)
+    if "_latest_step" in vars(self):
+        self._latest_step.start(self, *start)
+    return start
 
 
 def _clear_state(native: Callable[..., None], rows: np.ndarray, state: State) -> None:
@@ -157,6 +201,8 @@ def _collect_as_in_04(
         changes.enter_context(torch.no_grad() if no_grad else contextlib.nullcontext())
         clear_state = functools.partial(_clear_state, self._reset_hidden_state_based_on_type)
         changes.enter_context(shadowing(self, "_reset_hidden_state_based_on_type", clear_state))
+        if "_latest_step" in vars(self):
+            changes.enter_context(self._latest_step.following(self))
         if stack.has("collector_hooks"):
             changes.enter_context(shadowing(self, "collect_stats_class", _NoStatistics))
             if type(self) is Collector and not (self.get_on_episode_done_hook() or self.get_on_step_hook()):

@@ -1,0 +1,40 @@
+"""tianshou's own trainers do not take a 0.4-style policy from 1.0 on. Say what does."""
+
+from __future__ import annotations
+
+import sys
+from typing import Callable, NoReturn
+
+import tianshou
+
+from qlib_rl_compat import stack
+from qlib_rl_compat.envs.call_site import is_running
+from qlib_rl_compat.patches._changes import assign, wrap
+from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.policies.acting import is_classic
+
+_FUNCTIONS = [f"{kind}_trainer{suffix}" for kind in ("onpolicy", "offpolicy", "offline") for suffix in ("", "_iter")]
+_OLD_NAMES = (*_FUNCTIONS, "OnpolicyTrainer", "OffpolicyTrainer", "BaseTrainer", "test_episode", "gather_info")
+_FIX = (
+    "Train a 0.4-style policy with qlib.rl.trainer.train or qlib.rl.trainer.Trainer. To keep tianshou's trainers, "
+    'build the policy and the trainer as this release does, or pip install "tianshou<1".'
+)
+
+
+def trainer_errors() -> None:
+    assign(tianshou.trainer, "__getattr__", _missing)
+    wrap(require(tianshou.trainer, "Trainer" if stack.has("algorithms") else "BaseTrainer"), "__init__", _init)
+
+
+def _missing(name: str) -> NoReturn:
+    message = f"module 'tianshou.trainer' has no attribute {name!r}"
+    if name not in _OLD_NAMES:
+        raise AttributeError(message)
+    # An import statement would drop an AttributeError's message, and hasattr would not survive an ImportError.
+    raise (ImportError if is_running(sys._getframe(1), "IMPORT_FROM") else AttributeError)(f"{message}. {_FIX}")
+
+
+def _init(original: Callable[..., None], self: object, *args: object, **kwargs: object) -> None:
+    if is_classic(args[0] if args else kwargs.get("policy", kwargs.get("algorithm"))):
+        raise TypeError(f"{type(self).__name__} cannot train a policy with tianshou 0.4's API. {_FIX}")
+    original(self, *args, **kwargs)

@@ -1,0 +1,125 @@
+"""0.4's collector kept the latest step: it showed it to the policy and let ``preprocess_fn`` change it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import inspect
+from typing import TYPE_CHECKING, Any, Callable, Iterator
+
+import numpy as np
+from tianshou.data import Batch
+
+from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.policies.view import View
+
+if TYPE_CHECKING:
+    from tianshou.data import Collector
+
+_SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "policy")
+_PREPROCESSED = ("obs_next", "rew", "done", "info", "policy")
+
+
+class LatestStep:
+    """Adds both to the collector of 1.1 and later."""
+
+    def __init__(self) -> None:
+        self.policy: Any = None
+        self._preprocess: Any = None
+        self._ids = np.arange(0)
+        self._step = Batch()
+        """The latest step of the environments in `_ids`. It has ``obs`` where the collector's own is out of date."""
+
+    def start(self, collector: Collector, observations: np.ndarray, infos: np.ndarray) -> None:
+        """After a reset of all the environments."""
+        self._preprocess, self._ids, self._step = collector.preprocess_fn, np.arange(len(collector.env)), Batch()
+        if self._preprocess:
+            self._step = Batch(self._preprocess_start(observations, infos, self._ids))
+
+    @contextlib.contextmanager
+    def following(self, collector: Collector) -> Iterator[None]:
+        """Around a collect."""
+        self.policy, self._preprocess = collector.policy, collector.preprocess_fn
+        changes = [
+            (collector, "_compute_action_policy_hidden", self._narrow, collector._compute_action_policy_hidden),
+            (collector.buffer, "add", self._add, collector.buffer.add),
+        ]
+        with contextlib.ExitStack() as stack:
+            for owner, name, ours, native in changes:
+                stack.enter_context(shadowing(owner, name, functools.partial(ours, native)))
+            stack.enter_context(shadowing(collector, "policy", View(self.policy, {}, _call=self._act)))
+            if self._preprocess:
+                stack.enter_context(shadowing(collector, "env", _WatchedEnv(collector.env, self._restart_rows)))
+            yield
+
+    def _narrow(self, native: Callable[..., object], *, ready_env_ids_R: np.ndarray, **kwargs: object) -> object:
+        if len(ready_env_ids_R) != len(self._ids):
+            is_kept = self._step.keys() and np.isin(ready_env_ids_R, self._ids).all()
+            self._step = self._step[np.isin(self._ids, ready_env_ids_R)] if is_kept else Batch()
+            self._ids = ready_env_ids_R
+        return native(ready_env_ids_R=ready_env_ids_R, **kwargs)
+
+    def _act(self, batch: Batch, state: object) -> Batch:
+        shown, latest = vars(batch), vars(self._step)
+        shown.update({key: Batch() for key in _SHOWN if key not in latest}, **latest)
+        if "obs_next" in latest:
+            shown["obs_next"] = shown["obs"]
+        result = self.policy(batch, state)
+        latest["obs"] = shown["obs"]  # the buffer gets what the policy leaves there
+        return result
+
+    def _add(self, native: Callable[..., object], batch: Batch, buffer_ids: np.ndarray) -> object:
+        step = vars(batch)
+        step["obs"] = vars(self._step).get("obs", step["obs"])
+        if self._preprocess:
+            batch.update(self._preprocess(**{key: step[key] for key in _PREPROCESSED}, env_id=buffer_ids))
+        latest = {key: step[key] for key in _SHOWN}
+        if "hidden_state" in latest["policy"]:
+            latest["policy"] = Batch({key: part for key, part in step["policy"].items() if key != "hidden_state"})
+        if self._preprocess:
+            latest.update(obs=copy.deepcopy(step["obs_next"]), info=step["info"])
+        self._step = Batch()
+        vars(self._step).update(latest)
+        return native(batch, buffer_ids=buffer_ids)
+
+    def _restart_rows(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray | None) -> None:
+        if ids is not None:
+            for key, part in self._preprocess_start(observations, infos, ids).items():
+                self._step[key][np.searchsorted(self._ids, ids)] = part
+
+    def _preprocess_start(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray) -> dict[str, Any]:
+        start = {"obs": observations, "info": list(infos)} if any(infos) else {"obs": observations}
+        changed = self._preprocess(**start, env_id=ids)
+        return {key: changed.get(key, part) for key, part in start.items()}
+
+
+class _WatchedEnv:
+    """A vector env that reports its resets."""
+
+    def __init__(self, env: Any, on_reset: Callable[..., None]) -> None:
+        self._env, self._on_reset = env, on_reset
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def __len__(self) -> int:
+        return len(self._env)
+
+    def reset(self, env_id: np.ndarray | None = None, **options: object) -> tuple[np.ndarray, np.ndarray]:
+        observations, infos = self._env.reset(env_id, **options)
+        self._on_reset(observations, infos, env_id)
+        return observations, infos
+
+
+def with_old_arguments(preprocess: Callable[..., Batch]) -> Callable[..., Batch]:
+    """0.5 and 1.0 also pass ``act``, and an ``info`` at a reset, which tells 0.4's functions that it is a step."""
+    parameters = inspect.signature(preprocess).parameters.values()
+    takes_act = any(each.name == "act" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+    def call(**arguments: Any) -> Batch:
+        if "obs" in arguments and not any(arguments["info"]):
+            del arguments["info"]
+        return preprocess(**{key: part for key, part in arguments.items() if key != "act" or takes_act})
+
+    return call
