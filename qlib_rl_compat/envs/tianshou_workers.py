@@ -11,7 +11,7 @@ import gymnasium
 from qlib_rl_compat.envs import markers, spaces
 from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.host import Step
-from qlib_rl_compat.envs.workers import Worker
+from qlib_rl_compat.envs.worker_base import Worker
 
 if TYPE_CHECKING:
     from gym import Env, Space

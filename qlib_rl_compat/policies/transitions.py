@@ -17,7 +17,7 @@ from qlib_rl_compat.policies.view import View
 if TYPE_CHECKING:
     from tianshou.data import Collector
 
-_SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "policy")
+_SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
 _PREPROCESSED = ("obs_next", "rew", "done", "info", "policy")
 
 
@@ -53,16 +53,19 @@ class LatestStep:
                 stack.enter_context(shadowing(collector, "env", _WatchedEnv(collector.env, self._restart_rows)))
             yield
 
-    def _narrow(self, native: Callable[..., object], *, ready_env_ids_R: np.ndarray, **kwargs: object) -> object:
+    def _narrow(self, native: Callable[..., object], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
+        """Before each action: the collector may have retired some environments, and has reset those that were done."""
         if len(ready_env_ids_R) != len(self._ids):
             is_kept = self._step.keys() and np.isin(ready_env_ids_R, self._ids).all()
             self._step = self._step[np.isin(self._ids, ready_env_ids_R)] if is_kept else Batch()
             self._ids = ready_env_ids_R
+        if not self._preprocess and "done" in self._step and any(kwargs["last_info_R"][self._step.done]):
+            self._step.pop("info")  # it stays only where a reset gives none, as an EnvWrapper's does
         return native(ready_env_ids_R=ready_env_ids_R, **kwargs)
 
     def _act(self, batch: Batch, state: object) -> Batch:
         shown, latest = vars(batch), vars(self._step)
-        shown.update({key: Batch() for key in _SHOWN if key not in latest}, **latest)
+        shown.update({key: Batch() for key in _SHOWN if key not in latest and key not in shown}, **latest)
         if "obs_next" in latest:
             shown["obs_next"] = shown["obs"]
         result = self.policy(batch, state)
@@ -78,7 +81,7 @@ class LatestStep:
         if "hidden_state" in latest["policy"]:
             latest["policy"] = Batch({key: part for key, part in step["policy"].items() if key != "hidden_state"})
         if self._preprocess:
-            latest.update(obs=copy.deepcopy(step["obs_next"]), info=step["info"])
+            latest["obs"] = copy.deepcopy(step["obs_next"])
         self._step = Batch()
         vars(self._step).update(latest)
         return native(batch, buffer_ids=buffer_ids)
@@ -110,6 +113,16 @@ class _WatchedEnv:
         observations, infos = self._env.reset(env_id, **options)
         self._on_reset(observations, infos, env_id)
         return observations, infos
+
+
+@contextlib.contextmanager
+def keeping_infos(collector: Collector, rows: np.ndarray) -> Iterator[None]:
+    """Around a reset on 0.5 and 1.0, which clear the latest infos of these rows even where the reset gives none."""
+    kept, given = collector.data.info[rows] if collector.data.info.keys() else None, []
+    with shadowing(collector, "env", _WatchedEnv(collector.env, lambda _, infos, ids: given.extend(infos))):
+        yield
+    if kept is not None and not any(given):
+        collector.data.info[rows] = kept
 
 
 def with_old_arguments(preprocess: Callable[..., Batch]) -> Callable[..., Batch]:

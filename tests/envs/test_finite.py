@@ -1,11 +1,20 @@
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
 from qlib.rl.order_execution import AllOne
 from qlib.rl.trainer import Trainer
 from qlib.rl.utils import DataQueue, vectorize_env
-from qlib.rl.utils.finite_env import FiniteVectorEnv, check_nan_observation, generate_nan_observation
+from qlib.rl.utils.finite_env import (
+    FiniteDummyVectorEnv,
+    FiniteVectorEnv,
+    check_nan_observation,
+    generate_nan_observation,
+)
 from tianshou.data import Batch, Collector, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv
+from tianshou.env.worker import SubprocEnvWorker
 
 import qlib_rl_compat
 from qlib_rl_compat import stack
@@ -136,3 +145,51 @@ def test_a_dict_action(mode):
     spaces = gymnasium.spaces
     chooser = task.Chooser(spaces.Dict(lamp=spaces.Discrete(3), size=spaces.Box(0, 1, (1,))), lambda act: act["lamp"])
     assert task.play(games(3), mode, policy=Both(None, None), chooser=chooser).rewards == [(1, 1, 1)] * 3
+
+
+class ConvertsReset(FiniteDummyVectorEnv):
+    def reset(self, id=None, env_id=None):
+        observations = super().reset(id if env_id is None else env_id)
+        return observations, np.array([{}] * len(observations))
+
+
+class ConvertsStep(FiniteDummyVectorEnv):
+    def step(self, action, id=None):
+        result = super().step(action, id)
+        observations, rewards, done, infos = result
+        return observations, rewards, done, np.zeros_like(done), infos
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("cls", [ConvertsReset, ConvertsStep])
+def test_a_workaround_that_converts_the_protocol_is_told_to_go(cls):
+    env = cls([], [lambda: make_env(games(9))] * 2)
+    with env.collector_guard():
+        if not stack.has("reset_returns_info"):  # there is nothing to convert yet
+            assert env.get_env_attr("action_space") == [task.Chooser.action_space] * 2
+            assert FiniteVectorEnv.reset(env).shape == (2, 5)
+            return
+        with pytest.raises((TypeError, ValueError), match="remove it"):
+            Collector(make_policy(), env).collect(n_episode=2)
+        with pytest.raises(AttributeError, match=r"obs, info = env\.reset\(\)"):
+            FiniteVectorEnv.reset(env).astype(float)
+        assert type(copy.deepcopy(FiniteVectorEnv.reset(env))) is tuple
+
+
+@pytest.mark.core
+def test_a_plain_vector_env_reaches_an_env_wrappers_attributes():
+    env = DummyVectorEnv([lambda: make_env(games(2))])
+    env.set_env_attr("note", 3)
+    env.reset()
+    assert env.get_env_attr("note") == [3]
+    assert env.workers[0].env.simulator.game == task.Game(0)
+    assert env.action_space == [task.Chooser.action_space]
+
+
+def test_a_users_worker_may_hold_any_env_but_not_step_alone():
+    env = FiniteVectorEnv(None, [lambda: OldStyleEnv(iter(games(9)))], worker_fn=SubprocEnvWorker)
+    with env.collector_guard():
+        assert Collector(make_policy(), env).collect(n_episode=2)["n/st"] == 6
+    env.close()
+    with pytest.raises(ValueError, match="leave out wait_num and timeout"):
+        FiniteVectorEnv(None, [lambda: make_env([])], worker_fn=SubprocEnvWorker, timeout=1)

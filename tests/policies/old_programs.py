@@ -240,6 +240,7 @@ class Looking(OwnAlgorithm):
         if self.updating:
             return super().forward(batch)
         previous = 0 if isinstance(batch.act, Batch) else batch.act + batch.rew.astype(int) + batch.done
+        previous += 0 if batch.info.is_empty() else batch.info.env_id + batch.info.log.number[:, 1].astype(int)
         batch.obs = batch.obs * 2
         result = super().forward(batch)
         result.act = (result.act.numpy() + previous) % 3

@@ -31,12 +31,12 @@ def test_a_policy_copies_and_pickles_under_tianshous_names():
 
 def test_other_policies_import_or_name_their_successor():
     if not stack.has("algorithms"):
-        assert issubclass(tianshou.policy.SACPolicy, BasePolicy)
+        assert issubclass(tianshou.policy.REDQPolicy, BasePolicy)
         return
     from qlib_rl_compat.policies.policy_package import SUCCESSORS
 
     assert all(hasattr(tianshou.algorithm, name) for name in SUCCESSORS.values())
-    with pytest.raises(ImportError, match=r"tianshou\.algorithm\.SAC,"):
-        from tianshou.policy import SACPolicy
-    with pytest.raises(ImportError, match=r"tianshou\.algorithm\.SAC,"):
-        from tianshou.policy.modelfree.sac import SACPolicy  # noqa: F401
+    with pytest.raises(ImportError, match=r"tianshou\.algorithm\.REDQ,"):
+        from tianshou.policy import REDQPolicy
+    with pytest.raises(ImportError, match=r"tianshou\.algorithm\.REDQ,"):
+        from tianshou.policy.modelfree.redq import REDQPolicy  # noqa: F401

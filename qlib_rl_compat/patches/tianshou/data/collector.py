@@ -23,7 +23,7 @@ from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.policies.acting import State, is_classic
 from qlib_rl_compat.policies.collected_steps import counting_steps
-from qlib_rl_compat.policies.transitions import LatestStep, with_old_arguments
+from qlib_rl_compat.policies.transitions import LatestStep, keeping_infos, with_old_arguments
 from qlib_rl_compat.training.buffer import IterationBuffer
 
 if TYPE_CHECKING:
@@ -47,8 +47,9 @@ def old_collector() -> None:
     wrap_collect()
 
 
-def preprocess_arguments() -> None:
+def collector_data() -> None:
     wrap_init()
+    wrap(Collector, "_reset_env_with_ids", _reset_some)
 
 
 def single_env() -> None:
@@ -103,7 +104,7 @@ def _init_for_qlib(
 ) -> None:
     if hasattr(policy, "modules"):
         used_with_qlib.update(policy.modules())
-    if preprocess_fn and "preprocess_arguments" in applied:
+    if preprocess_fn and "collector_data" in applied:
         preprocess_fn = with_old_arguments(preprocess_fn)
     original(self, policy, env, buffer, preprocess_fn, *args, **kwargs)
 
@@ -165,6 +166,14 @@ def _init_as_in_04(
     self._latest_step = LatestStep()
     old_buffers.add(self.buffer)
     self.reset(reset_buffer=False)
+
+
+def _reset_some(
+    original: Callable[..., None], self: Collector, local_ids: np.ndarray, *args: object, **kwargs: object
+) -> None:
+    is_for_qlib = isinstance(self.policy, torch.nn.Module) and self.policy in used_with_qlib and is_classic(self.policy)
+    with keeping_infos(self, local_ids) if is_for_qlib else contextlib.nullcontext():
+        original(self, local_ids, *args, **kwargs)
 
 
 def _reset_env(original: Callable[..., Any], self: Collector, *args: Any, **kwargs: Any) -> Any:
