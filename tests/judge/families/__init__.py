@@ -22,6 +22,8 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "toy task": Family("toy_task", 6, 6),
+    "tianshou's policies": Family("tianshou_policies", 3, 6),
+    "own collection": Family("own_collection", 2, 6),
     "simulator": Family("simulator", 6, 7),
     "execution training": Family("execution_training", 3, 2),
     "training command": Family("training_command", 1, 1),
