@@ -50,7 +50,8 @@ class NewProtocol(gymnasium.Env):
     """An environment of either protocol, as tianshou needs it from 0.5 on. Its attributes are the environment's."""
 
     def __init__(self, env: Env) -> None:
-        vars(self).update(_env=env, metadata={**getattr(env, "metadata", {}), _MARK: True})
+        object.__setattr__(self, "_env", env)
+        object.__setattr__(self, "metadata", {**getattr(env, "metadata", {}), _MARK: True})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_env"), name)

@@ -93,7 +93,7 @@ _CLASSES = {
 }
 _LEARN = "_update_with_batch" if stack.has("algorithms") else "learn"
 # Looked up now: on 1.x these classes are about to be given the methods below.
-_METHODS = {
+_METHODS: dict[str, dict[str, Any]] = {
     name: {method: getattr(cls, method, None) for method in (_LEARN, "_target_q", "_target_dist")}
     for name, cls in _CLASSES.items()
 }

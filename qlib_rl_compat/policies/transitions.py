@@ -41,7 +41,7 @@ class LatestStep:
     def following(self, collector: Collector) -> Iterator[None]:
         """Around a collect."""
         self.policy, self._preprocess = collector.policy, collector.preprocess_fn
-        changes = [
+        changes: list[tuple[object, str, Callable[..., object], object]] = [
             (collector, "_compute_action_policy_hidden", self._narrow, collector._compute_action_policy_hidden),
             (collector.buffer, "add", self._add, collector.buffer.add),
         ]
