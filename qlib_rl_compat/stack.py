@@ -26,6 +26,7 @@ CAPABILITIES = {
     "algorithms": ("tianshou", "2.0.0"),
     "gym_own_generator": ("gym", "0.22"),
     "gym_plain_generator": ("gym", "0.26"),
+    "numpy_vector_sort": ("numpy", "1.25"),
     "numpy_weak_scalars": ("numpy", "2.0"),
     "pandas_datetime_units": ("pandas", "2.0"),
     "pandas_copy_on_write": ("pandas", "3.0"),

@@ -34,7 +34,7 @@ def test_a_program_without_reinforcement_learning_meets_only_compat_rows_and_cur
         from qlib_rl_compat.patches._changes import applied
         print(*(patch.name for patch in PATCHES if patch.name in applied and patch.kind != "compat"))
     """
-    assert run(code).stdout.split() == ["last_day"]
+    assert run(code).stdout.split() == ["last_day", "benchmark_bars"]
 
 
 def test_off_adds_no_finder():

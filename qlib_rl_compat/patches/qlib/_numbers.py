@@ -6,7 +6,7 @@ enters gives NumPy 1's results.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -16,3 +16,16 @@ def widen(number: object) -> Any:
     if isinstance(number, (np.floating, np.ndarray)) and number.ndim == 0 and number.dtype in (np.float32, np.float16):
         return np.float64(number)
     return number
+
+
+def widen_within(value: object) -> object:
+    """`widen`, also for the values of dicts. A dict that has nothing to widen is not copied."""
+    if not isinstance(value, dict):
+        return widen(value)
+    wide = {key: widen_within(item) for key, item in value.items()}
+    return value if all(wide[key] is item for key, item in value.items()) else wide
+
+
+def with_wide_arguments(original: Callable[..., object], *args: object, **kwargs: object) -> object:
+    """A wrapper for a function that does arithmetic on its arguments."""
+    return original(*map(widen_within, args), **{name: widen_within(value) for name, value in kwargs.items()})

@@ -1,4 +1,4 @@
-"""Qlib takes 11:29 and 14:59 for the last bars of a session, whatever follows them."""
+"""Quotes on other hours than China's, and indicators with pandas 1.5's types."""
 
 from __future__ import annotations
 
@@ -9,12 +9,23 @@ from qlib.backtest import high_performance_ds as upstream
 
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.qlib._trading_hours import has_other_hours
-from qlib_rl_compat.patches.qlib.rl.data import integration
 
 _OTHER_HOURS = "other"
 
 
+def indicator_types() -> None:
+    def init(original: Callable[..., None], self: upstream.PandasSingleMetric, *args: object, **kwargs: object) -> None:
+        original(self, *args, **kwargs)
+        if self.metric.empty and self.metric.dtype == object:
+            self.metric = self.metric.astype(float)
+
+    wrap(upstream.PandasSingleMetric, "__init__", init)
+
+
 def quote_ranges() -> None:
+    # Qlib takes 11:29 and 14:59 for the last bars of a session, whatever follows them.
+    from qlib_rl_compat.patches.qlib.rl.data import integration
+
     integration.wrap_init_qlib()
     wrap(upstream.NumpyQuote, "__init__", _init)
     wrap(upstream, "is_single_value", _is_single_value)

@@ -1,12 +1,14 @@
-"""HighFreqNorm on pandas 3."""
+"""HighFreqNorm on pandas 3, and with nothing to fit."""
 
 from __future__ import annotations
 
+import os
 from typing import Callable
 
 import numpy as np
 import pandas as pd
 from qlib.contrib.data.highfreq_processor import HighFreqNorm
+from qlib.data.dataset.utils import fetch_df_by_index
 
 from qlib_rl_compat.patches._changes import wrap
 
@@ -24,3 +26,24 @@ def feature_normalisation() -> None:
         return original(self, _WritableValues(df_features))
 
     wrap(HighFreqNorm, "__call__", normalise)
+
+
+def fitting_period() -> None:
+    wrap(HighFreqNorm, "fit", _fit)
+
+
+def _fit(original: Callable[..., None], self: HighFreqNorm, df_features: pd.DataFrame) -> None:
+    # Checked first: Qlib saves NaN statistics before it fails, and the next run takes them for a finished fit.
+    start, end = self.fit_start_time, self.fit_end_time
+    if not os.path.exists(self.feature_save_dir):
+        problem = f"HighFreqNorm has no bars in its fitting period, fit_start_time={start} to fit_end_time={end}."
+        if df_features.empty:
+            raise ValueError(
+                f"{problem} The handler loaded none at all. Check its instruments, start_time and end_time. "
+                "HighFreqGeneralHandler uses up the data's first 2 * day_length bars, and TimeRangeFlt then drops "
+                "each stock that does not cover its whole range, so the data must begin that much earlier."
+            )
+        if fetch_df_by_index(df_features, slice(start, end), level="datetime").empty:
+            times = df_features.index.get_level_values("datetime")
+            raise ValueError(f"{problem} The bars run from {times.min()} to {times.max()}. Choose a period in them.")
+    original(self, df_features)

@@ -19,6 +19,7 @@ from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.patches._changes import assign, replace, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.qlib.rl.contrib._order_checks import check_orders, split_into_jobs
+from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import check_backtest
 
 if TYPE_CHECKING:
     from qlib.backtest.report import Indicator
@@ -66,6 +67,7 @@ class _PandasWithPositionalAxis:
 
 
 def _backtest(backtest_config: dict[str, Any], with_simulator: bool = False) -> pd.DataFrame:
+    check_backtest(backtest_config)
     config = {**backtest_config, "exchange": dict(backtest_config["exchange"])}
     cash_limit, with_report = config["exchange"].pop("cash_limit"), config.pop("generate_report")
     orders = upstream.read_order_file(config["order_file"])

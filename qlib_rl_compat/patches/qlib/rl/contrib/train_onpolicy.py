@@ -1,19 +1,23 @@
-"""Qlib's training command: writers and callbacks from its YAML, and clear errors for its list of orders."""
+"""Qlib's training command: writers and callbacks from its YAML, and clear errors for its keys and its orders."""
 
 from __future__ import annotations
 
 import copy
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
+import pandas as pd
 from qlib.rl.contrib import train_onpolicy as upstream
 from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
+from qlib.rl.data.pickle_styled import load_simple_intraday_backtest_data
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
+from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import check_data_source
 from qlib_rl_compat.tracking import configured
 
 if TYPE_CHECKING:
@@ -25,12 +29,19 @@ def writers_in_yaml() -> None:
     wrap(upstream, "main", _main)
 
 
+def quick_start_training() -> None:
+    wrap(upstream, "main", _main)
+    wrap(LazyLoadDataset, "__getitem__", _get_order)
+
+
 def order_list_errors() -> None:
-    wrap(LazyLoadDataset, "__getitem__", _read_order)
+    wrap(LazyLoadDataset, "__getitem__", _get_order)
 
 
 def _main(original: Callable[..., None], config: dict[str, Any], *args: object, **kwargs: object) -> None:
-    if not any(key in config.get("trainer", ()) for key in configured.KEYS):
+    if "quick_start_training" in applied:
+        check_data_source(config.get("data", {}).get("source", {}))
+    if "writers_in_yaml" not in applied or not any(key in config.get("trainer", ()) for key in configured.KEYS):
         original(config, *args, **kwargs)
         return
     # A copy, since Qlib puts the live network and spaces into the config.
@@ -44,6 +55,24 @@ def _main(original: Callable[..., None], config: dict[str, Any], *args: object, 
 
     with shadowing(upstream, "train", train):
         original(config, *args, **kwargs)
+
+
+def _get_order(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:
+    read = functools.partial(_in_either_format, original) if "quick_start_training" in applied else original
+    return _read_order(read, self, index) if "order_list_errors" in applied else read(self, index)
+
+
+def _in_either_format(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:
+    """The quick start's prices are pickled DataFrames, which the simulator reads but the list of orders does not."""
+    try:
+        return original(self, index)
+    except (AttributeError, FileNotFoundError):
+        row = self._order_df.iloc[index]
+        file, day = backtest_file(self._data_dir, row["instrument"]), pd.Timestamp(str(row["date"]))
+        if not (file.exists() and isinstance(pd.read_pickle(file), pd.DataFrame)):
+            raise
+    self._ticks_index = list(load_simple_intraday_backtest_data(file.parent, row["instrument"], day).get_time_index() - day)
+    return original(self, index)
 
 
 def _read_order(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import pickle
 from pathlib import Path
-from typing import Callable, Hashable
+from typing import TYPE_CHECKING, Callable, Hashable
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,16 @@ from qlib.data.dataset.handler import DataHandler, DataHandlerLP
 from qlib.rl.data import native as upstream
 from qlib.rl.data.native import DataframeIntradayBacktestData, HandlerIntradayProcessedData
 
-from qlib_rl_compat.patches._changes import record, wrap
+from qlib_rl_compat.patches._changes import applied, record, wrap
 from qlib_rl_compat.patches._upstream import Untouched, require, require_known
 from qlib_rl_compat.patches.qlib.rl import _lazy
 from qlib_rl_compat.patches.qlib.rl.data._caches import file_version, pickle_path, rekey
 from qlib_rl_compat.patches.qlib.rl.data._days import Day, read_day
+from qlib_rl_compat.patches.qlib.rl.data._order_bars import load_order_bars
+
+if TYPE_CHECKING:
+    from qlib.backtest import Exchange, Order
+    from qlib.backtest.decision import TradeRange
 
 EXAMPLE_CLASSES = {
     "qlib.data.dataset": ["DatasetH"],
@@ -49,7 +55,24 @@ def example_pickles() -> None:
 
 def handler_caches() -> None:
     rekey(upstream, "load_handler_intraday_processed_data", _day_key)
-    rekey(upstream, "load_backtest_data", lambda order, trade_exchange, trade_range: (order.key_by_day, trade_exchange))
+    _wrap_load_backtest_data()
+
+
+def order_bars() -> None:
+    _wrap_load_backtest_data()
+
+
+def _wrap_load_backtest_data() -> None:
+    require_known(upstream, "load_backtest_data")
+    wrap(upstream, "load_backtest_data", _load_backtest_data)
+
+
+def _load_backtest_data(
+    original: Callable[..., object], order: Order, trade_exchange: Exchange, trade_range: TradeRange | None
+) -> object:
+    # Never from Qlib's cache, whose key has neither the exchange nor the hours.
+    load = load_order_bars if "order_bars" in applied else inspect.unwrap(original)
+    return load(order, trade_exchange, trade_range)
 
 
 def stock_arrays() -> None:

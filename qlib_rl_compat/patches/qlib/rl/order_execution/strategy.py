@@ -1,4 +1,4 @@
-"""An RL strategy in Qlib's full backtest, on any trading hours and bar size."""
+"""An RL strategy in Qlib's full backtest, on any trading hours and bar size, and under a portfolio."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Callable
 import pandas as pd
 from qlib.data.data import Cal
 from qlib.rl.order_execution import strategy as upstream
-from qlib.rl.order_execution.strategy import SAOEStateAdapter, SAOEStrategy
+from qlib.rl.order_execution.strategy import SAOEIntStrategy, SAOEStateAdapter, SAOEStrategy
 
 from qlib_rl_compat.patches._changes import replace, wrap
 from qlib_rl_compat.patches._upstream import require_known
+from qlib_rl_compat.patches.qlib.rl.order_execution import _portfolio
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
@@ -25,6 +26,14 @@ def bar_positions() -> None:
 def one_bar_steps() -> None:
     require_known(SAOEStrategy, "post_exe_step")
     wrap(SAOEStrategy, "post_exe_step", _post_exe_step)
+
+
+def portfolio_orders() -> None:
+    require_known(SAOEStateAdapter, "update")
+    wrap(SAOEStrategy, "reset", _portfolio.reset)
+    wrap(SAOEStrategy, "get_data_cal_avail_range", _portfolio.available_bars)
+    wrap(SAOEIntStrategy, "_generate_trade_decision", _portfolio.decide)
+    wrap(SAOEStateAdapter, "update", _portfolio.update)
 
 
 def _positions_in_day(start: pd.Timestamp, end: pd.Timestamp, freq: str, region: str) -> tuple[int, int]:
