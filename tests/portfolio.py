@@ -40,7 +40,9 @@ class Universe(Market):
                 folder = self.root / "bin" / "features" / stock.lower()
                 folder.mkdir(parents=True, exist_ok=True)
                 for name, values in bars.assign(change=change).items():
-                    np.append(calendar.get_loc(bars.index[0]), values).astype("<f4").tofile(folder / f"{name}.{freq}.bin")
+                    np.append(calendar.get_loc(bars.index[0]), values).astype("<f4").tofile(
+                        folder / f"{name}.{freq}.bin"
+                    )
                 spans.append(f"{stock}\t{bars.index[0].date()}\t{self.stamps[-1]}")
             for name, lines in ((f"calendars/{freq}.txt", calendar), ("instruments/all.txt", spans)):
                 (self.root / "bin" / name).parent.mkdir(exist_ok=True)

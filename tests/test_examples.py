@@ -1,4 +1,5 @@
 import runpy
+import shutil
 
 import nbclient
 import nbformat
@@ -32,3 +33,11 @@ def test_stable_baselines3_is_scored_by_qlibs_backtest():
     assert len(scores["sb3"]) == len(scores["twap"]) > 0
     assert scores["sb3"].ffr.min() == pytest.approx(1)
     assert scores["sb3"].pa.mean() > scores["twap"].pa.mean() + 1
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_projects_policy_executes_a_portfolio():
+    shutil.copytree(ROOT / "tests/execution/project/format_1", "project")
+    results = example("portfolio_execution.py")["main"]("project", days=2)
+    assert results["policy"]["ffr"].max() == results["twap"]["ffr"].max() == pytest.approx(1)
+    assert results["twap"]["pa"].abs().max() < 1e-9 < results["policy"]["pa"].abs().max()

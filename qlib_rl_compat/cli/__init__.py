@@ -20,7 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for found in pkgutil.iter_modules(__path__):
         if not found.name.startswith("_"):
             module = importlib.import_module(f"{__name__}.{found.name}")
-            subparser = commands.add_parser(found.name.replace("_", "-"), help=module.__doc__, description=module.__doc__)
+            subparser = commands.add_parser(
+                found.name.replace("_", "-"), help=module.__doc__, description=module.__doc__
+            )
             module.configure(subparser)
             subparser.set_defaults(handler=module.run)
     args = parser.parse_args(argv)

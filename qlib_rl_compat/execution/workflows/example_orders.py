@@ -42,7 +42,9 @@ def write_orders(data: Path) -> str:
         raise InputError(f"No stock in {source} can have orders. {left_out}")
 
     periods = _by_period(orders)
-    tables = {target / name / f"{stock}.pkl.target": table for name in periods for stock, table in periods[name].items()}
+    tables = {
+        target / name / f"{stock}.pkl.target": table for name in periods for stock, table in periods[name].items()
+    }
     stale = [file for name in periods for file in (target / name).glob("*") if file not in tables]
     if stale:
         raise InputError(f"Qlib would also read {some(stale)}, which this data does not give. Move {target} first.")

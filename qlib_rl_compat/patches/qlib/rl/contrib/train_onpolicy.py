@@ -71,7 +71,9 @@ def _in_either_format(original: Callable[..., Order], self: LazyLoadDataset, ind
         file, day = backtest_file(self._data_dir, row["instrument"]), pd.Timestamp(str(row["date"]))
         if not (file.exists() and isinstance(pd.read_pickle(file), pd.DataFrame)):
             raise
-    self._ticks_index = list(load_simple_intraday_backtest_data(file.parent, row["instrument"], day).get_time_index() - day)
+    self._ticks_index = list(
+        load_simple_intraday_backtest_data(file.parent, row["instrument"], day).get_time_index() - day
+    )
     return original(self, index)
 
 
