@@ -28,6 +28,7 @@ CAPABILITIES = {
     "numpy_weak_scalars": ("numpy", "2.0"),
     "pandas_datetime_units": ("pandas", "2.0"),
     "pandas_copy_on_write": ("pandas", "3.0"),
+    "pandas_wide_group_means": ("pandas", "3.1"),
     "torch_honours_unpickler": ("torch", "2.0"),
     "follows_joblib_rename": ("pyqlib", "0.9.7"),
     "skips_priceless_periods": ("pyqlib", "0.9.7"),

@@ -1,11 +1,9 @@
 """Backtests without reinforcement learning. scripts/backtest_reference.py keeps stock Qlib's results for them."""
 
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-from qlib.backtest.high_performance_ds import PandasOrderIndicator, PandasQuote
-from qlib.backtest.report import Indicator
+from qlib.backtest.high_performance_ds import PandasQuote
 from qlib.contrib.strategy.order_generator import OrderGenWInteract
 
 from tests.portfolio import ByScore, Universe, levels, rule
@@ -38,23 +36,22 @@ def float32_weights_at_the_days_prices(market):
 
 def float32_position(market):
     account = {"cash": 1e6, "S019": {"amount": 123457, "price": np.float32(41.37)}, "S018": {"amount": 7, "price": 1.1}}
-    return market.run(ByScore(signal=market.scores().loc[:, ["S000"]]), account=account, **DAILY)
+    return market.run(ByScore(signal=market.scores().loc[:, ["S019"]]), account=account, **DAILY)
 
 
 def float64_price_limit(market):
-    return market.run(market.top(6, 3), limit_threshold=np.float64(0.002), **DAILY)
+    return market.run(ByScore(signal=market.scores()), limit_threshold=np.float64(0.005), **DAILY)
+
+
+def benchmark_over_several_bars(market):
+    return market.run(market.top(), levels("2day", generate_portfolio_metrics=True), freq="day")
 
 
 def pandas_quotes(market):
     return market.run(market.top(), quote_cls=PandasQuote, **DAILY)
 
 
-def pandas_indicators(market):
-    with mock.patch.object(Indicator.__init__, "__defaults__", (PandasOrderIndicator,)):
-        return market.run(market.top(), levels("day", rule("TWAPStrategy"), "120min"))
-
-
 PROGRAMS = [
     *(almgren_chriss, tied_scores, float32_weights, float32_weights_at_the_days_prices, float32_position),
-    *(float64_price_limit, pandas_quotes, pandas_indicators),
+    *(float64_price_limit, benchmark_over_several_bars, pandas_quotes),
 ]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from qlib.backtest.high_performance_ds import PandasOrderIndicator
 
 from tests.patches.plain_backtests import PROGRAMS, REFERENCE, universe
 from tests.portfolio import Universe, figures, levels, rule
@@ -24,6 +25,14 @@ def test_accounts_holdings_and_indicators_are_the_reference_stacks(program, twen
     assert list(got) == list(expected)
     for name, values in expected.items():
         np.testing.assert_allclose(got[name], values, rtol=1e-10, atol=1e-13, err_msg=name)
+
+
+def test_pandas_indicators_add_up_to_floats():
+    total, step = PandasOrderIndicator(), PandasOrderIndicator()
+    step.assign("amount", {"S000": 1.5})
+    PandasOrderIndicator.sum_all_indicators(total, [step, step], "amount")
+    amounts = total.get_metric_series("amount")
+    assert (amounts.to_dict(), amounts.dtype) == ({"S000": 3.0}, np.float64)
 
 
 @pytest.mark.parametrize("bar", [15, 30])

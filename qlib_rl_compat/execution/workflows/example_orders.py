@@ -71,7 +71,21 @@ def _daily_means(file: Path) -> pd.DataFrame | None:
     if bars.empty or bars.isna().any(axis=None) or volumes.min() < _SMALLEST_VOLUME:
         return None
     bars["date"] = bars.pop("datetime").dt.normalize().astype("datetime64[ns]")
-    return bars.groupby("date").head(_BARS).groupby(["date", "instrument"]).mean()
+    return _first_bars_mean(bars.set_index(["date", "instrument"]))
+
+
+def _first_bars_mean(bars: pd.DataFrame) -> pd.DataFrame:
+    """Summed as pandas did before 3.1, in float32 with Kahan's correction, so that every release gives one result."""
+    days = bars.groupby(level=["date", "instrument"])
+    day, position, values = days.ngroup().to_numpy(), days.cumcount().to_numpy(), bars.to_numpy()
+    total, lost, count = np.zeros((3, days.ngroups, values.shape[1]), values.dtype)
+    for bar in range(_BARS):
+        rows = day[position == bar]
+        term = values[position == bar] - lost[rows]
+        larger = total[rows] + term
+        lost[rows], total[rows] = larger - total[rows] - term, larger
+        count[rows] += 1
+    return pd.DataFrame(total / count, days.size().index, bars.columns)
 
 
 def _draw(

@@ -1,4 +1,4 @@
-"""A period without one positive price has no base price, as in pyqlib 0.9.7."""
+"""Base prices as in pyqlib 0.9.7, and the benchmark as on pandas 1.5."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Callable
 
 import numpy as np
 import pandas as pd
-from qlib.backtest.report import Indicator
+from qlib.backtest.report import Indicator, PortfolioMetrics
 from qlib.utils.index_data import SingleData
 
 from qlib_rl_compat.patches._changes import wrap
@@ -18,7 +18,19 @@ if TYPE_CHECKING:
 _SMALLEST_PRICE = 1e-8  # Qlib's own threshold
 
 
+def benchmark_type() -> None:
+    def returns(
+        original: Callable[..., pd.Series | None], benchmark_config: dict[str, object] | None, freq: str
+    ) -> object:
+        series = original(benchmark_config, freq)
+        is_users_own = series is (benchmark_config or {}).get("benchmark")
+        return series if series is None or is_users_own else series.astype(np.float32)
+
+    wrap(PortfolioMetrics, "_cal_benchmark", returns)
+
+
 def priceless_periods() -> None:
+    # A period without one positive price has no base price.
     wrap(Indicator, "_get_base_vol_pri", _base_price)
 
 
