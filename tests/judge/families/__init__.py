@@ -28,7 +28,7 @@ FAMILIES = {
     "order backtest": Family("order_backtest", 3, 3),
     "plain backtest": Family("plain_backtest", 2, 2, with_rl=False),
     "plain backtest beside qlib.rl": Family("plain_backtest", 1, 1),
-    "portfolio": Family("portfolio", 2, 3, with_rl=False),
+    "portfolio backtest": Family("portfolio", 2, 3, with_rl=False),
 }
 
 
