@@ -113,6 +113,8 @@ PATCHES: tuple[Patch, ...] = (
           "A background thread swallows errors, shuffles unrepeatably and finds the end by sleeping."),
     Patch("any_number", "repair", _LOG,
           "Writers drop numbers that are not Python floats."),
+    Patch("short_means", "speed", _LOG,
+          "Writers call np.mean for each number of each episode, which takes longer than a batched order does."),
     Patch("csv_writer", "repair", _LOG,
           "CsvWriter needs its parent folder, and writes text that a spreadsheet would run."),
     Patch("plain_log_state", "repair", _LOG,
@@ -239,6 +241,14 @@ PATCHES: tuple[Patch, ...] = (
     Patch("array_simulator", "speed", _SIMULATOR,
           "The simulator builds DataFrames at each step, which Qlib's interpreters and rewards take apart again.",
           needs=("stock_arrays",), when="qlib.rl.order_execution"),
+    # Many orders at once, and costs
+    Patch("batched_mode", "repair", _TRAINER,
+          "The trainer refuses finite_env_type batched, which steps many orders at once on arrays.",
+          needs=("dealt_states",), when="qlib.rl.order_execution"),
+    Patch("episode_minibatches", "repair", _POLICY,
+          "PPO ignores the update's argument minibatches, which asks for minibatches of whole episodes."),
+    Patch("execution_in_yaml", "repair", _TRAIN_COMMAND,
+          "The training command ignores simulator.costs, trainer.minibatches and trainer.monitor in its YAML."),
     # Order execution in Qlib's full backtest
     Patch("backtest_concat", "compat", _BACKTEST,
           "Passing concat's axis by position is a warning for every stock on pandas 1.5, and an error from 2."),

@@ -44,7 +44,8 @@ def _mode_of(vector_env: FiniteVectorEnv) -> str | None:
     return next((mode for mode, base in _BASES.items() if builder is getattr(tianshou_env, base)), None)
 
 
-def _set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+    """Make a vector env of workers that are running already."""
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
     _make_finite(vector_env, logger, started)
@@ -70,7 +71,7 @@ def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[wor
 def around(mode: str, logger: Loggers, started: list[workers.Worker]) -> FiniteVectorEnv:
     """A vector env on workers that are running already."""
     vector_env = object.__new__(class_for(mode))
-    _set_up(vector_env, logger, started)
+    set_up(vector_env, logger, started)
     return vector_env
 
 
@@ -108,7 +109,7 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
             f"{type(self).__name__} takes no {unknown[0]!r}. To choose the workers, call "
             "FiniteVectorEnv(loggers, env_fns, worker_fn=...)."
         )
-    _set_up(self, logger, workers.start(mode, env_fns))
+    set_up(self, logger, workers.start(mode, env_fns))
 
 
 def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:

@@ -42,7 +42,10 @@ def _no_fake_steps(difference, facts):
 def _numbers_of_any_type(difference, facts):
     logged = "lamp|policy_act|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
     if difference.what == "value":  # stock's mean leaves out the episodes in which the number had another type
-        mixed = {"amount": "an order's amount was no float", "market_volume": "quotes were float32, then float64"}
+        mixed = {
+            "amount": "an order's amount was no float",
+            "market_(volume|price)": "quotes were float32, then float64",
+        }
         return any(fact in facts and _at(difference, f"/(metrics|table)(/val)?/{key}$") for key, fact in mixed.items())
     return difference.what == "extra" and _at(difference, f"/(metrics|table)(/val)?/({logged})$")
 
@@ -74,6 +77,13 @@ def _second_data_set(difference, facts):
 
 def _no_marker(difference, facts):
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
+
+
+def _space_is_consulted(difference, facts):
+    is_read = _at(difference, r"^calls of (CurrentStep)?StateInterpreter\.observation_space ")
+    gained = set(difference.patched or ()) - set(difference.stock or ()) if is_read else ()
+    is_all = is_read and set(difference.stock or ()) <= set(difference.patched or ())
+    return is_all and bool(gained) and all("CurrentStepStateInterpreter" in call for call in gained)
 
 
 def _config_is_kept(difference, facts):
@@ -161,6 +171,12 @@ INTENDED = (
         "CurrentStepStateInterpreter's cur_step stops at max_step - 1.",
         "Stock's last observation is outside its own space.",
         _last_step_inside_space,
+    ),
+    Intended(
+        "last_step_observation",
+        "At that step it reads its own observation_space.",
+        "A subclass that has widened the space keeps its number.",
+        _space_is_consulted,
     ),
     Intended(
         "reward_values",

@@ -1,4 +1,4 @@
-"""The order in which a run meets its orders. It is part of a run's results, so it stays the same in every release."""
+"""The order in which a run in a project of format 1 meets its orders. Its results depend on it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,9 @@ def _draw_seed() -> int:
     return int(torch.randint(2**62, ()))
 
 
-class ProjectVessel(TrainingVessel):
+class Format1Vessel(TrainingVessel):
+    """Later projects take Qlib's order, and so train the same weights as Qlib's own command."""
+
     def train_seed_iterator(self) -> Iterator[Order]:
         orders, seed = self.train_initial_states, _draw_seed()
         laps = itertools.count() if len(orders) else ()

@@ -15,8 +15,9 @@ from qlib.rl.data.pickle_styled import load_simple_intraday_backtest_data
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import applied, wrap
-from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches._upstream import require, require_known
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
+from qlib_rl_compat.patches.qlib.rl.contrib import _execution_options
 from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import check_data_source
 from qlib_rl_compat.tracking import configured
 
@@ -32,6 +33,11 @@ def writers_in_yaml() -> None:
 def quick_start_training() -> None:
     wrap(upstream, "main", _main)
     wrap(LazyLoadDataset, "__getitem__", _get_order)
+
+
+def execution_in_yaml() -> None:
+    require_known(upstream, "train_and_test")
+    wrap(upstream, "train_and_test", _execution_options.train_and_test)
 
 
 def order_list_errors() -> None:
