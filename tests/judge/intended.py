@@ -86,6 +86,11 @@ def _space_is_consulted(difference, facts):
     return is_all and bool(gained) and all("CurrentStepStateInterpreter" in call for call in gained)
 
 
+def _trades_on_their_bars(difference, facts):
+    in_history = difference.what == "value" and _at(difference, r"state[^/]*/(history_exec|history_steps|metrics)/")
+    return in_history and "an extra bar shifts a strategy's later bars" in facts
+
+
 def _config_is_kept(difference, facts):
     if not (_at(difference, "^config afterwards$") and difference.what == "value"):
         return False
@@ -215,10 +220,15 @@ INTENDED = (
     Intended("action_amounts", "The same for a policy's action.", "As above.", _widened("an action was float32")),
     Intended(
         "bar_positions",
-        "After init_qlib, on hours that are not China's, a history places trades by the data's calendar.",
-        "Stock places them by China's hours.",
+        "A strategy's history places trades by the data's calendar.",
+        "Stock places them by China's hours, so after an extra bar it books each trade on another bar than the account.",
+        _trades_on_their_bars,
     ),
-    Intended("one_bar_steps", "There, a step may be one bar long.", "Stock fails an assertion."),
-    Intended("twap_step_count", "There, the steps left are counted in bars.", "Stock takes bars for minutes."),
-    Intended("step_calendar", "There, bars are grouped into steps by their own hours.", "Stock uses China's."),
+    Intended("one_bar_steps", "A step may be one bar long.", "Stock fails an assertion."),
+    Intended(
+        "twap_step_count",
+        "On bars longer than a minute, the steps left are counted in bars.",
+        "Stock takes bars for minutes.",
+    ),
+    Intended("step_calendar", "After init_qlib, bars are grouped by their own hours.", "Stock uses China's."),
 )

@@ -24,6 +24,8 @@ class Market:
         self.days = list(pd.bdate_range("2021-03-04", periods=days))
         self.flaw = program.pick("flaw", flaws) if program.chance("has flaw", 0.45) else None
         self.flawed_days = self.days if self.flaw and program.chance("flaw on all days", 0.4) else self.days[1:2]
+        if self.flaw in ("bar at 09:25", "bar at 11:30") and program.choices["family"] == "order backtest":
+            program.facts.add("an extra bar shifts a strategy's later bars")
         numbers = program.numbers(folder)
         self.spot = numbers.rand()
         self.stamps = pd.DatetimeIndex(
