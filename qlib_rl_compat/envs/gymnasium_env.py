@@ -45,7 +45,7 @@ class QlibEnv(gymnasium.Env):
         proxy = weakref.proxy(wrapper)  # the very one that they hold
         memo.update({id(self): twin, id(wrapper): wrapper_twin, id(proxy): weakref.proxy(wrapper_twin)})
         for original, copied in ((wrapper, wrapper_twin), (self, twin)):
-            vars(copied).update(copy.deepcopy(vars(original), memo))
+            copied.__dict__ = copy.deepcopy(vars(original), memo)
         return twin
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -221,7 +221,7 @@ INTENDED = (
     Intended(
         "bar_positions",
         "A strategy's history places trades by the data's calendar.",
-        "Stock places them by China's hours, so after an extra bar it books each trade on another bar than the account.",
+        "Stock goes by China's hours, so after an extra bar it books each trade on another bar than the account.",
         _trades_on_their_bars,
     ),
     Intended("one_bar_steps", "A step may be one bar long.", "Stock fails an assertion."),
