@@ -15,6 +15,9 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.util import Finalize
 from typing import Any, Callable, Sequence
 
+# A new worker imports this module first. tianshou's patches import the modules below, so it must finish before them.
+import tianshou  # noqa: F401
+
 from qlib_rl_compat.envs import spaces, startup, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost

@@ -6,6 +6,9 @@ import contextlib
 import pickle
 from typing import Any
 
+# A new worker imports this module first. tianshou's patches import the modules below, so it must finish before them.
+import tianshou  # noqa: F401
+
 from qlib_rl_compat.envs import ray_cluster, transport
 from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
 from qlib_rl_compat.envs.host import EnvHost

@@ -35,7 +35,7 @@ def test_a_program_without_reinforcement_learning_meets_only_compat_rows_and_cur
         outside = [patch for patch in PATCHES if patch.name in applied and not patch.target.startswith("qlib.rl")]
         print(*(patch.name for patch in outside if patch.kind != "compat"))
     """
-    assert run(code).stdout.split() == ["last_day"]
+    assert run(code).stdout.split() == ["last_day", "benchmark_bars"]
 
 
 def test_off_adds_no_finder():

@@ -42,7 +42,10 @@ def _no_fake_steps(difference, facts):
 def _numbers_of_any_type(difference, facts):
     logged = "lamp|policy_act|direction|market_volume|market_price|amount|inner_amount|deal_amount|position"
     if difference.what == "value":  # stock's mean leaves out the episodes in which the number had another type
-        mixed = {"amount": "an order's amount was no float", "market_volume": "quotes were float32, then float64"}
+        mixed = {
+            "amount": "an order's amount was no float",
+            "market_(volume|price)": "quotes were float32, then float64",
+        }
         return any(fact in facts and _at(difference, f"/(metrics|table)(/val)?/{key}$") for key, fact in mixed.items())
     return difference.what == "extra" and _at(difference, f"/(metrics|table)(/val)?/({logged})$")
 
@@ -74,6 +77,18 @@ def _second_data_set(difference, facts):
 
 def _no_marker(difference, facts):
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
+
+
+def _space_is_consulted(difference, facts):
+    is_read = _at(difference, r"^calls of (CurrentStep)?StateInterpreter\.observation_space ")
+    gained = set(difference.patched or ()) - set(difference.stock or ()) if is_read else ()
+    is_all = is_read and set(difference.stock or ()) <= set(difference.patched or ())
+    return is_all and bool(gained) and all("CurrentStepStateInterpreter" in call for call in gained)
+
+
+def _trades_on_their_bars(difference, facts):
+    in_history = difference.what == "value" and _at(difference, r"state[^/]*/(history_exec|history_steps|metrics)/")
+    return in_history and "an extra bar shifts a strategy's later bars" in facts
 
 
 def _config_is_kept(difference, facts):
@@ -163,6 +178,12 @@ INTENDED = (
         _last_step_inside_space,
     ),
     Intended(
+        "last_step_observation",
+        "At that step it reads its own observation_space.",
+        "A subclass that has widened the space keeps its number.",
+        _space_is_consulted,
+    ),
+    Intended(
         "reward_values",
         "A NaN reward that reaches the env raises.",
         "In stock it turns every weight and every mean into NaN.",
@@ -199,10 +220,15 @@ INTENDED = (
     Intended("action_amounts", "The same for a policy's action.", "As above.", _widened("an action was float32")),
     Intended(
         "bar_positions",
-        "After init_qlib, on hours that are not China's, a history places trades by the data's calendar.",
-        "Stock places them by China's hours.",
+        "A strategy's history places trades by the data's calendar.",
+        "Stock goes by China's hours, so after an extra bar it books each trade on another bar than the account.",
+        _trades_on_their_bars,
     ),
-    Intended("one_bar_steps", "There, a step may be one bar long.", "Stock fails an assertion."),
-    Intended("twap_step_count", "There, the steps left are counted in bars.", "Stock takes bars for minutes."),
-    Intended("step_calendar", "There, bars are grouped into steps by their own hours.", "Stock uses China's."),
+    Intended("one_bar_steps", "A step may be one bar long.", "Stock fails an assertion."),
+    Intended(
+        "twap_step_count",
+        "On bars longer than a minute, the steps left are counted in bars.",
+        "Stock takes bars for minutes.",
+    ),
+    Intended("step_calendar", "After init_qlib, bars are grouped by their own hours.", "Stock uses China's."),
 )

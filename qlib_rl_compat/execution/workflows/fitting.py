@@ -23,7 +23,7 @@ from qlib_rl_compat.execution.simulation.configured import monitor
 from qlib_rl_compat.execution.simulation.engine import Engine
 from qlib_rl_compat.execution.workflows.agent import Agent
 from qlib_rl_compat.execution.workflows.evaluation import evaluate
-from qlib_rl_compat.execution.workflows.vessel import ProjectVessel
+from qlib_rl_compat.execution.workflows.vessel import Format1Vessel
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
@@ -131,7 +131,8 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     callbacks.append(PublishBest(run))
-    vessel = ProjectVessel(
+    manifest = folder.read_manifest(run.project)
+    vessel = (Format1Vessel if manifest["format"] == 1 else TrainingVessel)(
         simulator_fn=agent.simulator,
         train_initial_states=agent.orders("train"),
         val_initial_states=agent.orders("valid"),
@@ -156,7 +157,7 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        orders, examples = evaluate(agent, folder.read_manifest(run.project)["clock_shift"])
+        orders, examples = evaluate(agent, manifest["clock_shift"])
     texts = {
         run.result: folder.json_text({**record.state_dict(), "examples": examples}),
         run.orders: orders.to_csv(index=False).replace("\r\n", "\n"),

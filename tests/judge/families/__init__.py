@@ -22,12 +22,15 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "toy task": Family("toy_task", 6, 6),
+    "tianshou's policies": Family("tianshou_policies", 3, 6),
+    "own collection": Family("own_collection", 2, 6),
     "simulator": Family("simulator", 6, 7),
     "execution training": Family("execution_training", 3, 2),
     "training command": Family("training_command", 1, 1),
     "order backtest": Family("order_backtest", 3, 3),
     "plain backtest": Family("plain_backtest", 2, 2, with_rl=False),
     "plain backtest beside qlib.rl": Family("plain_backtest", 1, 1),
+    "portfolio backtest": Family("portfolio", 2, 3, with_rl=False),
 }
 
 
