@@ -76,6 +76,8 @@ def _second_data_set(difference, facts):
 
 
 def _no_marker(difference, facts):
+    if _at(difference, r"^calls of LogCollector\.reset [^/]*/count$") and difference.what == "value":
+        return difference.patched < difference.stock
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
 
 
@@ -87,8 +89,14 @@ def _space_is_consulted(difference, facts):
 
 
 def _trades_on_their_bars(difference, facts):
-    in_history = difference.what == "value" and _at(difference, r"state[^/]*/(history_exec|history_steps|metrics)/")
+    in_history = difference.what == "value" and _at(difference, r"/(history_exec|history_steps|metrics)/")
     return in_history and "an extra bar shifts a strategy's later bars" in facts
+
+
+def _actor_gets_infos(difference, facts):
+    if not (_at(difference, r"^calls of PPOActor\.forward [^/]*$") and difference.what == "value"):
+        return False
+    return {call.replace(" info=Batch,", "") for call in difference.patched} == set(difference.stock)
 
 
 def _config_is_kept(difference, facts):
@@ -126,9 +134,15 @@ INTENDED = (
     ),
     Intended(
         "dealt_states",
-        "EnvWrapper.observation_space is not read at the end of the data.",
+        "At the end of the data, the environment is not reset and its observation_space is not read.",
         "Stock samples it to make the marker of the end.",
         _no_marker,
+    ),
+    Intended(
+        "policy_package",
+        "From tianshou 0.4.11 on, an actor whose forward takes info is given it. So it is under old_policy_calls.",
+        "Those releases pass it, and 0.4.10 leaves the default.",
+        _actor_gets_infos,
     ),
     Intended(
         "checked_backtest",

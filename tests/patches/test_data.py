@@ -119,6 +119,15 @@ def test_an_entry_that_was_written_in_part_is_never_read():
         assert shared.find(b"b" * 32) is None
 
 
+def test_an_entry_is_appended_wherever_reading_has_left_the_files_position():
+    with tempfile.TemporaryFile(buffering=0) as file:
+        shared = _shared_file.SharedFile(file)
+        for key in (b"a", b"b"):
+            shared.add(key * 32, key * 100)
+            file.seek(0)
+        assert [shared.read(*shared.find(key * 32)) for key in (b"a", b"b")] == [b"a" * 100, b"b" * 100]
+
+
 def test_a_fetch_that_is_assigned_on_qlibs_handler_is_used(own_market, monkeypatch):
     from qlib.data.dataset.handler import DataHandlerLP
 

@@ -18,6 +18,8 @@ RESAMPLES = 10_000
 FEWEST_DAYS = 5  # With fewer, resampling gives intervals that are far too narrow.
 ORDER_KEY = ["date", "symbol", "direction", "amount"]
 MEASURES = ["pa", "ffr", "twap_pa", "twap_ffr"]
+COSTS = ["cost_bp", "net_pa", "twap_cost_bp", "twap_net_pa"]
+"""Only a run with costs has these columns."""
 
 
 @dataclass
@@ -45,9 +47,8 @@ class Comparison:
 
     def figures(self) -> dict[str, Any]:
         """Each order counts once, at its mean over the seeds."""
-        means = pd.DataFrame(
-            np.mean([seed.orders[MEASURES].to_numpy() for seed in self.seeds], axis=0), columns=MEASURES
-        )
+        names = [name for name in (*MEASURES, *COSTS) if name in self.seeds[0].orders]
+        means = pd.DataFrame(np.mean([seed.orders[names].to_numpy() for seed in self.seeds], axis=0), columns=names)
         dates = self.seeds[0].orders["date"]
         row = {"config": self.name, "seeds": len(self.seeds), "orders": len(means), "days": dates.nunique()}
         for measure in ("pa", "ffr"):
@@ -55,6 +56,10 @@ class Comparison:
             low, high = interval(gain, dates)
             row[measure], row[f"twap_{measure}"] = means[measure].mean(), means[f"twap_{measure}"].mean()
             row.update({f"{measure}_gain": gain.mean(), f"{measure}_low": low, f"{measure}_high": high})
+        if "net_pa" in means:
+            net_gain = (means["net_pa"] - means["twap_net_pa"]).to_numpy()
+            row.update(means[COSTS].mean(), net_gain=net_gain.mean())
+            row["net_low"], row["net_high"] = interval(net_gain, dates)
         gains = pd.Series([seed.gain for seed in self.seeds])
         return {**row, "seed_min": gains.min(), "seed_max": gains.max(), "seed_std": gains.std()}
 
@@ -96,6 +101,8 @@ def read_comparisons(project: Path) -> tuple[list[Comparison], list[Run]]:
 def _read_orders(path: Path) -> pd.DataFrame:
     types = {"date": str, "symbol": str, "direction": str, **dict.fromkeys(["amount", *MEASURES], float)}
     try:
+        if "net_pa" in pd.read_csv(path, nrows=0):
+            types.update(dict.fromkeys(COSTS, float))
         return pd.read_csv(path, usecols=list(types), dtype=types, keep_default_na=False)
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}). Write it again with train --resume.") from None

@@ -28,17 +28,27 @@ def cells(row: dict[str, Any]) -> list[str]:
     ]
 
 
+def _has_costs(row: dict[str, Any]) -> bool:
+    return not math.isnan(row.get("net_gain", math.nan))
+
+
 def verdict(row: dict[str, Any]) -> tuple[str, str]:
-    """One of better, worse or unclear, and a sentence."""
-    name, size = row["config"], f"{abs(row['pa_gain']):.2f} bp"
-    if math.isnan(row["pa_low"]):
+    """One of better, worse or unclear, and a sentence. A run with costs is judged after them."""
+    measure, when = ("net", " after costs") if _has_costs(row) else ("pa", "")
+    gain, low, high = (row[f"{measure}_{part}"] for part in ("gain", "low", "high"))
+    name, size = row["config"], f"{abs(gain):.2f} bp"
+    if math.isnan(low):
         kind, text = "unclear", f"{name} cannot be judged on fewer than {FEWEST_DAYS} test days."
-    elif round(row["pa_low"], 2) > 0:
-        kind, text = "better", f"{name} beats TWAP by {size} on held-out days."
-    elif round(row["pa_high"], 2) < 0:
-        kind, text = "worse", f"{name} trails TWAP by {size} on held-out days."
+    elif round(low, 2) > 0:
+        kind, text = "better", f"{name} beats TWAP by {size}{when} on held-out days."
+    elif round(high, 2) < 0:
+        kind, text = "worse", f"{name} trails TWAP by {size}{when} on held-out days."
     else:
-        kind, text = "unclear", f"{name} shows no clear difference from TWAP on held-out days."
+        kind, text = "unclear", f"{name} shows no clear difference from TWAP{when} on held-out days."
+    if _has_costs(row):  # net PA already charges for what stays unfilled
+        text += "" if math.isnan(low) else f" The 95% interval is {signed(low)} to {signed(high)} bp."
+        text += f" Its costs are {row['cost_bp']:.2f} bp and its net PA {signed(row['net_pa'])} bp;"
+        return kind, f"{text} TWAP's are {row['twap_cost_bp']:.2f} and {signed(row['twap_net_pa'])} bp."
     if abs(row["ffr_gain"]) >= 0.0005:
         # PA counts only what was filled, so it can be bought with a lower fill rate.
         spread = f" (95% interval {signed(100 * row['ffr_low'], 1)} to {signed(100 * row['ffr_high'], 1)})"

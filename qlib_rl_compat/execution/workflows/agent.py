@@ -22,6 +22,8 @@ class Agent:
         seed_everything(seed)
         self.source = config["data"]["source"]
         self.bar_size = config["simulator"].get("data_granularity", 1)
+        self.is_batched = config["env"]["parallel_mode"] == "batched"
+        self.has_costs = config["simulator"].get("costs") is not None
         self.simulator = configured.simulator_fn(config["simulator"], self.source)
         self.parts = {name: _build(config[name]) for name in ("state_interpreter", "action_interpreter", "reward")}
         """The arguments that Qlib's vessel and its backtest have in common."""

@@ -24,7 +24,8 @@ class Report:
     """The HTML page."""
     table: pd.DataFrame
     """By config: seeds, orders, days; pa, twap_pa, their paired difference pa_gain and its interval from pa_low to
-    pa_high; the same five for ffr; and seed_min, seed_max and seed_std of pa_gain."""
+    pa_high; the same five for ffr; and seed_min, seed_max and seed_std of pa_gain. With costs also
+    cost_bp, net_pa, the same two for twap, and the difference net_gain with its interval from net_low to net_high."""
     synthetic: bool
     notes: list[str]
 
@@ -34,7 +35,10 @@ class Report:
         first, *widths = (max(map(len, column)) for column in zip(*grid))
         lines = [wording.SYNTHETIC, ""] if self.synthetic else []
         lines += ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in grid]
-        lines += ["PA is price advantage in basis points. FFR is the share of each order that was filled.", ""]
+        lines += [
+            "PA is price advantage in basis points, before costs. FFR is the share that was filled.",
+            "",
+        ]
         lines += [*(wording.verdict(row)[1] for row in rows), *self.notes, f"Wrote {self.path}"]
         return "\n".join(lines)
 

@@ -3,12 +3,17 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
+from qlib.rl.trainer import Trainer
 from ruamel.yaml import YAML
 
 from benchmarks.volume_curve import costs, random_walk
 from qlib_rl_compat import cli
 from qlib_rl_compat.execution import prepare, train
+from qlib_rl_compat.execution.project import settings
+from qlib_rl_compat.execution.workflows.agent import Agent
+from qlib_rl_compat.execution.workflows.evaluation import evaluate
 from tests.execution.project.bars import edit
 
 
@@ -49,6 +54,18 @@ def test_the_volume_curve_comes_from_the_training_days(bars, prepared):
     curve, same = (config_of(each)["action_interpreter"]["kwargs"]["curve"] for each in (prepared, other))
     assert curve == same
     assert min(curve[0], curve[-1]) > 4 * curve[4]
+
+
+def test_the_test_orders_get_the_same_costs_on_the_engine_and_on_simulators(project):
+    edit(project, max_epoch=1, episode_per_collect=32)
+    train(project)
+    config = settings.located(config_of(project), project)
+    agent = Agent(config, 1)
+    agent.policy.load_state_dict(Trainer.get_policy_state_dict(project / "runs/opds/seed-1/checkpoints/best.pth"))
+    agent.is_batched = False
+    stored, (simulated, _) = pd.read_csv(project / "runs/opds/seed-1/test.csv"), evaluate(agent, 0)
+    assert (stored[["cost_bp", "twap_cost_bp"]] > 0).all().all()
+    pd.testing.assert_frame_equal(stored, simulated, check_dtype=False, atol=1e-6)
 
 
 def test_training_finds_a_schedule_about_as_cheap_as_vwap(project):

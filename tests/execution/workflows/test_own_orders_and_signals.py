@@ -1,12 +1,14 @@
 """Orders with windows, and a user's signals, from the input to the results."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare, train
-from qlib_rl_compat.execution.workflows import evaluation
 from tests.execution.project.bars import NIGHT_HOURS, edit, futures, make_bars, orders, save, shorten, table
 
 BARS = make_bars(["A"], 8)
@@ -69,18 +71,19 @@ def test_an_order_at_night_belongs_to_the_next_trading_day():
     assert pd.read_csv("p/runs/opds/seed-1/test.csv")[["start", "end"]].to_numpy().tolist() == [["09:00", "15:00"]]
 
 
-def test_the_policy_and_twap_keep_to_each_orders_window(monkeypatch):
+@pytest.mark.parametrize("mode", ["batched", "dummy"])
+def test_the_policy_and_twap_keep_to_each_orders_window(mode):
     own = pd.concat([ORDERS.assign(start="09:45", end="10:45"), ORDERS.assign(start="11:15", direction="sell")])
     prepare(BARS, out="p", orders=own)
-    shorten("p", max_epoch=1)
-    row, finished = evaluation._row, []
-    monkeypatch.setattr(evaluation, "_row", lambda *pair: finished.extend(pair) or row(*pair))
+    shorten("p", max_epoch=1, parallel_mode=mode)
     train("p")
-    assert finished
-    for simulator in finished:
-        allowed = {"09:45", "10:00", "10:15", "10:30"} if simulator.order.direction else {"11:15"}
-        assert set(simulator.history_exec.index.strftime("%H:%M")) <= allowed
-        assert simulator.history_exec["deal_amount"].sum() == pytest.approx(100)
+    examples = json.loads(Path("p/runs/opds/seed-1/result.json").read_text())["examples"]
+    assert {example["direction"] for example in examples} == {"buy", "sell"}
+    for example in examples:
+        assert example["times"] == (
+            ["09:45", "10:00", "10:15", "10:30"] if example["direction"] == "buy" else ["11:15"]
+        )
+        assert (sum(example["policy"]), sum(example["twap"])) == pytest.approx((1, 1), abs=1e-5)
     edit("p", default_end_time_index=60)
     with pytest.raises(ValueError, match="lie outside default_start_time_index"):
         train("p", overwrite=True)

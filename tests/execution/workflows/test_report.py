@@ -57,6 +57,16 @@ def test_the_difference_is_paired():
     assert "opds beats TWAP by 2.00 bp" in str(found)
 
 
+def test_a_run_with_costs_is_judged_after_them():
+    add_run(np.full(len(DAYS), 2.0), cost_bp=6, net_pa=-4, twap_cost_bp=1, twap_net_pa=-1)
+    add_run(np.full(len(DAYS), 2.0), name="free")
+    found = report("p")
+    assert found.table.loc["opds", ["pa_gain", "cost_bp", "net_pa", "net_gain"]].tolist() == [2, 6, -4, -3]
+    assert "opds trails TWAP by 3.00 bp after costs" in str(found)
+    assert "opds trails TWAP by 3.00 bp after costs" in Page().text
+    assert "free beats TWAP by 2.00 bp on held-out days" in str(found)
+
+
 def test_days_are_resampled_not_orders():
     by_day = np.random.RandomState(1).normal(0, 10, len(DAYS))
     add_run(np.repeat(by_day, 25), np.repeat(DAYS, 25))

@@ -58,6 +58,7 @@ class SharedFile:
         """Raises OSError if the disk is full."""
         mark = _MARK.pack(key, len(content))
         entry = b"".join((mark, content, mark))
+        self._file.seek(0, os.SEEK_END)  # on Windows, making a map moves the position to the start
         if self._file.write(entry) != len(entry):
             raise OSError(f"there is no room in {tempfile.gettempdir()}")
 

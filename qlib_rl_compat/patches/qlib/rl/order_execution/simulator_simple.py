@@ -12,7 +12,7 @@ from qlib.rl.utils import LogLevel
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import applied, wrap
-from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches._upstream import is_library_code, require
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl import _lazy
 from qlib_rl_compat.patches.qlib.rl._order_errors import backtest_file, cannot_execute, fault_in, unknown_stock
@@ -130,7 +130,7 @@ def _get_backtest_data(original: Callable[..., BaseIntradayBacktestData], self: 
         raise KeyError(
             f"{cannot_execute(stock, start)} {backtest_file(data_dir, stock)} does not hold {error}."
         ) from error
-    fault = fault_in(data.get_time_index())
+    fault = fault_in(data.get_time_index()) if is_library_code(data.get_time_index) else ""  # a user's may keep count
     if fault:
         raise ValueError(f"{cannot_execute(stock, start)} {backtest_file(data_dir, stock)} {fault}")
     return data
