@@ -61,7 +61,10 @@ def _outline(node: object) -> object:
 @functools.lru_cache(maxsize=None)
 def digest(code: CodeType) -> str:
     """Tells one function's source from another's."""
-    tree = ast.parse(textwrap.dedent("".join(inspect.getblock(inspect.findsource(code)[0][code.co_firstlineno - 1 :]))))
+    lines = inspect.findsource(code)[0][code.co_firstlineno - 1 :]
+    # Python 3.8 ends a block at a lambda in a decorator, so it is given the lines from the def on.
+    start = next((number for number, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)
+    tree = ast.parse(textwrap.dedent("".join(lines[:start] + inspect.getblock(lines[start:]))))
     return hashlib.sha256(ascii(_outline(tree.body)).encode()).hexdigest()[:12]
 
 

@@ -72,4 +72,4 @@ def check_timezone(flag: str, name: str) -> None:
 def utc_offsets(days: np.ndarray, zone: str) -> np.ndarray:
     """The zone's offset from UTC in minutes, at noon UTC on each of the days."""
     noon = pd.DatetimeIndex((np.asarray(days, np.int64) * DAY + DAY // 2).astype("datetime64[s]"))
-    return np.asarray((noon.tz_localize("UTC").tz_convert(zone).tz_localize(None) - noon) // pd.Timedelta(minutes=1))
+    return np.asarray((noon.tz_localize("UTC").tz_convert(zone).tz_localize(None) - noon) // pd.Timedelta(1, "min"))

@@ -31,7 +31,7 @@ class Exchange:
         calendar = self._calendar
         start, end = (pd.Timestamp(day, unit="D") for day in (first - 7, last + 7))
         start, end = max(start, calendar.bound_min() or start), min(end, calendar.bound_max() or end)
-        if start + pd.Timedelta(days=7) > end:
+        if start + pd.Timedelta(7, "D") > end:
             raise InputError(
                 f"--exchange {self.name}: its calendar does not reach the days of these bars. "
                 "Upgrade exchange_calendars, or use --timezone and --hours."

@@ -131,7 +131,7 @@ def _window(bars: pd.DatetimeIndex, bar_size: int, clock_shift: int) -> dict[str
 
 def _schedules(order: Order, pair: list[Execution], clock_shift: int) -> dict[str, Any]:
     return {
-        "times": list((pair[0].times - pd.Timedelta(minutes=clock_shift)).strftime("%H:%M")),
+        "times": list((pair[0].times - pd.Timedelta(clock_shift, "min")).strftime("%H:%M")),
         "prices": [float(f"{price:.7g}") for price in pair[0].prices],
         **{name: (side.dealt / order.amount).round(6).tolist() for name, side in zip(("policy", "twap"), pair)},
     }

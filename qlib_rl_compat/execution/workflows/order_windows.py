@@ -30,5 +30,5 @@ class WindowedOrders:
         order = self._orders[index]
         day, bars = order.start_time.normalize(), self._orders._ticks_index
         order.start_time = day + bars[self._first[index]]
-        order.end_time = day + bars[self._stop[index] - 1] + pd.Timedelta(minutes=1)  # as Qlib ends an order
+        order.end_time = day + bars[self._stop[index] - 1] + pd.Timedelta(1, "min")  # as Qlib ends an order
         return order

@@ -35,7 +35,7 @@ def _init(
     original: Callable[..., None], self: upstream.NumpyQuote, quote_df: pd.DataFrame, *args: object, **kwargs: object
 ) -> None:
     original(self, quote_df, *args, **kwargs)
-    if self.freq < pd.Timedelta(days=1) and has_other_hours(pd.DatetimeIndex(quote_df.index.unique("datetime"))):
+    if self.freq < pd.Timedelta(1, "D") and has_other_hours(pd.DatetimeIndex(quote_df.index.unique("datetime"))):
         self.region = _OTHER_HOURS
 
 

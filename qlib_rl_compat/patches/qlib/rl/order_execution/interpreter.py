@@ -14,6 +14,7 @@ from qlib.rl.order_execution.interpreter import (
     FullHistoryStateInterpreter,
     TwapRelativeActionInterpreter,
 )
+from qlib.utils.time import Freq
 
 from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches.qlib._numbers import widen
@@ -53,7 +54,7 @@ def _twap_amount(
     exchange = getattr(getattr(state, "backtest_data", None), "_exchange", None)
     if "twap_step_count" in applied and exchange is not None and exchange.freq != "1min":
         # Under Qlib's backtest, ticks_per_step counts minutes and not bars.
-        minutes = pd.Timedelta(exchange.freq) // pd.Timedelta(minutes=1)
+        minutes = Freq.get_min_delta(exchange.freq, "0min")
         state = state._replace(ticks_per_step=max(state.ticks_per_step // minutes, 1))
     return original(self, state, widen(action) if "action_amounts" in applied else action)
 
