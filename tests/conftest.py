@@ -17,6 +17,21 @@ settings.load_profile("seeded")
 collect_ignore = [] if stack.has("keyword_policies") else ["policies/test_native.py"]
 
 
+# Slow tests that the matrix need not repeat on each of its four fuller stacks, by the marker that they get.
+SLOW = {
+    "one_stack": ("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout"),
+    "two_stacks": ("execution/workflows", "patches/test_commands", "patches/test_bad_data", "envs/test_workers"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for marker, paths in SLOW.items():
+            if any(path in item.nodeid for path in paths):
+                item.add_marker(marker)
+
+
 @pytest.fixture(autouse=True)
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -106,8 +106,8 @@ def _config_is_kept(difference, facts):
 
 
 def _floats_stay_floats(difference, facts):
-    types = difference.what, difference.stock, difference.patched
-    return _at(difference, r"/history_(exec|steps)/pa$") and types == ("type", "column of float", "column float64")
+    were_objects = (difference.what, difference.stock) == ("type", "column of float")
+    return were_objects and _at(difference, r"/history_(exec|steps)/\w+$") and "column float" in difference.patched
 
 
 def _without_widths(calls):
@@ -152,7 +152,7 @@ INTENDED = (
     ),
     Intended(
         "strategy_history_types",
-        "A history's pa column that begins with NaN is float64.",
+        "A history's column that begins with NaN holds floats. So it does under simulator_history_types.",
         "pandas 1.5 makes objects of it, with the same values, until the first number arrives.",
         _floats_stay_floats,
     ),

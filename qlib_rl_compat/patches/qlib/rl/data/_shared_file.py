@@ -5,6 +5,7 @@ It has no name, so the system removes it however they end. Entries are only ever
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import mmap
