@@ -67,7 +67,9 @@ class SharedFile:
 @functools.lru_cache(maxsize=None)
 def shared_file() -> SharedFile:
     """This process's, or the one that it inherited."""
-    return SharedFile(tempfile.TemporaryFile(buffering=0))
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (open until the process ends)
+    atexit.register(file.close)
+    return SharedFile(file)
 
 
 def _open_before_fork() -> None:
