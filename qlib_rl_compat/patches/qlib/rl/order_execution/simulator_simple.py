@@ -121,9 +121,13 @@ def _split_exec_vol(original: Callable[..., np.ndarray], self: Simulator, exec_v
 def _get_backtest_data(original: Callable[..., BaseIntradayBacktestData], self: Simulator) -> BaseIntradayBacktestData:
     stock, start, data_dir = self.order.stock_id, self.order.start_time, self.data_dir
     try:
-        # Qlib's fallback to its older file format needs a Path.
-        with shadowing(self, "data_dir", Path(data_dir) if isinstance(data_dir, str) else data_dir):
+        try:
             data = original(self)
+        except TypeError:
+            if not isinstance(data_dir, str):
+                raise
+            with shadowing(self, "data_dir", Path(data_dir)):  # Qlib's fallback to its older file format needs a Path
+                data = original(self)
     except FileNotFoundError as error:
         raise unknown_stock(stock, start, backtest_file(data_dir, stock)) from error
     except KeyError as error:
