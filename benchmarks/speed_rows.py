@@ -12,7 +12,7 @@ import time
 
 import torch
 
-from benchmarks import jobs
+from benchmarks import batched_jobs, jobs
 from qlib_rl_compat.activation.table import PATCHES
 from tests.switching import switched_to
 
@@ -22,10 +22,10 @@ MARKET = {"stocks": 20, "days": 250}
 FIRST_UPDATE = "from tests import task; task.fit(task.make_vessel())"
 
 
-def job(name, **options):
+def job(work, **options):
     def run(folder, switch):
         with switched_to(switch):
-            getattr(jobs, name)(folder, **options)
+            work(folder, **options)
         return jobs.report["cpu"]
 
     return run
@@ -38,12 +38,13 @@ def new_process(folder, switch):
     return time.perf_counter() - start
 
 
-EVALUATE = "Evaluate 200 orders", job("evaluate", orders=200, **MARKET)
-TRAIN = "Train on 500 episodes", job("train", episodes=500, **MARKET)
-TRIVIAL = "Trivial simulator, 64 environments", job("trivial", envs=64, steps=19_200)
+EVALUATE = "Evaluate 200 orders", job(jobs.evaluate, orders=200, **MARKET)
+TRAIN = "Train on 500 episodes", job(jobs.train, episodes=500, **MARKET)
+TRIVIAL = "Trivial simulator, 64 environments", job(jobs.trivial, envs=64, steps=19_200)
 WORK = {
     "numba_cache": ("A process that trains one iteration", new_process),
     "cheap_validation": TRIVIAL,
+    "short_means": ("Evaluate 2,000 orders, batched", job(batched_jobs.evaluate, orders=2000, **MARKET)),
     "light_collection": TRIVIAL,
     "shared_trunk": TRAIN,
     "short_recurrence": TRAIN,

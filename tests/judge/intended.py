@@ -78,8 +78,8 @@ def _second_data_set(difference, facts):
 
 
 def _no_marker(difference, facts):
-    if _at(difference, r"^calls of LogCollector\.reset [^/]*/count$") and difference.what == "value":
-        return difference.patched < difference.stock
+    if _at(difference, r"^calls of (LogCollector\.reset|EnvWrapper\.observation_space) [^/]*/count$"):
+        return difference.what == "value" and difference.patched < difference.stock
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
 
 
