@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tianshou
 
 from qlib_rl_compat.activation.table import PATCHES
 from tests.judge import recording
@@ -36,6 +37,9 @@ def assert_as_recorded(patched, seeds):
     assert seeds
     faults = []
     for seed, ours in zip(seeds, patched.run([{"seed": seed} for seed in seeds])):
+        if tianshou.__version__ == "0.4.8" and RECORDED[seed]["choices"].get("clip_loss_grad"):
+            assert "clip_loss_grad=True needs tianshou 0.4.9" in ours["error"]  # that release has no such loss
+            continue
         assert ours["error"] or ours["choices"] == RECORDED[seed]["choices"], "The generator changed: record again."
         faults += [f"seed {seed}: {difference}" for difference in judge(RECORDED[seed], ours)[0][:3]]
     assert not faults, "\n".join([*faults, "See one with: python -m tests.judge show --stock PYTHON SEED"])
