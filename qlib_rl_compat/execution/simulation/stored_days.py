@@ -41,7 +41,8 @@ class Table(NamedTuple):
         path = f"{self.folder}{os.sep}{stock}.pkl"
         status = os.stat(path)
         version = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return _read(path, version, stock, self.columns)
+        days: StockDays = _read(path, version, stock, self.columns)
+        return days
 
 
 class StockDays:
