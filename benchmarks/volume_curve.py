@@ -1,7 +1,6 @@
 """On prices with nothing to predict and a U-shaped volume curve, what a project's default training pays in costs."""
 
 import argparse
-import functools
 import tempfile
 from pathlib import Path
 
@@ -13,13 +12,13 @@ from qlib_rl_compat import execution
 MINUTES = np.r_[570:690:5, 780:900:5]
 
 
-def random_walk(seed, symbols=8, days=160):
+def random_walk(seed, symbols=8, days=160, minutes=MINUTES):
     """A daily volatility of 2%. The first and last bars have 7 times the volume of those at noon."""
-    random, shape = np.random.RandomState(seed), (symbols, days * len(MINUTES))
-    close = 50 * np.exp(random.normal(0, 0.02 / len(MINUTES) ** 0.5, shape).cumsum(axis=1))
-    curve = np.tile(1 + 6 * np.linspace(-1, 1, len(MINUTES)) ** 2, days)
+    random, shape = np.random.RandomState(seed), (symbols, days * len(minutes))
+    close = 50 * np.exp(random.normal(0, 0.02 / len(minutes) ** 0.5, shape).cumsum(axis=1))
+    curve = np.tile(1 + 6 * np.linspace(-1, 1, len(minutes)) ** 2, days)
     volume = (curve * random.lognormal(10, 0.4, shape)).round()
-    stamps = (pd.bdate_range("2024-01-01", periods=days).values[:, None] + MINUTES.astype("m8[m]")).ravel()
+    stamps = (pd.bdate_range("2024-01-01", periods=days).values[:, None] + minutes.astype("m8[m]")).ravel()
     index = pd.MultiIndex.from_product([[f"S{n}" for n in range(symbols)], stamps], names=["symbol", "datetime"])
     prices = dict.fromkeys(("open", "high", "low", "close"), close.ravel())
     return pd.DataFrame({**prices, "volume": volume.ravel()}, index).reset_index()
@@ -27,22 +26,19 @@ def random_walk(seed, symbols=8, days=160):
 
 def costs(project, config, seed):
     """The mean cost_bp on the test orders: of the trained policy, of VWAP by the true curve, and of TWAP."""
-    from qlib.rl.trainer import Trainer
-
-    from qlib_rl_compat.execution.engine.parts import Parts
-    from qlib_rl_compat.execution.engine.rollout import run_policy, run_schedule
-    from qlib_rl_compat.execution.project import settings
+    from qlib_rl_compat.execution.engine.rollout import run_schedule
+    from qlib_rl_compat.execution.project.results import read_result
+    from qlib_rl_compat.execution.project.runs import Run
     from qlib_rl_compat.execution.simulation.engine import Engine
-    from qlib_rl_compat.execution.workflows.agent import Agent
+    from qlib_rl_compat.execution.workflows import agent
 
-    agent = Agent(settings.located(settings.read_config(project / "configs" / f"{config}.yml"), project), seed)
-    best = project / "runs" / config / f"seed-{seed}" / "checkpoints" / "best.pth"
-    agent.policy.load_state_dict(Trainer.get_policy_state_dict(best))
-    parts, orders = Parts(agent.parts["state_interpreter"], agent.parts["action_interpreter"]), agent.orders("test")
-    book = functools.partial(Engine(agent.simulator, parts.state).book, [orders[i] for i in range(len(orders))])
-    curve = 1 + 6 * np.linspace(-1, 1, len(MINUTES)) ** 2
-    books = run_policy(book(), agent.policy, parts), run_schedule(book(), curve), run_schedule(book())
-    return [each.metrics(np.arange(len(orders)))["cost_bp"].mean() for each in books]
+    result = read_result(Run(project.resolve(), config, seed))
+    with agent.trained(result.run, result.config) as trained:
+        orders = trained.orders("test")
+        book = Engine(trained.simulator).book([orders[i] for i in range(len(orders))])
+    run_schedule(book, 1 + 6 * np.linspace(-1, 1, len(MINUTES)) ** 2)
+    vwap = book.metrics(np.arange(len(orders)))["cost_bp"]
+    return [each.mean() for each in (result.test["cost_bp"], vwap, result.test["twap_cost_bp"])]
 
 
 def main():

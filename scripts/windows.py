@@ -38,8 +38,9 @@ class Stack:
             "WINEPREFIX": str(home / "wine"),
             "WINEDEBUG": "-all",
             "WINEPATH": ";".join(map(as_windows, (self.python, self.python / "Library/bin"))),
-            # Microsoft's C runtime before Wine's, and no offer to install Mono or Gecko.
-            "WINEDLLOVERRIDES": f"{MICROSOFT_RUNTIME}=native,builtin;mscoree,mshtml=",
+            # Microsoft's C runtime before Wine's, and no offer to install Mono or Gecko. Wine's mount manager
+            # triples the time of each os.stat.
+            "WINEDLLOVERRIDES": f"{MICROSOFT_RUNTIME}=native,builtin;mscoree,mshtml,mountmgr.sys=",
             "KMP_AFFINITY": "disabled",  # Wine has no processor map for torch's OpenMP
         }
 

@@ -1,4 +1,4 @@
-"""What `prepare`, `train` and `report` share."""
+"""What the commands on a project share."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from qlib_rl_compat.cli._projects import call
+from qlib_rl_compat.cli._reading import add_reading_options
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,25 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-costs", dest="costs", action="store_false", help="trade free of charge and without limit, as Qlib does")
     add("--overwrite", action="store_true", help="replace the project in DIR, with its configs and trained runs")
 
-    add = parser.add_argument_group("reading the files").add_argument
-    add("--symbol", metavar="S", help="the symbol of files that have no such column; in others, the one to keep")
-    add("--instruments", nargs="+", metavar="NAME", help="the symbols to keep, or a Qlib market such as csi300")
-    add("--start", metavar="DATE", help="the first day to read")
-    add("--end", metavar="DATE", help="the last day to read")
-    add("--names", metavar="A,B,...", help="the columns, in order, of files that have no header")
-    add(
-        "--column",
-        dest="columns",
-        type=_role_and_name,
-        action="append",
-        metavar="ROLE=NAME",
-        help="the column that holds symbol, date, time, open, high, low, close, volume or factor; may be repeated",
-    )
-    add("--timezone", metavar="ZONE", help="the exchange's time zone, for times in UTC or with an offset")
-    add("--source-timezone", metavar="ZONE", help="the clock of times that name no offset")
-    add("--date-order", choices=("ymd", "dmy", "mdy"), help="for dates like 01/02/2024")
-    add("--decimal", choices=("point", "comma"), help="for numbers like 1,234")
-    add("--encoding", metavar="NAME", help="if it is not UTF-8, UTF-16, GBK or Windows-1252")
+    add_reading_options(parser, "reading the files")
 
     add = parser.add_argument_group("overriding what is worked out").add_argument
     add("--bar-size", type=int, metavar="MINUTES", help="shorter bars are merged into this size")
@@ -50,13 +33,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-missing", type=float, metavar="SHARE", help="leave out days that lack more of their bars")
     add("--valid-from", metavar="DATE", help="the first validation day")
     add("--test-from", metavar="DATE", help="the first test day")
-
-
-def _role_and_name(text: str) -> tuple[str, str]:
-    role, equals, name = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"write {text!r} as ROLE=NAME, such as volume=count")
-    return role, name
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""Compare a project's trained policies with TWAP, in a table and an HTML page."""
+"""Say whether a project's trained policies beat the baselines, in a table and an HTML page."""
 
 from __future__ import annotations
 

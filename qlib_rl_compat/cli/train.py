@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("project", metavar="DIR", help="a folder made by prepare")
     add("--config", metavar="NAME", help="opds (default), ppo, dqn, or another file in DIR/configs")
     add("--seeds", type=int, nargs="+", metavar="N", help="one run for each (default: the config's seed)")
+    add("--walk-forward", type=int, metavar="N", help="train on N rolling windows, whose test periods report joins")
     add("--resume", action="store_true", help="continue from the latest checkpoint")
     add("--overwrite", action="store_true", help="start these runs again")
     add("--ray", action="store_true", help="spread the seeds over the Ray cluster at RAY_ADDRESS, or a local one")

@@ -1,4 +1,4 @@
-"""Order execution: `prepare`, `train` and `report`."""
+"""Order execution: `prepare`, `train`, `report`, `evaluate` and `load`."""
 
 # The functions are loaded only when asked for, so that the command line starts without pandas.
 from __future__ import annotations
@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from qlib_rl_compat.execution.engine.costs import Costs
     from qlib_rl_compat.execution.engine.net_rewards import NetPAReward, NetPPOReward
     from qlib_rl_compat.execution.simulation.simulator import SimulatorWithCosts
+    from qlib_rl_compat.execution.workflows.evaluation import evaluate
+    from qlib_rl_compat.execution.workflows.loading import load
     from qlib_rl_compat.execution.workflows.preparation import prepare
     from qlib_rl_compat.execution.workflows.summary import report
     from qlib_rl_compat.execution.workflows.training import train
 
 _HOMES = {"prepare": "workflows.preparation", "train": "workflows.training", "report": "workflows.summary"}
 _HOMES.update(
+    evaluate="workflows.evaluation",
+    load="workflows.loading",
     Costs="engine.costs",
     NetPAReward="engine.net_rewards",
     NetPPOReward="engine.net_rewards",
@@ -24,7 +28,7 @@ _HOMES.update(
     VolumePaceActionInterpreter="engine.actions",
 )
 
-__all__ = ["prepare", "report", "train"]
+__all__ = ["evaluate", "load", "prepare", "report", "train"]
 __all__ += ["Costs", "NetPAReward", "NetPPOReward", "SimulatorWithCosts", "VolumePaceActionInterpreter"]
 
 

@@ -20,13 +20,17 @@ if TYPE_CHECKING:
 class UnsupportedPartError(ValueError):
     """``batched`` was asked to run something that it does not reproduce."""
 
+    part = ""
+
 
 def refuse(what: str, remedy: str = "") -> NoReturn:
     """Raise UnsupportedPartError."""
-    raise UnsupportedPartError(
+    error = UnsupportedPartError(
         f"parallel_mode batched cannot run {what}. {remedy}{' ' if remedy else ''}"
         'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'
     )
+    error.part = what
+    raise error
 
 
 def require_exactly(role: str, part: object, classes: Collection[type]) -> None:

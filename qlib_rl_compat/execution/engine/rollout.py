@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
 
+def act(book: Book, policy: BasePolicy, parts: Parts, memory: object) -> tuple[np.ndarray, object]:
+    """An action for every order of the book, and what the policy remembers for its next call."""
+    result = policy(Batch(obs=Batch(parts.observe(book, np.arange(len(book.orders)))), info=Batch()), memory)
+    return policy.map_action(to_numpy(result.act)), result.get("state")
+
+
 def run_policy(book: Book, policy: BasePolicy, parts: Parts) -> Book:
     """Puts the policy in evaluation mode. Returns the book."""
     policy.eval()
@@ -24,8 +30,7 @@ def run_policy(book: Book, policy: BasePolicy, parts: Parts) -> Book:
     with torch.no_grad(), sharing_passes():
         while len(running := rows[~book.done(rows)]):
             # Orders that have ended are shown too, so that a policy's memory keeps its rows.
-            result = policy(Batch(obs=Batch(parts.observe(book, rows)), info=Batch()), state)
-            actions, state = policy.map_action(to_numpy(result.act)), result.get("state")
+            actions, state = act(book, policy, parts, state)
             book.step(running, parts.amounts(book, running, actions[running]))
     return book
 

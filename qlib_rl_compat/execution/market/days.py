@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, HIGH, LOW, OPEN, VOLUME, Bars
-from qlib_rl_compat.execution.market.errors import counted, some
+from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.trading_calendar import Calendar, long_gaps
 from qlib_rl_compat.execution.market.trading_day import TradingDay
@@ -102,6 +103,32 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
     if thin:
         notes.append(f"Thinly traded, with this share of bars filled: {some(thin, 8)}.")
     return Market(stocks, calendar, pd.DataFrame(left_out, columns=["symbol", "date", "reason"]), notes)
+
+
+def day_so_far(bars: Bars, calendar: Calendar, today: int) -> Stock:
+    """One symbol's bars up to a day, which is its only tradable one. That day may have few bars, or none yet."""
+    (symbol,), trading_day = bars.symbols, calendar.trading_day
+    width = len(trading_day.starts)
+    day, place = calendar.locate(bars.stamp)
+    inside = (place >= 0) & (day <= today)
+    days, grid = _grid(day[inside], place[inside], _as_traded(bars.values, bars.adjusted)[inside], width)
+    unusable = [each for each in _unusable(days, grid, trading_day.bar_size) if each != today]
+    usable = ~np.isin(days, unusable)
+    days, grid = days[usable][-3:], grid[usable][-3:]
+    if today not in days:
+        days, grid = np.append(days, today), np.concatenate([grid, np.full((1, *grid.shape[1:]), np.nan, np.float32)])
+    lack = f"Too little history for {symbol} on {date_text(today)}"
+    if len(days) < 2 or today - days[-2] > LONGEST_HOLIDAY:
+        raise InputError(f"{lack}: the policy needs the bars of the previous trading day, at most 14 days before.")
+    if len(days) == 2 and np.isnan(grid[0, 0, CLOSE]):
+        raise InputError(
+            f"{lack}: the bars begin within {date_text(days[0])}, and the policy needs all of that day. "
+            "Give the bars from a day earlier."
+        )
+    _fill_gaps(grid)
+    factor = grid[:, -1, -1].copy() if bars.adjusted else np.ones(len(days), np.float32)
+    last = np.array([len(days) - 1])
+    return Stock(symbol, days, grid[:, :, :-1] if bars.adjusted else grid, factor, last, last)
 
 
 def _as_traded(values: np.ndarray, adjusted: bool) -> np.ndarray:

@@ -25,6 +25,12 @@ class Exchange:
         self.timezone = str(self._calendar.tz)
         self.hours: dict[int, Sessions] = {}
         """The sessions of each trading day, by days since 1970."""
+        self._loaded = range(0)
+
+    def cover(self, first: int, last: int) -> None:
+        """As `load`, which is slow, unless those days are there."""
+        if first not in self._loaded or last not in self._loaded:
+            self.load(first, last)
 
     def load(self, first: int, last: int) -> None:
         """Fill `hours` for the days from `first` to `last`, and a few on either side."""
@@ -36,6 +42,7 @@ class Exchange:
                 f"--exchange {self.name}: its calendar does not reach the days of these bars. "
                 "Upgrade exchange_calendars, or use --timezone and --hours."
             )
+        self.hours, self._loaded = {}, range(first, last + 6)
         schedule = type(calendar)(start=start, end=end).schedule
         edges = [
             (schedule[name].dt.tz_convert(self.timezone).dt.tz_localize(None) - schedule.index).dt.total_seconds() // 60

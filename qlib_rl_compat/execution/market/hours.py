@@ -24,13 +24,14 @@ def find_trading_day(
 ) -> TradingDay:
     """Work out from the bars whatever is not given, and add to their notes what they suggest."""
     source, size = _sizes(bars, options.bar_size)
-    _check_clock(bars, options, hours is not None)
+    check_clock(bars, options, hours is not None)
     sessions = hours
     if exchange is not None:
         exchange.load(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
         sessions = hours or _in_whole_bars(exchange.usual_hours, source)
     activity = Activity(bars, source)
-    if stamp != "start" and _move_last_morning_bar(bars, activity):
+    late_morning = stamp != "start" and _move_last_morning_bar(bars, activity)
+    if late_morning:
         activity = Activity(bars, source)
     readings = {name: activity.coverage(name) for name in ("start", "end")}
     scores = {
@@ -53,7 +54,7 @@ def find_trading_day(
         )
     own_edges = {edge for session in (*usual, *(exchange.usual_hours if exchange else ())) for edge in session}
     auctions = frozenset(edge for edge in own_edges if _is_auction(edge, activity, stamp))
-    day = TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions)
+    day = TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions, late_morning)
     if exchange is not None and hours is None:
         _check_against(exchange, day, activity)
     if day.clock_shift:
@@ -67,7 +68,7 @@ def find_trading_day(
 
 def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
     """Seconds in the input's bars, and minutes in the project's."""
-    source = _source_seconds(bars)
+    source = source_seconds(bars)
     if bar_size is None and source % 60:
         raise InputError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
     size = bar_size or source // 60
@@ -81,7 +82,7 @@ def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
     return source, size
 
 
-def _source_seconds(bars: Bars) -> int:
+def source_seconds(bars: Bars) -> int:
     """The shortest of the common distances between neighbouring bars. Thin stocks have many longer ones."""
     gaps = np.diff(bars.stamp)[bars.symbol[1:] == bars.symbol[:-1]]
     gaps = gaps[gaps < DAY // 2]
@@ -94,7 +95,7 @@ def _source_seconds(bars: Bars) -> int:
     return int(np.argmax(counts >= counts.max() / 2))
 
 
-def _check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
+def check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
     """Say which clock the times are taken to be on, and refuse one on which the days do not line up."""
     target, source = options.timezone, options.source_timezone
     unknown = bars.has_unmarked_times and not source

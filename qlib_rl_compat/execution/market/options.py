@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass, field
 from typing import Mapping, Sequence
+
+from qlib_rl_compat.execution.market.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,15 @@ class Options:
     date_order: str | None = None
     timezone: str | None = None
     source_timezone: str | None = None
+    known_columns: Mapping[str, str] = field(default_factory=dict)
+    """As `columns`, but only for the tables that have them."""
+
+
+def day_number(flag: str, date: str | datetime.date | None) -> int | None:
+    """Days since 1970."""
+    if date is None:
+        return None
+    try:
+        return (datetime.date.fromisoformat(str(date)[:10]) - datetime.date(1970, 1, 1)).days
+    except ValueError:
+        raise InputError(f"{flag} {date}: write the date like 2024-01-31.") from None

@@ -56,6 +56,22 @@ class Calendar:
         day = (stamp - self.trading_day.origin * 60) // DAY
         return int(self._owner[day - self._first]) if 0 <= day - self._first < len(self._owner) else day
 
+    def position(self, stamp: int) -> tuple[int, int]:
+        """The trading day at a moment, and the number of its bars that have begun before it."""
+        shape = self.trading_day
+        minute = ((stamp - 1 - shape.origin * 60) % DAY + 1) / 60 + shape.origin
+        day = (stamp - 1) // DAY if self._dated_by_trading_day else self.day_of(stamp - 1)
+        begun = int(np.searchsorted(shape.minutes, minute))
+        if day != (stamp - 1 - shape.origin * 60) // DAY and not self._dated_by_trading_day:
+            begun = min(begun, int((shape.minutes < shape.sessions[0][1]).sum()))  # between Friday's night and Monday
+        return day, begun
+
+    def bar_times(self, day: int) -> np.ndarray:
+        """The real time at which each bar of a trading day starts."""
+        minutes = self.trading_day.minutes
+        night = int(np.argmax(self._owner == day)) + self._first
+        return np.asarray(np.where(minutes < self.trading_day.sessions[0][1], night, day) * DAY + minutes * 60)
+
     def closed(self, day: int) -> str:
         """Why a day with bars has none within the trading hours."""
         if self.exchange is not None and day not in self.exchange.hours:

@@ -26,8 +26,10 @@ class TradingDay:
     """Minutes between two decisions of the policy."""
     auctions: frozenset[int]
     """The openings and closings at which a bar just outside the session holds an auction."""
+    late_morning_stamp: bool = False
+    """Whether the morning's last bar is stamped 13:00."""
 
-    @property
+    @functools.cached_property
     def minutes(self) -> np.ndarray:
         """The minute at which each bar starts."""
         return np.concatenate([np.arange(start, end, self.bar_size) for start, end in self.sessions])
@@ -63,6 +65,13 @@ class TradingDay:
         day, second = np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY)
         return day, self._places[second]
 
+    def ends(self, stamps: np.ndarray) -> np.ndarray:
+        """When each input bar ends. An auction that is stamped at a close takes no time."""
+        if self.stamp == "end":
+            return stamps
+        closings = [end % MINUTES * 60 for _, end in self.sessions if end in self.auctions]
+        return np.asarray(stamps + self.source_seconds * ~np.isin(stamps % DAY, closings))
+
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """By second since the origin."""
@@ -74,6 +83,8 @@ class TradingDay:
             second = (edge - self.origin) * 60 - ends
             if 0 <= second < DAY and edge in self.auctions:
                 place[second] = np.searchsorted(self.minutes, inside, side="right") - 1
+        if self.late_morning_stamp:
+            place[13 * 3600 - 1] = np.searchsorted(self.minutes, 13 * 60) - 1
         for position, start in enumerate(self.minutes - self.origin):
             place[start * 60 : (start + self.bar_size) * 60] = position
         return place

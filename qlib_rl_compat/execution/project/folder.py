@@ -14,14 +14,16 @@ from qlib_rl_compat.execution.market.errors import InputError
 PathLike = Union[str, "os.PathLike[str]"]
 
 FORMAT = 2
-"""Of project.json. Format 2 added order windows, signals and night sessions."""
-RUN_FORMAT = 1
+"""Of project.json. Format 2 added order windows, signals, night sessions and reading.json."""
+RUN_FORMAT = 2
+"""Of a run's JSON files. Format 2 added valid.csv, the baselines beside TWAP, and each order's schedule."""
 ADDED_IN_FORMAT_2: dict[str, object] = {"exchange": None, "clock_shift": 0, "signals": []}
 MANIFEST = "project.json"
-REPORT = "report.html"
+REPORT, EVALUATION = "report.html", "evaluation.html"
+READING = "reading.json"
 BAD_ROWS = "bad_rows.txt"
 # The manifest comes last: it is the last to arrive and the first to leave, so a folder with one is whole.
-ENTRIES = ("data", "configs", "left_out.csv", BAD_ROWS, "runs", "outputs", REPORT, MANIFEST)
+ENTRIES = ("data", "configs", "left_out.csv", BAD_ROWS, READING, "runs", "outputs", REPORT, EVALUATION, MANIFEST)
 KIND = "qlib-rl-compat project"
 
 
@@ -66,6 +68,11 @@ def read_manifest(project: Path) -> dict[str, Any]:
     if not is_project(project):
         raise InputError(f"{project} is not a project. Make one with: qlib-rl-compat prepare BARS --out DIR")
     return {**ADDED_IN_FORMAT_2, **read_json(project / MANIFEST, FORMAT)}
+
+
+def read_habits(project: Path) -> dict[str, Any]:
+    """How the project's bars were read. Format 1 does not say."""
+    return read_json(project / READING, FORMAT) if (project / READING).exists() else {}
 
 
 def is_project(folder: Path) -> bool:

@@ -47,7 +47,8 @@ def _alone_in(project: Path) -> Iterator[list[runs.Run]]:
                         run.clear_leftovers()
                 except filelock.Timeout:
                     running.append(run)
-            folder.clear_drafts(project, folder.REPORT)
+            for page in (folder.REPORT, folder.EVALUATION):
+                folder.clear_drafts(project, page)
         yield running
 
 

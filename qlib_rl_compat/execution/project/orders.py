@@ -17,9 +17,10 @@ from qlib_rl_compat.execution.market.order_file import BUY, COLUMNS, LARGEST_AMO
 SHARE_OF_VOLUME = 0.01
 HELD_OUT_SHARE = 0.15
 MOST_GENERATED = {"valid": 256, "test": 1000}  # keeps a run on a large market short
+UNSAMPLED = "unsampled.pkl"  # all generated orders, for walk-forward training; absent if none was left out
 
 
-def generate(market: Market, valid_from: int | None, test_from: int | None) -> dict[str, pd.DataFrame]:
+def generate(market: Market) -> pd.DataFrame:
     """A buy and a sell for each symbol and day, sized by the previous day's volume.
 
     With both sides, the market's drift cancels: a schedule that ignores the side has a mean PA of 0.
@@ -32,12 +33,14 @@ def generate(market: Market, valid_from: int | None, test_from: int | None) -> d
         frames.append(
             pd.DataFrame(dict(zip(COLUMNS, (stock.days[stock.tradable], stock.symbol, amount, SELL, 0, minutes))))
         )
-    splits = split(pd.concat(frames), valid_from, test_from)
-    for name, sells in splits.items():
-        if name in MOST_GENERATED:
-            sells = sells.iloc[np.random.RandomState(0).permutation(len(sells))[: MOST_GENERATED[name] // 2]]
-        splits[name] = _sorted(pd.concat([sells, sells.assign(direction=BUY)]))
-    return splits
+    sells = pd.concat(frames)
+    return _sorted(pd.concat([sells, sells.assign(direction=BUY)]))
+
+
+def sampled(generated: pd.DataFrame, split: str) -> pd.DataFrame:
+    """As many of a split's generated orders as it may have. They are sorted, so a sell and its buy are neighbours."""
+    pairs = np.random.RandomState(0).permutation(len(generated) // 2)[: MOST_GENERATED.get(split, len(generated)) // 2]
+    return generated.iloc[(2 * np.sort(pairs)[:, None] + (0, 1)).ravel()].reset_index(drop=True)
 
 
 def for_backtest(orders: pd.DataFrame) -> pd.DataFrame:

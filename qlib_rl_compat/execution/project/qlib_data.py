@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,18 +31,43 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay, scale
             f"With the gaps between their days, the symbols span more than {5 * MAX_BARS:,} bars, and Qlib stores "
             "the gaps too. Use fewer symbols or a shorter period."
         )
-    of_today, of_yesterday = features.columns(scales)
     _write_listings(data / "bin", calendar, stocks, trading_day)
     for stock, own in zip(tqdm(stocks, desc="Writing", unit=" symbols", disable=None, leave=False), positions):
         _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, trading_day.frequency)
-        today = stock.today()
-        stamps = (stock.days[stock.tradable, None] * DAY + trading_day.starts * 60).ravel()
-        for kind, values, columns in (
-            ("feature", features.features(today, stock.yesterday(), scales), [*of_today, *of_yesterday]),
-            ("backtest", today[:, :, [CLOSE, VOLUME]], QUOTES),
-        ):
-            dataset = _dataset(stock.symbol, stamps, values.reshape(len(stamps), -1), columns)
-            portable.dump(dataset, data / "pickle" / kind / f"{stock.symbol}.pkl")
+        write_pickles(data / "pickle", stock, trading_day, scales, Quotes.of(stock))
+
+
+class Quotes(NamedTuple):
+    """Whole days of one symbol."""
+
+    days: np.ndarray
+    values: np.ndarray
+    """Shaped (day, bar, column), with the columns QUOTES."""
+
+    @classmethod
+    def of(cls, stock: Stock) -> Quotes:
+        """Those of its tradable days."""
+        return cls(stock.days[stock.tradable], stock.today()[:, :, [CLOSE, VOLUME]])
+
+    def over(self, other: Quotes) -> Quotes:
+        """These days, and the other's where these have none."""
+        days, first = np.unique(np.concatenate([self.days, other.days]), return_index=True)
+        return Quotes(days, np.concatenate([self.values, other.values])[first])
+
+
+def write_pickles(
+    folder: Path, stock: Stock, trading_day: TradingDay, scales: list[features.Scale], quotes: Quotes
+) -> None:
+    """Write the features of the stock's tradable days, and the quotes."""
+    seen = features.features(stock.today(), stock.yesterday(), scales)
+    of_today, of_yesterday = features.columns(scales)
+    for kind, days, values, columns in (
+        ("feature", stock.days[stock.tradable], seen, [*of_today, *of_yesterday]),
+        ("backtest", *quotes, QUOTES),
+    ):
+        stamps = (days[:, None] * DAY + trading_day.starts * 60).ravel()
+        dataset = _dataset(stock.symbol, stamps, values.reshape(len(stamps), -1), columns)
+        portable.dump(dataset, folder / kind / f"{stock.symbol}.pkl")
 
 
 def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:

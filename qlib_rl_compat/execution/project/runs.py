@@ -8,7 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
-from qlib_rl_compat.execution.project import folder
+from qlib_rl_compat.execution.project import folder, folds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,16 @@ class Run:
     name: str
     seed: int
     is_replacement: bool = False
+
+    @property
+    def config_name(self) -> str:
+        """The run's name without its walk-forward window."""
+        return folds.parse(self.name)[0]
+
+    @property
+    def fold(self) -> folds.Fold | None:
+        """The walk-forward window that it is trained on."""
+        return folds.parse(self.name)[1]
 
     @property
     def path(self) -> Path:
@@ -47,7 +57,7 @@ class Run:
 
     @property
     def best(self) -> Path:
-        """The weights with the best validation PA. In a finished run, those that the results are of."""
+        """The weights that did best in validation. In a finished run, those that the results are of."""
         return self.path / "checkpoints" / "best.pth"
 
     @property
@@ -59,6 +69,11 @@ class Run:
     def orders(self) -> Path:
         """A row for each test order."""
         return self.path / "test.csv"
+
+    @property
+    def validation(self) -> Path:
+        """A row for each validation order."""
+        return self.path / "valid.csv"
 
     @property
     def result(self) -> Path:

@@ -15,6 +15,7 @@ Config = Dict[str, Any]
 """A config as its YAML spells it."""
 
 PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_module_paths"}
+FOLDERS = {"order_dir": "orders", "feature_root_dir": "pickle", "data_dir": "pickle"}
 _MAY_CHANGE_ON_RESUME = (
     "trainer.max_epoch",
     "trainer.checkpoint_path",
@@ -95,6 +96,20 @@ def located(config: Config, project: Path) -> Config:
     return _mapped(
         with_module_files(config, project), lambda key, text: str(project / text) if key in PATH_KEYS else text
     )
+
+
+def on_data(config: Config, project: Path, data: Path) -> Config:
+    """A copy of a `located` config that reads its features and orders from another folder than ``project/data``."""
+
+    def move(key: str, text: str) -> str:
+        if key in ("feature_root_dir", "data_dir") and Path(text) != project / "data" / "pickle":
+            raise InputError(
+                f"The config reads its data from {key}: {text}. Only the features in the project's data/pickle can "
+                "be worked out from other bars."
+            )
+        return str(data / FOLDERS[key]) if key in FOLDERS else text
+
+    return _mapped(config, move)
 
 
 def with_module_files(config: Config, project: Path) -> Config:

@@ -1,1 +1,1 @@
-"""Statistics, charts and the page that compare a project's runs with TWAP."""
+"""Statistics, charts and the page that compare a project's runs with the baselines."""

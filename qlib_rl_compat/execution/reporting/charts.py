@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Iterable, Sequence
+from typing import Any, Iterable, NamedTuple, Sequence
 
+import numpy as np
+import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from qlib_rl_compat.execution.market.clock import clock, parse_hours
 from qlib_rl_compat.execution.reporting.comparison import Comparison
+from qlib_rl_compat.execution.reporting.intervals import Estimate
+from qlib_rl_compat.execution.reporting.wording import LABELS
 
 
 @dataclass
@@ -44,24 +49,88 @@ def _points(x: Axis, y: Axis, pairs: Iterable[tuple[float, float]]) -> str:
     return " ".join(f"{x(a)},{y(b)}" for a, b in pairs)
 
 
-def intervals(comparisons: list[Comparison], rows: list[dict[str, Any]]) -> Axis:
+class Gain(NamedTuple):
+    """A row of the chart of intervals."""
+
+    label: str
+    found: Estimate
+    valid: list[float]
+    """The figure on validation days, if there is one."""
+    seeds: list[tuple[int, float]]
+    is_main: bool = False
+
+
+def gains(each: Comparison) -> list[Gain]:
+    """Over the chosen baseline, over it on each side, and over each other baseline."""
+
+    def in_validation(name: str, side: str | None = None) -> list[float]:
+        if each.valid is None:
+            return []
+        orders = each.valid if side is None else each.valid[each.valid["direction"] == side]
+        return [float((orders["net_pa"] - orders[f"{name}_net_pa"]).mean())] if len(orders) else []
+
+    chosen = list(dict.fromkeys(each.chosen))
+    seeds = [(seed.number, each.gain_of(seed)) for seed in each.seeds if len(each.seeds) > 1]
+    rival = LABELS[chosen[0]] if len(chosen) == 1 else "each window's baseline"
+    rows = [Gain(f"Over {rival}", each.gain, in_validation("baseline"), seeds, is_main=True)]
+    for side, *found in each.sides[["net_gain", "net_low", "net_high"]].itertuples():
+        rows.append(Gain(f"{side.capitalize()}s only", Estimate(*found), in_validation("baseline", side), []))
+    others = {name: lead for name, lead in each.leads.items() if chosen != [name]}
+    return rows + [Gain(f"Over {LABELS[name]}", lead, in_validation(name), []) for name, lead in others.items()]
+
+
+def interval_axis(rows: list[Gain]) -> Axis:
     """In percent of the chart's width, so that its text keeps its size on a narrow screen."""
-    ends = [row[key] for row in rows for key in ("pa_low", "pa_high")]
-    return Axis.around([0, *ends, *(seed.gain for comparison in comparisons for seed in comparison.seeds)], 2, 98)
+    values = [value for row in rows for value in (*row.found, *row.valid, *(gain for _, gain in row.seeds))]
+    return Axis.around([0, *values], 2, 98)
+
+
+def histogram(values: pd.Series) -> dict[str, Any]:
+    """The bars' places, and whether each lies below 0. No bar holds both signs."""
+    values = values.round(6)
+    whole = Axis.around([0, values.min(), values.max()], 0, 1)
+    edges = MaxNLocator(36, steps=[1, 2, 2.5, 5, 10]).tick_values(whole.low * (values.min() < 0), whole.high)
+    counts = np.histogram(values, edges)[0]
+    x, y = Axis(edges[0], edges[-1], 48, 468), Axis(0, 1.05 * counts.max(), 166, 8, whole=True)
+    bars = [
+        (x(left), y(count), round(x(right) - x(left) - 1, 1), round(166 - y(count), 1), left + right < 0)
+        for left, right, count in zip(edges, edges[1:], counts)
+        if count
+    ]
+    return {"x": x, "y": y, "bars": bars}
+
+
+def schedules(orders: pd.DataFrame, hours: str, step: int) -> dict[str, Any]:
+    """The spread of the share that is filled by the end of each step, and how many orders share one schedule."""
+    shares, sessions = orders.filter(regex=r"^step_\d+$").to_numpy(), parse_hours(hours)
+    minutes = np.append(np.concatenate([np.arange(*session) for session in sessions]), sessions[-1][1])
+    edges = (np.arange(shares.shape[1] + 1) * step).clip(max=len(minutes) - 1)
+    x, y = Axis(0, edges[-1], 48, 460), Axis(0, 100, 178, 8)
+    filled = 100 * np.pad(shares.cumsum(axis=1), [(0, 0), (1, 0)])
+    lines = {rank: list(zip(edges, np.percentile(filled, rank, axis=0))) for rank in (5, 25, 50, 75, 95)}
+    return {
+        "y": y,
+        "bands": [_points(x, y, lines[rank] + lines[100 - rank][::-1]) for rank in (5, 25)],
+        "median": _points(x, y, lines[50]),
+        "even": _points(x, y, [(0, 0), (edges[-1], 100)]),
+        "times": [(x(edge), clock(minutes[edge])) for edge in edges[:: math.ceil(len(edges) / 7)]],
+        "commonest": int(np.unique(shares.round(2), axis=0, return_counts=True)[1].max()),
+    }
 
 
 def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:
     """The axes and lines of `measure` by iteration, in training and validation."""
+    records = [result.record for seed in comparison.seeds for result in seed.windows]
 
     def series(name: str) -> list[list[tuple[float, float]]]:
-        histories = (seed.result["history"] for seed in comparison.seeds)
+        histories = (record["history"] for record in records)
         return [[(row["iteration"], row[name]) for row in history if name in row] for history in histories]
 
     train, valid = series(measure), series(f"val/{measure}")
     pairs = [pair for line in train + valid for pair in line]
     x = Axis(0, max((a for a, _ in pairs), default=1), 48, 468, whole=True)
     y = Axis.around([0, *(b for _, b in pairs)], 186, 8)
-    key, best = f"val/{measure}", [seed.result["best"] for seed in comparison.seeds]
+    key, best = f"val/{measure}", [record["best"] for record in records]
     return {
         "x": x,
         "y": y,

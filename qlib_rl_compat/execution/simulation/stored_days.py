@@ -14,6 +14,7 @@ import pandas as pd
 from qlib.data.dataset.handler import DataHandler
 from qlib.rl.data import native
 
+from qlib_rl_compat.execution.engine import baselines
 from qlib_rl_compat.execution.engine.costs import volatilities
 from qlib_rl_compat.provenance import runs_library_code_only
 
@@ -57,6 +58,12 @@ class StockDays:
         """Each day's position among the stock's days, its first bar and its number of bars, which may be 0."""
         position, following = (np.searchsorted(self.days, days, side) for side in ("left", "right"))
         return position, self._edges[position], self._edges[following] - self._edges[position]
+
+    def usual_volume(self, day: int, width: int) -> np.ndarray:
+        """The volume curve of the days before this one, if the second column is the volume."""
+        position = int(np.searchsorted(self.days, day))
+        edges = self._edges[max(position - baselines.VOLUME_DAYS, 0) : position + 1]
+        return baselines.usual_volume(self.values[edges[0] : edges[-1], 1], np.diff(edges), width)
 
     @functools.cached_property
     def volatility(self) -> np.ndarray:

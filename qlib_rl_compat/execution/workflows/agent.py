@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
-from qlib.rl.contrib.train_onpolicy import LazyLoadDataset, seed_everything
+import torch
+from qlib.rl.contrib.train_onpolicy import seed_everything
+from qlib.rl.trainer import Trainer
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.project.qlib_data import WINDOW
+from qlib_rl_compat.execution.project import components, settings
+from qlib_rl_compat.execution.project.folds import Fold
+from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.simulation import configured
-from qlib_rl_compat.execution.workflows.order_windows import WindowedOrders
+from qlib_rl_compat.execution.workflows.order_lists import OrderList
+from qlib_rl_compat.training import checkpoint_files, random_state
 
 
 class Agent:
     """A config's simulator, interpreters, reward and policy, seeded."""
 
-    def __init__(self, config: Config, seed: int) -> None:
+    def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         seed_everything(seed)
-        self.source = config["data"]["source"]
+        self.source, self.fold = config["data"]["source"], fold
         self.bar_size = config["simulator"].get("data_granularity", 1)
+        self.bars_per_step = config["simulator"]["time_per_step"] // self.bar_size
         self.is_batched = config["env"]["parallel_mode"] == "batched"
-        self.has_costs = config["simulator"].get("costs") is not None
         self.simulator = configured.simulator_fn(config["simulator"], self.source)
         self.parts = {name: _build(config[name]) for name in ("state_interpreter", "action_interpreter", "reward")}
         """The arguments that Qlib's vessel and its backtest have in common."""
@@ -41,13 +47,53 @@ class Agent:
                 ) from None
         self.parts["policy"] = self.policy
 
-    def orders(self, split: str) -> LazyLoadDataset | WindowedOrders:
+    def orders(self, split: str) -> OrderList:
         """The orders of train, valid or test."""
-        start, end = self.source["default_start_time_index"], self.source["default_end_time_index"]
-        folder, size = Path(self.source["order_dir"]) / split, self.bar_size
-        orders = LazyLoadDataset(self.source["feature_root_dir"], folder, start // size, end // size)
-        return WindowedOrders(orders, size, start, end) if set(WINDOW) <= set(orders._order_df) else orders
+        return OrderList(self.source, self.bar_size, split, self.fold)
 
 
 def _build(component: Config, **given: object) -> Any:
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
+
+
+@contextlib.contextmanager
+def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Agent]:
+    """A run's agent with its best weights, on the CPU, and on other `data` if given.
+
+    The caller's random generators and torch's threads are as before once the block ends.
+    """
+    config = settings.located(written, run.project)
+    config = config if data is None else settings.on_data(config, run.project, data)
+    config["runtime"]["use_cuda"] = False
+    config["policy"].get("kwargs", {}).pop("weight_file", None)  # where training started from
+    threads = config["runtime"].get("threads")
+    with components.own_modules(config, run.project), same_random_state(), torch_threads(threads):
+        components.check_components(config, run.config)
+        agent = Agent(config, run.seed, None if data else run.fold)
+        try:
+            agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
+        except (checkpoint_files.DamagedCheckpointError, checkpoint_files.UntrustedCheckpointError) as error:
+            raise InputError(str(error)) from None
+        agent.policy.eval()
+        yield agent
+
+
+@contextlib.contextmanager
+def same_random_state() -> Iterator[None]:
+    """What the block draws does not move the global generators."""
+    before = random_state.capture()
+    try:
+        yield
+    finally:
+        random_state.restore(before)
+
+
+@contextlib.contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """torch's threads wait for one another after each small operation, which is very slow when a core is busy."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

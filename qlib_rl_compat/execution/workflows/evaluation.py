@@ -1,137 +1,140 @@
-"""A policy and TWAP on the same test orders, under the same costs and limits."""
+"""`evaluate`: judge a project's trained policies on later bars."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import dataclasses
+import tempfile
+from pathlib import Path
+from typing import Any, Sequence
 
-import numpy as np
 import pandas as pd
-from qlib.backtest.decision import Order
-from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
-from qlib.rl.trainer import backtest
 
-from qlib_rl_compat.execution.engine.book import Book
-from qlib_rl_compat.execution.engine.parts import Parts
-from qlib_rl_compat.execution.engine.rollout import run_policy, run_schedule
-from qlib_rl_compat.execution.market.clock import hours_text
-from qlib_rl_compat.execution.simulation.engine import Engine
-from qlib_rl_compat.execution.workflows.agent import Agent
+from qlib_rl_compat.execution.market.arguments import Given, source_of, sources_of
+from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market.days import Market
+from qlib_rl_compat.execution.market.errors import InputError, counted, some
+from qlib_rl_compat.execution.market.later_bars import LaterBars
+from qlib_rl_compat.execution.market.options import day_number
+from qlib_rl_compat.execution.market.order_file import read_orders
+from qlib_rl_compat.execution.project import folder, locks, qlib_data
+from qlib_rl_compat.execution.project.orders import generate
+from qlib_rl_compat.execution.project.results import Result, finished_runs, read_result
+from qlib_rl_compat.execution.reporting import findings
+from qlib_rl_compat.execution.reporting.findings import Report
+from qlib_rl_compat.execution.workflows import needed_patches
+from qlib_rl_compat.execution.workflows.summary import with_baselines
 
-ORDERS_AT_ONCE = 512
-CONCURRENCY = 32
-# Examples are picked by rank, so that they cannot flatter the policy.
-EXAMPLES = {"Worst": 0.0, **{f"{rank}th percentile": rank / 100 for rank in (20, 40, 60, 80)}, "Best": 1.0}
-
-
-class Execution(NamedTuple):
-    """How one order went. The arrays cover the bars of its window."""
-
-    metrics: dict[str, Any]
-    times: pd.DatetimeIndex
-    prices: np.ndarray
-    dealt: np.ndarray
+BAD_ROWS_SHOWN = 10
 
 
-def evaluate(agent: Agent, clock_shift: int) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
-    """A row for each order, and the examples that a report draws. Times are on the real clock."""
-    orders, run_both = agent.orders("test"), _on_engine if agent.is_batched else _on_simulators
-    measures = ("pa", "ffr", "cost_bp", "net_pa") if agent.has_costs else ("pa", "ffr")
-    rows = []
-    for first in range(0, len(orders), ORDERS_AT_ONCE):
-        batch = [orders[i] for i in range(first, min(first + ORDERS_AT_ONCE, len(orders)))]
-        for order, *pair in zip(batch, *run_both(agent, batch)):
-            rows.append({**_row(order, pair, measures), **_window(pair[0].times, agent.bar_size, clock_shift)})
-    table = pd.DataFrame(rows)
-    ranking = np.argsort((table["pa"] - table["twap_pa"]).to_numpy(), kind="stable")
-    labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
-    chosen = [orders[i] for i in labels]
-    return table, [
-        {"label": label, **_row(order, pair, measures), **_schedules(order, pair, clock_shift)}
-        for label, order, *pair in zip(labels.values(), chosen, *run_both(agent, chosen))
-    ]
+def evaluate(
+    project: folder.PathLike,
+    bars: Given | Sequence[Given],
+    orders: Given | None = None,
+    *,
+    config: str | None = None,
+    out: folder.PathLike | None = None,
+    **reading: object,
+) -> Report:
+    """Run the trained policies, or those of one `config`, on other bars, and write `out` or ``evaluation.html``.
+
+    Without `orders`, each symbol and day gets a buy and a sell, as in `prepare`. Days up to the last validation day
+    are left out and counted. The bars are read as the project's were, and `reading` takes `prepare`'s keywords
+    for reading them otherwise. No run is changed. Bad input raises ValueError.
+    """
+    root = Path(project)
+    with locks.for_opening(root):
+        manifest = folder.read_manifest(root)
+        path = findings.page_path(root / folder.EVALUATION if out is None else Path(out))
+        finished, _ = finished_runs(root.resolve(), config)
+        # Of walk-forward runs, the last window's is the one that a user would trade with.
+        newest = [run for run in finished if run.fold is None or run.fold.number == run.fold.total]
+        if not newest:
+            raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
+        results = [read_result(run) for run in newest]
+        last_seen = max(result.period("valid", manifest)["last"] for result in results)
+
+        reader = LaterBars(manifest, folder.read_habits(root), reading, may_select=True)
+        market, wanted, notes = _read(reader, bars, orders)
+        is_seen = wanted["day"] <= day_number("", last_seen)
+        seen_days = wanted.loc[is_seen, "day"].nunique()
+        if is_seen.all():
+            raise InputError(
+                f"The policy has already seen all {counted(seen_days, 'day')} with orders: it was trained and "
+                f"validated on the days up to {last_seen}. Give later bars."
+            )
+        if seen_days:
+            notes.insert(
+                0,
+                f"Left out {counted(seen_days, 'day')} with {counted(int(is_seen.sum()), 'order')}: the policy has "
+                f"seen the days up to {last_seen}, in training or validation.",
+            )
+        wanted = wanted[~is_seen]
+        notes += _remarks(market, wanted, last_seen, manifest)
+        needed_patches.install("evaluate")
+        results = _run([with_baselines(result, manifest) for result in results], market, wanted, manifest)
+        notes += ["The policy was trained on synthetic bars."] * manifest["synthetic"]
+        facts = {**manifest, "synthetic": False, "symbols": sorted(set(wanted["symbol"]))}
+        found = findings.write(path, f"{root.resolve().name}, on later bars", facts, results, notes)
+        return dataclasses.replace(found, seen_days=seen_days)
 
 
-def _on_engine(agent: Agent, orders: list[Order]) -> list[list[Execution]]:
-    parts = Parts(agent.parts["state_interpreter"], agent.parts["action_interpreter"])
-    by_policy = run_policy(Engine(agent.simulator, parts.state).book(orders), agent.policy, parts)
-    return [_from_book(by_policy), _from_book(run_schedule(Engine(agent.simulator).book(orders)))]
-
-
-def _from_book(book: Book) -> list[Execution]:
-    orders, metrics = book.orders, book.metrics(np.arange(len(book.orders)))
-    return [
-        Execution(
-            {name: values[row] for name, values in metrics.items()},
-            pd.DatetimeIndex(orders.times[row, bars].astype("M8[ns]")),
-            orders.price[row, bars],
-            book.dealt[row, bars],
+def _read(
+    reader: LaterBars, bars: Given | Sequence[Given], orders: Given | None
+) -> tuple[Market, pd.DataFrame, list[str]]:
+    sources = sources_of(bars)
+    if not sources:
+        raise InputError("Give the bars to evaluate on, with --bars.")
+    found, day = reader.read(sources)
+    market = reader.market(found, day)
+    notes, bad_rows = found.notes + market.notes, found.bad_rows
+    if not market.stocks:
+        reasons = some(market.left_out["reason"].unique(), 3)
+        raise InputError(
+            f"Too little history: no day can be traded, as each needs the day before. Left out: {reasons}."
         )
-        for row, bars in enumerate(map(slice, orders.first, orders.stop))
-    ]
+    if orders is None:
+        wanted = generate(market)
+    else:
+        wanted, order_notes, dropped = read_orders(source_of(orders), market, reader.options)
+        notes, bad_rows = notes + order_notes, bad_rows + dropped
+        if wanted.empty:
+            raise InputError(" ".join(["There is no order that can be traded.", *dropped[:3]]))
+    notes += bad_rows[:BAD_ROWS_SHOWN]
+    if len(bad_rows) > BAD_ROWS_SHOWN:
+        notes.append(f"{counted(len(bad_rows) - BAD_ROWS_SHOWN, 'more row')} had to be mended or dropped.")
+    return market, wanted, notes
 
 
-def _on_simulators(agent: Agent, orders: list[Order]) -> list[list[Execution]]:
-    """In this process, where the simulators' histories can be read."""
-    simulators = {}
-
-    def start(position: int) -> Simulator:
-        simulators[position] = agent.simulator(orders[position])
-        return simulators[position]
-
-    backtest(
-        simulator_fn=start,
-        initial_states=list(range(len(orders))),
-        logger=[],
-        finite_env_type="dummy",
-        concurrency=min(CONCURRENCY, len(orders)),
-        **agent.parts,
-    )
-    by_policy = [simulators[position] for position in range(len(orders))]
-    by_twap = [_run_twap(agent.simulator(order)) for order in orders]
-    # Building a history is slow, and only the few examples need theirs.
-    return [[_from_simulator(each, len(orders) <= len(EXAMPLES)) for each in side] for side in (by_policy, by_twap)]
+def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dict[str, Any]) -> list[str]:
+    notes, left_out = [], market.left_out[market.left_out["date"].astype(str) > last_seen]
+    if len(left_out):
+        days = some((f"{date} {symbol} ({reason})" for symbol, date, reason in left_out.itertuples(index=False)), 3)
+        notes.append(f"Days without orders: {days}.")
+    if new := sorted(set(orders["symbol"]) - set(manifest["symbols"])):
+        notes.append(f"The policy was not trained on {some(new)}.")
+    test = manifest["splits"]["test"]
+    if again := sum(date_text(day) <= test["last"] for day in orders["day"].unique()):
+        notes.append(f"The project's own report also covers {again:,} of these days.")
+    return notes
 
 
-def _run_twap(simulator: Simulator) -> Simulator:
-    """Spread what is left evenly over the bars that are left."""
-    bars = simulator.ticks_for_order
-    while not simulator.done():
-        left = len(bars) - bars.get_loc(simulator.cur_time)
-        in_step = (
-            simulator.ticks_per_step - simulator.ticks_index.get_loc(simulator.cur_time) % simulator.ticks_per_step
-        )
-        simulator.step(simulator.position * min(in_step / left, 1.0))
-    return simulator
+def _run(results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any]) -> list[Result]:
+    from qlib_rl_compat.execution.workflows import agent, later_data, scoring
 
-
-def _from_simulator(simulator: Simulator, with_bars: bool) -> Execution:
-    bars = simulator.ticks_for_order
-    if not with_bars:
-        return Execution(simulator.metrics, bars, np.empty(0), np.empty(0))
-    prices, dealt = simulator.backtest_data.get_deal_price().loc[bars], simulator.history_exec["deal_amount"]
-    return Execution(
-        simulator.metrics, bars, prices.to_numpy(), np.pad(dealt.to_numpy(float), (0, len(bars) - len(dealt)))
-    )
-
-
-def _row(order: Order, pair: list[Execution], measures: tuple[str, ...]) -> dict[str, Any]:
-    return {
-        "date": str(order.start_time.date()),
-        "symbol": order.stock_id,
-        "direction": order.direction.name.lower(),
-        "amount": float(order.amount),
-        **{prefix + name: float(side.metrics[name]) for prefix, side in zip(("", "twap_"), pair) for name in measures},
-    }
-
-
-def _window(bars: pd.DatetimeIndex, bar_size: int, clock_shift: int) -> dict[str, str]:
-    first, last = (time.hour * 60 + time.minute - clock_shift for time in (bars[0], bars[-1]))
-    return dict(zip(("start", "end"), hours_text([(first, last + bar_size)]).split("-")))
-
-
-def _schedules(order: Order, pair: list[Execution], clock_shift: int) -> dict[str, Any]:
-    return {
-        "times": list((pair[0].times - pd.Timedelta(clock_shift, "min")).strftime("%H:%M")),
-        "prices": [float(f"{price:.7g}") for price in pair[0].prices],
-        **{name: (side.dealt / order.amount).round(6).tolist() for name, side in zip(("policy", "twap"), pair)},
-    }
+    ordered = set(orders["symbol"])
+    market = dataclasses.replace(market, stocks=[stock for stock in market.stocks if stock.symbol in ordered])
+    evaluated, shift = [], manifest["clock_shift"]
+    with tempfile.TemporaryDirectory() as scratch:
+        later_data.write(Path(scratch), market, results[0].run.project, manifest)
+        qlib_data.write_orders(Path(scratch, "orders", "test", "orders.pkl"), orders, with_windows=True)
+        for result in results:
+            with agent.trained(result.run, result.config, Path(scratch)) as trained:
+                listed = trained.orders("test")
+                table = scoring.order_table(trained, listed, result.record["static"], shift)
+                examples = scoring.examples(trained, listed, table, shift)
+            splits = {**result.record["splits"], "test": listed.period()}
+            record = {**result.record, "examples": examples, "splits": splits}
+            run = dataclasses.replace(result.run, name=result.run.name.replace(".walk-", ", window "))
+            evaluated.append(Result(run, result.config, record, table, result.valid))
+    return evaluated

@@ -9,7 +9,6 @@ import shutil
 from pathlib import Path
 from typing import Any, Iterator
 
-import torch
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
@@ -21,8 +20,8 @@ from qlib_rl_compat.execution.project import components, folder, schema, setting
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.simulation.configured import monitor
 from qlib_rl_compat.execution.simulation.engine import Engine
-from qlib_rl_compat.execution.workflows.agent import Agent
-from qlib_rl_compat.execution.workflows.evaluation import evaluate
+from qlib_rl_compat.execution.workflows.agent import Agent, torch_threads
+from qlib_rl_compat.execution.workflows.scoring import score
 from qlib_rl_compat.execution.workflows.vessel import Format1Vessel
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
@@ -105,7 +104,7 @@ def fit(run: Run, written: settings.Config, afresh: bool) -> None:
 def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool) -> None:
     checked = schema.validate(config)
     options = checked.trainer
-    agent = Agent(config, run.seed)
+    agent = Agent(config, run.seed, run.fold)
     update: dict[str, object] = {"batch_size": options.batch_size, "repeat": options.repeat_per_collect}
     try:
         update.update(episode_minibatches.update_kwargs(options.minibatches, agent.policy))
@@ -154,13 +153,14 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
         finite_env_type=checked.env.parallel_mode,
         concurrency=checked.env.concurrency,
     )
-    with _without_qlib_chatter(), _torch_threads(checked.runtime.threads):
+    with _without_qlib_chatter(), torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        orders, examples = evaluate(agent, manifest["clock_shift"])
+        scores = score(agent, manifest["clock_shift"])
     texts = {
-        run.result: folder.json_text({**record.state_dict(), "examples": examples}),
-        run.orders: orders.to_csv(index=False).replace("\r\n", "\n"),
+        run.result: folder.json_text({**record.state_dict(), **scores.record}),
+        run.orders: scores.test.to_csv(index=False).replace("\r\n", "\n"),
+        run.validation: scores.valid.to_csv(index=False).replace("\r\n", "\n"),
         run.config: folder.json_text({"config": written}),
     }
     _publish(run, texts)
@@ -182,17 +182,6 @@ def _publish(run: Run, texts: dict[Path, str]) -> None:
         if run.next_best.exists():
             shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
     run.next_best.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _torch_threads(count: int | None) -> Iterator[None]:
-    """torch's threads wait for one another after each small operation, which is very slow when a core is busy."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextlib.contextmanager

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market.clock import check_timezone, date_text, hours_text, parse_hours, utc_offsets
+from qlib_rl_compat.execution.market.arguments import Given, check_choice, reading_options, source_of, sources_of
+from qlib_rl_compat.execution.market.clock import date_text, hours_text, parse_hours
 from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.hours import find_trading_day
-from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.later_bars import habits
+from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.order_file import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
-from qlib_rl_compat.execution.market.reading.columns import check_choices
-from qlib_rl_compat.execution.market.reading.sources import Source
-from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS
 from qlib_rl_compat.execution.market.sample import sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, folder, locks, qlib_data, staging
@@ -30,7 +27,6 @@ from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.configs import volume_curve, write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
 
-DECIMAL_MARKS = {"point": ".", "comma": ","}
 BAD_ROWS_SHOWN = 10
 
 
@@ -76,7 +72,7 @@ def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
 
 
 def prepare(
-    bars: PathLike | pd.DataFrame | Sequence[PathLike | pd.DataFrame] = (),
+    bars: Given | Sequence[Given] = (),
     *,
     out: PathLike,
     sample: bool = False,
@@ -88,7 +84,7 @@ def prepare(
     columns: Mapping[str, str] | None = None,
     names: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
-    orders: PathLike | pd.DataFrame | None = None,
+    orders: Given | None = None,
     exchange: str | None = None,
     bar_size: int | None = None,
     hours: str | None = None,
@@ -112,39 +108,31 @@ def prepare(
     for ``--no-costs``. Whatever is None is worked out from the bars. Bad input raises ValueError, and then nothing
     is written.
     """
-    sources = [*map(_source, [bars] if isinstance(bars, (str, os.PathLike, pd.DataFrame, pd.Series)) else bars)]
-    own_orders = None if orders is None else _source(orders)
+    sources, own_orders = sources_of(bars), None if orders is None else source_of(orders)
     if bool(sources) == sample:
         raise InputError("Give either files of bars or --sample.")
-    for flag, value, choices in (
-        ("--stamp", stamp, ("start", "end")),
-        ("--date-order", date_order, tuple(DATE_ORDERS)),
-        ("--decimal", decimal, tuple(DECIMAL_MARKS)),
-    ):
-        if value is not None and value not in choices:
-            raise InputError(f"{flag} {value}: choose from {', '.join(choices)}.")
-    if bar_size is not None and bar_size < 1:
-        raise InputError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
+    check_choice("--stamp", stamp, ("start", "end"))
     if max_missing is not None and not 0 <= max_missing <= 1:
         raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 1.")
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
     calendar = None if exchange is None else Exchange(exchange)
     sessions = None if hours is None else parse_hours(hours)
-    cuts = _day("--valid-from", valid_from), _day("--test-from", test_from)
-    options = Options(
+    cuts = day_number("--valid-from", valid_from), day_number("--test-from", test_from)
+    options = reading_options(
+        calendar,
         symbol=symbol,
-        instruments=_listed(instruments),
-        start=_day("--start", start),
-        end=_day("--end", end),
-        columns=check_choices(columns or {}),
-        names=_listed(names),
-        signals=list(dict.fromkeys([features] if isinstance(features, str) else features)),
+        instruments=instruments,
+        start=start,
+        end=end,
+        columns=columns,
+        names=names,
+        features=features,
         bar_size=bar_size,
         encoding=encoding,
-        decimal=DECIMAL_MARKS.get(decimal or ""),
+        decimal=decimal,
         date_order=date_order,
-        timezone=_timezone(timezone, source_timezone, calendar),
+        timezone=timezone,
         source_timezone=source_timezone,
     )
     if sample and (options.instruments or start or end or options.names or options.signals or source_timezone):
@@ -157,10 +145,11 @@ def prepare(
         trading_day = find_trading_day(found, options, calendar, sessions, stamp, step)
         market = arrange(found, trading_day, calendar, max_missing)
         notes, bad_rows = found.notes + market.notes, found.bad_rows
+        reading = habits(found, options, trading_day, max_missing)
         del found
         _check_usable(market, trading_day)
         if own_orders is None:
-            splits = order_lists.generate(market, *cuts)
+            splits = order_lists.split(order_lists.generate(market), *cuts)
         else:
             own, order_notes, dropped = read_orders(own_orders, market, options)
             notes, bad_rows = notes + order_notes, bad_rows + dropped
@@ -169,6 +158,7 @@ def prepare(
             except InputError as error:
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with staging.staged(target) as new:
+            folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
             notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
             staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)
@@ -190,6 +180,11 @@ def _write(
     qlib_data.write_market(new / "data", market.stocks, trading_day, scales)
     whole_day = len(trading_day.starts) * trading_day.bar_size
     has_windows = any((part["end"] - part["start"] < whole_day).any() for part in splits.values())
+    if not orders_are_own:
+        everything = pd.concat(splits.values())
+        splits = {name: order_lists.sampled(part, name) for name, part in splits.items()}
+        if sum(map(len, splits.values())) < len(everything):
+            qlib_data.write_orders(new / "data" / "orders" / order_lists.UNSAMPLED, everything, with_windows=False)
     for name, part in splits.items():
         qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part, has_windows)
     backtest = order_lists.for_backtest(splits["test"])
@@ -211,43 +206,6 @@ def _write(
             "window, and one order where several share a symbol and a day."
         )
     return notes
-
-
-def _source(given: object) -> Source:
-    if isinstance(given, (str, os.PathLike)):
-        return Path(given).expanduser()
-    if not isinstance(given, pd.DataFrame):
-        raise InputError(f"Bars and orders are given as paths or DataFrames, not as {type(given).__name__}.")
-    return given
-
-
-def _listed(words: str | Sequence[str]) -> list[str]:
-    return [word.strip() for text in ([words] if isinstance(words, str) else words) for word in text.split(",")]
-
-
-def _timezone(timezone: str | None, source_timezone: str | None, exchange: Exchange | None) -> str | None:
-    """The zone that times are converted to."""
-    for flag, zone in (("--timezone", timezone), ("--source-timezone", source_timezone)):
-        if zone is not None:
-            check_timezone(flag, zone)
-    if exchange is None:
-        return timezone
-    a_year = np.arange(19_723, 20_089)
-    if timezone is not None and (utc_offsets(a_year, timezone) != utc_offsets(a_year, exchange.timezone)).any():
-        raise InputError(
-            f"--timezone {timezone}: {exchange.name} is in {exchange.timezone}. "
-            "To name the clock that the times are written in, use --source-timezone."
-        )
-    return exchange.timezone
-
-
-def _day(flag: str, date: str | datetime.date | None) -> int | None:
-    if date is None:
-        return None
-    try:
-        return (datetime.date.fromisoformat(str(date)[:10]) - datetime.date(1970, 1, 1)).days
-    except ValueError:
-        raise InputError(f"{flag} {date}: write the date like 2024-01-31.") from None
 
 
 def _check_usable(market: Market, trading_day: TradingDay) -> None:

@@ -1,75 +1,57 @@
-"""`report`: a table and a page that compare a project's runs with TWAP."""
+"""`report`: compare a project's runs with the baselines."""
 
 from __future__ import annotations
 
-import glob
-from dataclasses import dataclass
+import dataclasses
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
 
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import folder, locks
-from qlib_rl_compat.execution.reporting import page, wording
-from qlib_rl_compat.execution.reporting.comparison import read_comparisons
-
-FEW_DAYS = 20
-
-
-@dataclass(frozen=True, repr=False)
-class Report:
-    """What `report` found. Printing it gives the command's output."""
-
-    path: Path
-    """The HTML page."""
-    table: pd.DataFrame
-    """By config: seeds, orders, days; pa, twap_pa, their paired difference pa_gain and its interval from pa_low to
-    pa_high; the same five for ffr; and seed_min, seed_max and seed_std of pa_gain. With costs also
-    cost_bp, net_pa, the same two for twap, and the difference net_gain with its interval from net_low to net_high."""
-    synthetic: bool
-    notes: list[str]
-
-    def __repr__(self) -> str:
-        rows = self.table.reset_index().to_dict("records")
-        grid = [list(wording.HEADINGS), *map(wording.cells, rows)]
-        first, *widths = (max(map(len, column)) for column in zip(*grid))
-        lines = [wording.SYNTHETIC, ""] if self.synthetic else []
-        lines += ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in grid]
-        lines += [
-            "PA is price advantage in basis points, before costs. FFR is the share that was filled.",
-            "",
-        ]
-        lines += [*(wording.verdict(row)[1] for row in rows), *self.notes, f"Wrote {self.path}"]
-        return "\n".join(lines)
+from qlib_rl_compat.execution.project.results import ORDER_KEY, Result, finished_runs, read_result
+from qlib_rl_compat.execution.reporting import findings
+from qlib_rl_compat.execution.reporting.findings import Report
+from qlib_rl_compat.execution.workflows import needed_patches
 
 
 def report(project: folder.PathLike, *, out: folder.PathLike | None = None) -> Report:
-    """Compare every finished run with TWAP, and write one self-contained page to `out` or to ``report.html``.
+    """Judge every finished run on its test days, and write one self-contained page to `out` or to ``report.html``.
 
     Raises ValueError if nothing has been trained.
     """
     root = Path(project)
     with locks.for_opening(root):
-        return _report(root, root / folder.REPORT if out is None else Path(out))
+        manifest = folder.read_manifest(root)
+        path = findings.page_path(root / folder.REPORT if out is None else Path(out))
+        finished, unfinished = finished_runs(root.resolve())
+        results, notes = [read_result(run) for run in finished], []
+        for position, result in enumerate(results):
+            try:
+                results[position] = with_baselines(result, manifest)
+            except (InputError, OSError) as error:
+                notes.append(f"{result.run.name} seed {result.run.seed} cannot be run again for the baselines: {error}")
+        if unfinished:
+            notes.append(f"Left out because unfinished: {some(f'{run.name} seed {run.seed}' for run in unfinished)}.")
+        return findings.write(path, root.resolve().name, manifest, results, notes)
 
 
-def _report(root: Path, path: Path) -> Report:
-    manifest = folder.read_manifest(root)
-    # Only the page has this ending, so no other file of a project can be replaced.
-    if {path.suffix.lower(), path.resolve().suffix.lower()} - {".html", ".htm"} or path.is_dir():
-        raise InputError(f"--out {path}: name a file that ends in .html.")
-    comparisons, unfinished = read_comparisons(root)
-    if not comparisons:
-        raise InputError(f"{root} has no finished run. Run: qlib-rl-compat train DIR{' --resume' * bool(unfinished)}")
-    rows = [comparison.figures() for comparison in comparisons]
-    notes = []
-    if unfinished:
-        notes.append(f"Left out because unfinished: {some(f'{run.name} seed {run.seed}' for run in unfinished)}.")
-    if any(comparison.name != comparison.seeds[0].run.name for comparison in comparisons):
-        notes.append("Seeds of one config that were trained with different settings or orders have rows of their own.")
-    if min(row["days"] for row in rows) < FEW_DAYS:
-        notes.append(f"With fewer than {FEW_DAYS} test days, intervals tend to be too narrow.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder.clear_drafts(path.parent, glob.escape(path.name))
-    folder.write_text(path, page.render(root.resolve().name, manifest, comparisons, rows, notes))
-    return Report(path, pd.DataFrame(rows).set_index("config"), manifest["synthetic"], notes)
+def with_baselines(result: Result, manifest: dict[str, Any]) -> Result:
+    """A run of format 1 was compared with TWAP alone. Its policy is run again for the rest, and no file is changed."""
+    if result.valid is not None:
+        return result
+    needed_patches.install("report")
+    from qlib_rl_compat.execution.workflows import agent, scoring
+
+    with agent.trained(result.run, result.config) as trained:
+        scores = scoring.score(trained, manifest["clock_shift"])
+    stored, again = result.test, scores.test
+    if not (
+        len(stored) == len(again)
+        and (stored[ORDER_KEY].to_numpy() == again[ORDER_KEY].to_numpy()).all()
+        and np.allclose(stored["pa"], again["pa"], rtol=0, atol=1e-4)
+    ):
+        raise InputError("it no longer gives the results in its test.csv. To store new ones, use train --resume.")
+    test = again.assign(**{name: stored[name] for name in stored})
+    return dataclasses.replace(result, record={**result.record, **scores.record}, test=test, valid=scores.valid)

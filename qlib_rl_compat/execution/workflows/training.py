@@ -12,21 +12,11 @@ from typing import Any, Iterable
 
 import pandas as pd
 
-from qlib_rl_compat.activation import installation
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import components, folder, locks, schema, settings
+from qlib_rl_compat.execution.project import components, folder, folds, locks, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
-
-# Without one of these, train would fail or give other results.
-NEEDED_PATCHES = (
-    *("policy_package", "old_policy_calls", "old_collector", "ppo_numbers", "clip_loss_grad", "action_spaces"),
-    *("optional_info", "either_discrete", "gym_generator", "finite_env", "real_steps", "data_queue", "dealt_states"),
-    *("whole_buffer", "reward_values", "any_number", "writers", "writer_events", "plain_log_state", "exact_resume"),
-    *("atomic_checkpoints", "safe_weights", "vessel_weights", "weight_file", "resumed_callbacks", "handler_caches"),
-    *("order_amounts", "simulator_amounts", "action_amounts", "simulator_history_types", "unfilled_metrics"),
-    *("last_step_observation", "batched_mode", "episode_minibatches"),
-)
+from qlib_rl_compat.execution.workflows import needed_patches
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,12 +24,12 @@ class Trained:
     """What `train` achieved. Printing it gives the command's output."""
 
     path: Path
-    """The folder with one run for each seed."""
+    """The folder with one run for each seed. With `walk_forward`, that of the last window."""
     table: pd.DataFrame
-    """By seed: iterations, best_iteration, valid_pa, test_pa and test_ffr."""
+    """By seed, and with `walk_forward` by window too: iterations, best_iteration, valid_pa, test_pa and test_ffr."""
 
     def __repr__(self) -> str:
-        headings = ["seed", "iterations", "best at", "valid PA (bp)", "test PA (bp)", "test FFR"]
+        headings = [*self.table.index.names, "iterations", "best at", "valid PA (bp)", "test PA (bp)", "test FFR"]
         formats = {"valid_pa": "{:+.2f}".format, "test_pa": "{:+.2f}".format, "test_ffr": "{:.1%}".format}
         table = self.table.reset_index().to_string(index=False, header=headings, formatters=formats, na_rep="-")
         return f"{table}\nCheckpoints and results are in {self.path}"
@@ -53,26 +43,29 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     ray: bool = False,
+    walk_forward: int | None = None,
 ) -> Trained:
     """Train ``configs/<config>.yml`` with each seed, and evaluate each run's best checkpoint on the test orders.
 
     `seeds` defaults to the config's own. A run that exists is continued with `resume`, started again with
     `overwrite`, and otherwise left alone. With `ray`, the seeds train side by side on a Ray cluster.
-    Its results stay until the new ones are complete. Bad input raises ValueError.
+    With `walk_forward`, each seed is trained on that many rolling windows, whose test periods `report` joins.
+    A run's results stay until the new ones are complete. Bad input raises ValueError.
     """
     if resume and overwrite:
         raise InputError("Pass either --resume or --overwrite.")
     root = Path(project).resolve()
     with contextlib.ExitStack() as held:
         with locks.for_opening(Path(project)):
-            folder.read_manifest(Path(project))
+            manifest = folder.read_manifest(Path(project))
             path = settings.find_config(Path(project), config)
             written = settings.read_config(path)
-            runs = [Run(root, path.stem, seed) for seed in _seeds(written, seeds)]
+            names = [path.stem + suffix for suffix in _suffixes(walk_forward, manifest)]
+            runs = [Run(root, name, seed) for seed in _seeds(written, seeds) for name in names]
             for run in runs:
                 held.enter_context(locks.for_training(run))
         starts = [_start(run, written, resume, overwrite) for run in runs]
-        _install()
+        needed_patches.install("train")
         cluster = _connect() if ray else None
         located = settings.located(written, root)
         held.enter_context(components.own_modules(located, root))
@@ -86,7 +79,15 @@ def train(
             from qlib_rl_compat.execution.workflows.on_ray import fit_all
 
             fit_all(cluster, starts, written)
-        return Trained(Path(project) / "runs" / path.stem, pd.DataFrame(map(_summary, runs)).set_index("seed"))
+        table = pd.DataFrame(map(_summary, runs)).set_index("seed" if walk_forward is None else ["seed", "window"])
+        return Trained(Path(project) / "runs" / names[-1], table)
+
+
+def _suffixes(walk_forward: int | None, manifest: dict[str, Any]) -> list[str]:
+    if walk_forward is None:
+        return [""]
+    folds.check(walk_forward, *(manifest["splits"][split]["days"] for split in folds.SPLITS))
+    return [folds.Fold(number, walk_forward).suffix for number in range(1, walk_forward + 1)]
 
 
 def _seeds(config: settings.Config, seeds: Iterable[int] | None) -> list[int]:
@@ -94,13 +95,6 @@ def _seeds(config: settings.Config, seeds: Iterable[int] | None) -> list[int]:
     if not chosen or not all(0 <= seed <= schema.LARGEST_SEED for seed in chosen):
         raise InputError(f"--seeds: give one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
     return chosen
-
-
-def _install() -> None:
-    try:
-        installation.require("train", *NEEDED_PATCHES)
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
 
 def _connect() -> ModuleType:
@@ -146,6 +140,7 @@ def _summary(run: Run) -> dict[str, Any]:
     result, orders = folder.read_json(run.result), pd.read_csv(run.orders)
     return {
         "seed": run.seed,
+        **({"window": run.fold.number} if run.fold else {}),
         "iterations": len(result["history"]),
         "best_iteration": result["best"]["iteration"],
         "valid_pa": result["best"].get("val/pa", float("nan")),

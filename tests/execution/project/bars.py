@@ -49,9 +49,9 @@ def csv_text(bars, **options):
 
 
 def contents(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
-    }
+    """Without reading.json, which describes the input and not the project."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != "reading.json")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
 def table(project, kind, symbol):

@@ -13,7 +13,7 @@ from qlib_rl_compat import cli
 from qlib_rl_compat.execution import prepare, train
 from qlib_rl_compat.execution.project import settings
 from qlib_rl_compat.execution.workflows.agent import Agent
-from qlib_rl_compat.execution.workflows.evaluation import evaluate
+from qlib_rl_compat.execution.workflows.scoring import score
 from tests.execution.project.bars import edit
 
 
@@ -63,7 +63,7 @@ def test_the_test_orders_get_the_same_costs_on_the_engine_and_on_simulators(proj
     agent = Agent(config, 1)
     agent.policy.load_state_dict(Trainer.get_policy_state_dict(project / "runs/opds/seed-1/checkpoints/best.pth"))
     agent.is_batched = False
-    stored, (simulated, _) = pd.read_csv(project / "runs/opds/seed-1/test.csv"), evaluate(agent, 0)
+    stored, simulated = pd.read_csv(project / "runs/opds/seed-1/test.csv"), score(agent, 0).test
     assert (stored[["cost_bp", "twap_cost_bp"]] > 0).all().all()
     pd.testing.assert_frame_equal(stored, simulated, check_dtype=False, atol=1e-6)
 

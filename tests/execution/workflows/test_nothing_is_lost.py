@@ -71,7 +71,7 @@ def test_results_stay_until_new_ones_are_complete(flag, monkeypatch):
     earlier = results()
     monkeypatch.setattr(fitting.Record, "on_validate_end", lambda _, t, v: t.metrics.update({"val/pa": 99.0}))
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(fitting, "evaluate", full_disk)
+        patch.setattr(fitting, "score", full_disk)
         train("p", **{flag: True})
     assert results() == earlier
     train("p", resume=True)

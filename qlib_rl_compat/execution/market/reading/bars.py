@@ -37,10 +37,14 @@ NOTES = {  # with the number of items to show
 }
 
 
+def bar_roles(options: Options) -> columns.Roles:
+    """The columns of a table of bars."""
+    return columns.Roles(columns.BAR_NAMES, NEEDED, FIX, options.columns, options.known_columns)
+
+
 def read_bars(sources: Sequence[Source], options: Options) -> Bars:
     """The bars in files, folders and DataFrames, with notes on all that was assumed, mended or not used."""
-    roles = columns.Roles(columns.BAR_NAMES, NEEDED, FIX, options.columns)
-    opened, tables, room = Sources(roles, options, MAX_BARS), [], MAX_BARS
+    opened, tables, room = Sources(bar_roles(options), options, MAX_BARS), [], MAX_BARS
     for table in (table for source in sources for table in opened.tables(source)):
         if (room := room - table.rows) < 0:
             fix = "Use fewer symbols or days, or longer bars."
@@ -92,7 +96,8 @@ class _Reader:
 
     def _read_table(self, number: int, progress: tqdm) -> None:
         table, at, options, bad = self.tables[number], self.tables[number].at, self.options, self.bars.bad_rows
-        if (ticks := at.pop("ticks", None)) is not None and "volume" not in options.columns:
+        is_chosen = "volume" in bar_roles(options).for_header(table.header).chosen
+        if (ticks := at.pop("ticks", None)) is not None and not is_chosen:
             real = (numbers.read_numbers(chunk[at["volume"]], ".") for chunk in table.chunks() if "volume" in at)
             if not any((volume > 0).any() for volume in real):
                 at["volume"] = ticks

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Mapping, Sequence
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
@@ -83,9 +83,18 @@ class Roles:
     needed: Sequence[str]  # each lists roles of which one must be present
     fix: str
     chosen: Mapping[str, str]
+    known: Mapping[str, str] = field(default_factory=dict)  # as `chosen`, where a table has such a column
+
+    def for_header(self, header: Sequence[str]) -> Roles:
+        """With the `known` columns that are there among the chosen ones."""
+        names = {*map(_exact, header), *map(_plain, header)}
+        present = {role: name for role, name in self.known.items() if {_exact(name), _plain(name)} & names}
+        return replace(self, chosen={**present, **self.chosen}, known={})
 
     def candidates(self, header: Sequence[str]) -> dict[str, list[int]]:
         """For each role that is present, the positions of the columns with its best name."""
+        if self.known:
+            return self.for_header(header).candidates(header)
         found = {r: [i for i, name in enumerate(header) if _exact(name) == _exact(n)] for r, n in self.chosen.items()}
         free = {i: _plain(name) for i, name in enumerate(header) if not any(i in taken for taken in found.values())}
         for role in (role for role in self.names if role not in self.chosen):
@@ -95,6 +104,8 @@ class Roles:
 
     def assign(self, table: Table) -> Table:
         """The table with its `at` filled in."""
+        if self.known:
+            return self.for_header(table.header).assign(table)
         found, header = self.candidates(table.header), table.header
         for role in (role for role, positions in found.items() if len(positions) > 1):
             rivals = " and ".join(f"{header[i]!r} (column {i + 1})" for i in found[role])

@@ -43,11 +43,12 @@ strategies:
               feature_columns_today: ["$open", "$high", "$low", "$close", "$volume", "$signal_alpha"]
               feature_columns_yesterday: ["$open_1", "$high_1", "$low_1", "$close_1", "$volume_1", "$signal1_alpha"]
       action_interpreter:
-        class: CategoricalActionInterpreter
-        module_path: qlib.rl.order_execution.interpreter
+        class: VolumePaceActionInterpreter
+        module_path: qlib_rl_compat.execution
         kwargs:
-          values: [0.0, 0.166667, 0.333333, 0.666667]  # shares of the order that one step may trade
-          max_step: 10  # the last step trades whatever is left
+          paces: [0.25, 0.7, 1, 1.4, 3]  # the policy's choices; 1 spreads what is left over the usual volume
+          curve: [0.999, 1.005, 1.011, 0.981, 0.987, 0.993, 0.999, 1.005, 1.011, 1.015]  # the usual volume of a bar in each step, from the training days
+          bars_per_step: 2
       network:
         class: Recurrent
         module_path: qlib.rl.order_execution.network

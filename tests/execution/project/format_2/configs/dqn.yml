@@ -5,11 +5,12 @@
 
 trainer:
   max_epoch: 120  # iterations, each one collect and one update; raise it and pass --resume to train on
-  episode_per_collect: 32  # orders in one collect
+  episode_per_collect: 128  # orders in one collect
   repeat_per_collect: 4  # PPO's passes over them
-  batch_size: 128
+  batch_size: 512
   val_every_n_epoch: 20
-  earlystop_patience: 10  # validations without a better PA before training stops
+  monitor: val/reward  # what makes one validation better than another
+  earlystop_patience: 10  # validations without a better one before training stops
   checkpoint_every_n_iters: 20
   checkpoint_path: outputs/dqn  # for Qlib's command; qlib-rl-compat train writes to runs/
   # Only qlib-rl-compat train reads the rest of this section.
@@ -17,10 +18,10 @@ trainer:
   epsilon: 0.9  # the chance of a random action in training; Qlib's command uses 0
 
 reward:
-  class: PAPenaltyReward  # price advantage in basis points, less a penalty for trading much at once
-  module_path: qlib.rl.order_execution.reward
+  class: NetPAReward  # price advantage less costs, in basis points
+  module_path: qlib_rl_compat.execution
   kwargs:
-    penalty: 11.0
+    price_weight: 0.1  # costs are certain and price patterns are not; 1 weighs them alike
     scale: 0.1
 
 state_interpreter:  # what the policy sees: today's bars so far, yesterday's, and its own position
@@ -38,11 +39,12 @@ state_interpreter:  # what the policy sees: today's bars so far, yesterday's, an
         feature_columns_today: ["$open", "$high", "$low", "$close", "$volume", "$signal_alpha"]
         feature_columns_yesterday: ["$open_1", "$high_1", "$low_1", "$close_1", "$volume_1", "$signal1_alpha"]
 action_interpreter:
-  class: CategoricalActionInterpreter
-  module_path: qlib.rl.order_execution.interpreter
+  class: VolumePaceActionInterpreter
+  module_path: qlib_rl_compat.execution
   kwargs:
-    values: [0.0, 0.166667, 0.333333, 0.666667]  # shares of the order that one step may trade
-    max_step: 10  # the last step trades whatever is left
+    paces: [0.25, 0.7, 1, 1.4, 3]  # the policy's choices; 1 spreads what is left over the usual volume
+    curve: [0.999, 1.005, 1.011, 0.981, 0.987, 0.993, 0.999, 1.005, 1.011, 1.015]  # the usual volume of a bar in each step, from the training days
+    bars_per_step: 2
 network:
   class: Recurrent
   module_path: qlib.rl.order_execution.network
@@ -59,7 +61,14 @@ policy:
 simulator:
   data_granularity: 30  # minutes in a bar
   time_per_step: 60  # minutes between decisions
-  vol_limit: null  # the largest share of a bar's volume to trade, such as 0.1
+  vol_limit: 0.25  # the largest share of a bar's volume to trade
+  costs:  # bp is basis points of the traded value; enter your own fees, tax and spread
+    fee_bp: 0
+    sell_tax_bp: 0
+    half_spread_bp: 0
+    impact: 0.142  # a fill costs impact x daily volatility x (its share of the bar's volume) ^ impact_exponent
+    impact_exponent: 0.6
+    unfilled_bp: 10  # an unfilled share is charged the worst price and cost that it could have had, plus this
 
 data:
   source:
@@ -71,8 +80,8 @@ data:
     default_end_time_index: 570
 
 env:
-  concurrency: 32  # orders simulated side by side
-  parallel_mode: dummy  # in this process; subproc or shmem give each a process of its own
+  concurrency: 128  # orders simulated side by side
+  parallel_mode: batched  # all at once, on arrays; for interpreters or a reward of your own, use dummy and 32
 
 runtime:
   seed: 1

@@ -7,20 +7,22 @@ trainer:
   max_epoch: 1
   episode_per_collect: 8
   repeat_per_collect: 4  # PPO's passes over them
-  batch_size: 128
+  batch_size: 512
+  minibatches: episodes  # each holds whole orders, which is faster; steps mixes them, as Qlib does
   val_every_n_epoch: 1
-  earlystop_patience: 10  # validations without a better PA before training stops
+  monitor: val/reward  # what makes one validation better than another
+  earlystop_patience: 10  # validations without a better one before training stops
   checkpoint_every_n_iters: 1
   checkpoint_path: outputs/opds  # for Qlib's command; qlib-rl-compat train writes to runs/
   # Only qlib-rl-compat train reads the rest of this section.
   buffer_size: 20000  # steps; keep it above episode_per_collect x max_step
 
 reward:
-  class: PAPenaltyReward  # price advantage in basis points, less a penalty for trading much at once
-  module_path: qlib.rl.order_execution.reward
+  class: NetPAReward  # price advantage less costs, in basis points
+  module_path: qlib_rl_compat.execution
   kwargs:
-    penalty: 11.0
-    scale: 0.01
+    price_weight: 0.1  # costs are certain and price patterns are not; 1 weighs them alike
+    scale: 1.0
 
 state_interpreter:  # what the policy sees: today's bars so far, yesterday's, and its own position
   class: FullHistoryStateInterpreter
@@ -37,11 +39,12 @@ state_interpreter:  # what the policy sees: today's bars so far, yesterday's, an
         feature_columns_today: ["$open", "$high", "$low", "$close", "$volume", "$signal_alpha"]
         feature_columns_yesterday: ["$open_1", "$high_1", "$low_1", "$close_1", "$volume_1", "$signal1_alpha"]
 action_interpreter:
-  class: CategoricalActionInterpreter
-  module_path: qlib.rl.order_execution.interpreter
+  class: VolumePaceActionInterpreter
+  module_path: qlib_rl_compat.execution
   kwargs:
-    values: [0.01, 0.4, 0.7]
-    max_step: 10  # the last step trades whatever is left
+    paces: [0.1, 1.6, 2.8]
+    curve: [0.999, 1.005, 1.011, 0.981, 0.987, 0.993, 0.999, 1.005, 1.011, 1.015]  # the usual volume of a bar in each step, from the training days
+    bars_per_step: 2
 network:
   class: Recurrent
   module_path: qlib.rl.order_execution.network
@@ -53,11 +56,19 @@ policy:
   module_path: qlib.rl.order_execution.policy
   kwargs:
     lr: 0.003
+    gae_lambda: 0.8
 
 simulator:
   data_granularity: 30  # minutes in a bar
   time_per_step: 60  # minutes between decisions
-  vol_limit: null  # the largest share of a bar's volume to trade, such as 0.1
+  vol_limit: 0.25  # the largest share of a bar's volume to trade
+  costs:  # bp is basis points of the traded value; enter your own fees, tax and spread
+    fee_bp: 0
+    sell_tax_bp: 0
+    half_spread_bp: 0
+    impact: 0.142  # a fill costs impact x daily volatility x (its share of the bar's volume) ^ impact_exponent
+    impact_exponent: 0.6
+    unfilled_bp: 10  # an unfilled share is charged the worst price and cost that it could have had, plus this
 
 data:
   source:
@@ -70,7 +81,7 @@ data:
 
 env:
   concurrency: 2
-  parallel_mode: dummy  # in this process; subproc or shmem give each a process of its own
+  parallel_mode: batched  # all at once, on arrays; for interpreters or a reward of your own, use dummy and 32
 
 runtime:
   seed: 1

@@ -1,0 +1,102 @@
+"""From a caller's arguments to checked sources and options."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from pathlib import Path
+from typing import Mapping, Sequence, Union
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.market.clock import check_timezone, utc_offsets
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.exchange import Exchange
+from qlib_rl_compat.execution.market.options import Options, day_number
+from qlib_rl_compat.execution.market.reading.columns import check_choices
+from qlib_rl_compat.execution.market.reading.sources import Source
+from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS
+
+Given = Union[str, "os.PathLike[str]", pd.DataFrame]
+"""A file, a folder, a Qlib data folder or a DataFrame."""
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+def source_of(given: object) -> Source:
+    """The path or the DataFrame."""
+    if isinstance(given, (str, os.PathLike)):
+        return Path(given).expanduser()
+    if not isinstance(given, pd.DataFrame):
+        raise InputError(f"Bars and orders are given as paths or DataFrames, not as {type(given).__name__}.")
+    return given
+
+
+def sources_of(bars: Given | Sequence[Given]) -> list[Source]:
+    """One source or several, as a list."""
+    return [*map(source_of, [bars] if isinstance(bars, (str, os.PathLike, pd.DataFrame, pd.Series)) else bars)]
+
+
+def check_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:
+    """Raise InputError unless the value is None or one of the choices."""
+    if value is not None and value not in choices:
+        raise InputError(f"{flag} {value}: choose from {', '.join(choices)}.")
+
+
+def reading_options(
+    exchange: Exchange | None,
+    *,
+    symbol: str | None = None,
+    instruments: str | Sequence[str] = (),
+    start: str | datetime.date | None = None,
+    end: str | datetime.date | None = None,
+    columns: Mapping[str, str] | None = None,
+    names: str | Sequence[str] = (),
+    features: str | Sequence[str] = (),
+    bar_size: int | None = None,
+    timezone: str | None = None,
+    source_timezone: str | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Options:
+    """The keywords are `prepare`'s."""
+    check_choice("--date-order", date_order, tuple(DATE_ORDERS))
+    check_choice("--decimal", decimal, tuple(DECIMAL_MARKS))
+    if bar_size is not None and bar_size < 1:
+        raise InputError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
+    return Options(
+        symbol=symbol,
+        instruments=_listed(instruments),
+        start=day_number("--start", start),
+        end=day_number("--end", end),
+        columns=check_choices(columns or {}),
+        names=_listed(names),
+        signals=list(dict.fromkeys([features] if isinstance(features, str) else features)),
+        bar_size=bar_size,
+        encoding=encoding,
+        decimal=DECIMAL_MARKS.get(decimal or ""),
+        date_order=date_order,
+        timezone=_timezone(timezone, source_timezone, exchange),
+        source_timezone=source_timezone,
+    )
+
+
+def _listed(words: str | Sequence[str]) -> list[str]:
+    return [word.strip() for text in ([words] if isinstance(words, str) else words) for word in text.split(",")]
+
+
+def _timezone(timezone: str | None, source_timezone: str | None, exchange: Exchange | None) -> str | None:
+    """The zone that times are converted to."""
+    for flag, zone in (("--timezone", timezone), ("--source-timezone", source_timezone)):
+        if zone is not None:
+            check_timezone(flag, zone)
+    if exchange is None:
+        return timezone
+    a_year = np.arange(19_723, 20_089)
+    if timezone is not None and (utc_offsets(a_year, timezone) != utc_offsets(a_year, exchange.timezone)).any():
+        raise InputError(
+            f"--timezone {timezone}: {exchange.name} is in {exchange.timezone}. "
+            "To name the clock that the times are written in, use --source-timezone."
+        )
+    return exchange.timezone

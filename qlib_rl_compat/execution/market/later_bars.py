@@ -1,0 +1,167 @@
+"""Bars that come after `prepare`, read as the project's own were and checked against its trading day."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.market import hours, symbols
+from qlib_rl_compat.execution.market.arguments import check_choice, reading_options
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY, hours_text, parse_hours
+from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY, Market, arrange
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
+from qlib_rl_compat.execution.market.exchange import Exchange
+from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.reading.bars import bar_roles, read_bars
+from qlib_rl_compat.execution.market.reading.sources import Source
+from qlib_rl_compat.execution.market.trading_day import TradingDay
+
+REMEMBERED = ("names", "timezone", "source_timezone")
+KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_size", "stamp")
+SELECTIONS = ("symbol", "instruments", "start", "end")
+RECENT_DAYS = 2 * LONGEST_HOLIDAY + 2  # yesterday, and the day whose close fills its first gap
+CHECKED = slice(1_000_000)
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
+
+
+def habits(bars: Bars, options: Options, day: TradingDay, max_missing: float | None) -> dict[str, object]:
+    """What a project stores about how its bars were read."""
+    return {
+        **{name: getattr(options, name) for name in (*REMEMBERED, "columns")},
+        "max_missing": max_missing,
+        "source_seconds": day.source_seconds,
+        "auctions": sorted(map(int, day.auctions)),
+        "late_morning_stamp": day.late_morning_stamp,
+        "volume_in_hours": round(_share_in_hours(day.locate(bars.stamp[CHECKED])[1], bars.values[CHECKED, VOLUME]), 3),
+    }
+
+
+def _share_in_hours(place: np.ndarray, volume: np.ndarray) -> float:
+    return float(volume[place >= 0].sum() / volume.sum()) if volume.any() else 1.0
+
+
+class LaterBars:
+    """Reads by the project's `stored` habits. `given` are keywords of `prepare` that replace them."""
+
+    def __init__(
+        self, manifest: Mapping[str, Any], stored: Mapping[str, Any], given: Mapping[str, Any], may_select: bool = False
+    ) -> None:
+        allowed = (*KEYWORDS, *SELECTIONS * may_select)
+        for name in (name for name in given if name not in allowed):
+            raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
+        self._manifest, self._habits = manifest, stored
+        self.exchange = Exchange(manifest["exchange"]) if manifest["exchange"] else None
+        self.size, self.sessions = manifest["bar_size"], parse_hours(manifest["hours"])
+        check_choice("--stamp", given.get("stamp"), ("start", "end"))
+        self.stamp = given.get("stamp") or manifest["stamp"]
+        own = reading_options(self.exchange, **{name: value for name, value in given.items() if name != "stamp"})
+        if own.bar_size not in (None, self.size):
+            raise InputError(f"--bar-size {own.bar_size}: the policy was trained on bars of {self.size} minutes.")
+        self._merges = own.bar_size is not None
+        self.options = dataclasses.replace(
+            own,
+            signals=[signal["name"] for signal in manifest["signals"]],
+            known_columns=self._habits.get("columns", {}),
+            bar_size=self.size,
+            **{name: getattr(own, name) or self._habits.get(name) or getattr(own, name) for name in REMEMBERED},
+        )
+        self._days: dict[int, TradingDay] = {}
+
+    def read(self, sources: Sequence[Source], symbol: str | None = None) -> tuple[Bars, TradingDay]:
+        """The bars, or those of one symbol, and the project's trading day for bars of their size."""
+        bars = read_bars(sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol))
+        if self.exchange is not None:
+            self.exchange.cover(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
+        day = self._trading_day(bars)
+        self._check_clock(bars, day)
+        return bars, day
+
+    def market(self, bars: Bars, day: TradingDay) -> Market:
+        """The whole days of what `read` gave."""
+        hours.check_clock(bars, self.options, hours_are_given=True)
+        return arrange(bars, day, self.exchange, self._habits.get("max_missing"))
+
+    def rows_of(self, frame: pd.DataFrame, symbol: str, only_recent: bool) -> pd.DataFrame:
+        """Without other symbols, and perhaps old days, where those are quick to find. Reading them is slow."""
+        header = [*map(str, frame.index.names), *map(str, frame.columns)]
+        found = bar_roles(self.options).candidates(header)
+
+        def cells(role: str) -> pd.Index:
+            (position,) = found[role]
+            own = position - frame.index.nlevels
+            return frame.index.get_level_values(position) if own < 0 else pd.Index(frame.iloc[:, own])
+
+        if any(len(positions) > 1 for positions in found.values()):
+            return frame
+        if "symbol" in found:
+            codes, names = pd.factorize(cells("symbol").to_numpy())
+            is_own = np.array([*(symbols.tidy(str(name)) == symbols.tidy(symbol) for name in names), False])[codes]
+            if not is_own.any():
+                raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {some(names) or 'none'}.")
+            frame = frame if is_own.all() else frame.take(np.flatnonzero(is_own))
+        # A signal's last value may be old.
+        if not only_recent or self.options.signals or "time" not in found or "date" in found or frame.empty:
+            return frame
+        times = cells("time")
+        is_text = all(isinstance(cell, str) and ISO_DATE.match(cell) for cell in (times[0], times[-1]))
+        if not ((is_text or times.dtype.kind == "M") and times.is_monotonic_increasing):
+            return frame
+        since = pd.Timestamp(times[-1][:10] if is_text else times[-1]).normalize() - pd.Timedelta(RECENT_DAYS, "D")
+        return frame.iloc[times.searchsorted(str(since.date()) if is_text else since) :]
+
+    def _trading_day(self, bars: Bars) -> TradingDay:
+        known = self._habits.get("source_seconds", self.size * 60)
+        source, gaps = hours.source_seconds(bars), np.diff(bars.stamp)
+        # A thinly traded stock has more gaps than bars.
+        source = next((size for size in (known, self.size * 60) if source > size and (gaps == size).any()), source)
+        can_merge = self.size * 60 % source == 0
+        if source not in (known, self.size * 60) and not (self._merges and can_merge):
+            fix = f"To merge them, pass --bar-size {self.size}." if can_merge else "Give bars of that size."
+            raise InputError(
+                f"These bars are {source / 60:g} minutes long, but the policy was trained on a bar size of "
+                f"{self.size} minutes. {fix}"
+            )
+        step = self._manifest["step"]
+        if source != self._habits.get("source_seconds") or self.stamp != self._manifest["stamp"]:
+            # The project does not say how such bars stamp an auction.
+            notes = bars.notes
+            bars.notes = []
+            day = hours.find_trading_day(bars, self.options, None, self.sessions, self.stamp, step)
+            bars.notes = notes
+            return day
+        if source not in self._days:
+            auctions, late = frozenset(self._habits["auctions"]), self._habits["late_morning_stamp"]
+            self._days[source] = TradingDay(self.sessions, self.size, source, self.stamp, False, step, auctions, late)
+        return self._days[source]
+
+    def _check_clock(self, bars: Bars, day: TradingDay) -> None:
+        """Bars on another clock, or stamped at their other end, would give other decisions with no error."""
+        stamps, volume = bars.stamp[CHECKED], bars.values[CHECKED, VOLUME]
+        dates, place = day.locate(stamps)
+        opening, closing = self.sessions[0][0] * 60, self.sessions[-1][1] * 60
+        at_open, at_close = (int((stamps % DAY == edge % DAY).sum()) for edge in (opening, closing))
+        project_hours = f"the project's hours, {hours_text(self.sessions)}"
+        inside, usual = _share_in_hours(place, volume), self._habits.get("volume_in_hours", 1.0)
+        if inside < 0.6 * usual or (inside < 0.9 * usual and self._misses_an_edge(place, volume, len(day.starts))):
+            raise InputError(
+                f"These bars do not line up with {project_hours}. If their times are on another clock, name it with "
+                "--source-timezone, and the exchange's with --timezone. Otherwise leave out the bars of other hours."
+            )
+        expected, stray = (at_open, at_close) if self.stamp == "start" else (at_close, at_open)
+        if not expected and stray > len(np.unique(dates)) / 2 and (place < 0).sum() <= (stray + 1) * len(self.sessions):
+            other = "end" if self.stamp == "start" else "start"
+            raise InputError(
+                f"These bars seem to be stamped at their {other}, and the project's are stamped at their {self.stamp}. "
+                f"If so, pass --stamp {other}."
+            )
+
+    def _misses_an_edge(self, place: np.ndarray, volume: np.ndarray, width: int) -> bool:
+        """Whether the day's first or last hour never trades."""
+        hour = max(min(60 // self.size, width // 4), 1)
+        traded = np.bincount(place[(place >= 0) & (volume > 0)], minlength=width)
+        return not (traded[:hour].any() and traded[-hour:].any())

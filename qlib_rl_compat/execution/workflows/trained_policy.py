@@ -1,0 +1,223 @@
+"""A trained policy at work: the next amount, a day's schedule, and a Qlib strategy."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import functools
+import numbers
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.engine.book import Book
+from qlib_rl_compat.execution.engine.costs import volatilities
+from qlib_rl_compat.execution.engine.parts import Parts, UnsupportedPartError
+from qlib_rl_compat.execution.engine.replay import Replay
+from qlib_rl_compat.execution.engine.rollout import run_policy
+from qlib_rl_compat.execution.market.arguments import Given, sources_of
+from qlib_rl_compat.execution.market.bars import Bars
+from qlib_rl_compat.execution.market.clock import clock, date_text
+from qlib_rl_compat.execution.market.days import Stock, day_so_far
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
+from qlib_rl_compat.execution.market.later_bars import LaterBars
+from qlib_rl_compat.execution.market.one_order import OneOrder, TimeOfDay, check_order
+from qlib_rl_compat.execution.market.options import day_number
+from qlib_rl_compat.execution.market.symbols import safe, tidy
+from qlib_rl_compat.execution.market.trading_calendar import Calendar
+from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.project import settings
+from qlib_rl_compat.execution.project.qlib_data import Quotes
+from qlib_rl_compat.execution.project.results import Result
+from qlib_rl_compat.execution.simulation.engine import Engine
+from qlib_rl_compat.execution.simulation.strategy import TrainedStrategy
+from qlib_rl_compat.execution.workflows import agent, later_data
+from qlib_rl_compat.execution.workflows.single_order import order_arrays
+
+
+class TrainedPolicy:
+    """What `load` returns. `bars` are a DataFrame or a file with the columns that `prepare` was given."""
+
+    def __init__(self, result: Result, manifest: dict[str, Any], reader: LaterBars, new_symbols: bool) -> None:
+        self.config, self.seed = result.run.name, result.run.seed
+        self.symbols: list[str] = list(manifest["symbols"])
+        self.bar_size: int = manifest["bar_size"]
+        """Minutes in a bar."""
+        self.step: int = result.config["simulator"]["time_per_step"]
+        """Minutes between two decisions."""
+        self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
+        self._threads = result.config["runtime"].get("threads")
+        with agent.trained(result.run, result.config) as self._agent:
+            pass
+
+    def __repr__(self) -> str:
+        return f"<{self.config}, seed {self.seed}: decides every {self.step} min on {self.bar_size}-minute bars>"
+
+    def next_amount(
+        self,
+        bars: Given | Sequence[Given],
+        symbol: str,
+        amount: float,
+        direction: str | int,
+        filled: float = 0,
+        *,
+        start: TimeOfDay = None,
+        end: TimeOfDay = None,
+        now: str | datetime.datetime | None = None,
+    ) -> float:
+        """How many shares to trade in the next step, spread evenly over its bars.
+
+        `bars` hold the previous trading day, and today's bars that have ended. `amount` is the whole order, of which
+        `filled` has been traded. `start` and `end` limit it to a part of the day. The time is `now`, or else the end of
+        the symbol's last bar. After the close, the next step is the first of the next day, for what is left.
+        """
+        found, calendar = self._read(bars, symbol, only_recent=now is None)
+        day = calendar.trading_day
+        order = self._order(amount, direction, start, end, day)
+        if not isinstance(filled, numbers.Real) or not 0 <= filled <= amount * (1 + 1e-9):
+            raise InputError(f"filled is {filled!r}, but must be a number from 0 to the amount, {amount}.")
+        ends = day.ends(found.stamp)
+        moment = int(ends[-1]) if now is None else self._moment(now)
+        today, bar = calendar.position(moment)
+        size = self._agent.bars_per_step
+        tick = order.first if bar <= order.first else min(-(-bar // size) * size, order.stop)
+        if order.first < bar < tick:
+            warnings.warn(
+                f"The time is within a step, at {clock(day.minutes[bar])}, so the rest of that step counts as having "
+                "no trades. Call again when the step has ended. If it has, pass its end as now.",
+                stacklevel=2,
+            )
+        if tick == order.stop:
+            if tick < len(day.starts) and bar < len(day.starts):
+                return 0.0  # The order's window has ended, and the day has not.
+            today, tick, order, filled = today + 1, order.first, order._replace(amount=amount - filled), 0
+        stock = day_so_far(_until(found, ends <= moment), calendar, today)
+        if order.amount - filled <= 1e-9 * amount:
+            return 0.0
+        with agent.torch_threads(self._threads):
+            return self._replay.next_amount(self._book(stock, day, order, 0.0), tick, float(filled))
+
+    def schedule(
+        self,
+        bars: Given | Sequence[Given],
+        symbol: str,
+        date: str | datetime.date,
+        amount: float,
+        direction: str | int,
+        *,
+        start: TimeOfDay = None,
+        end: TimeOfDay = None,
+    ) -> pd.DataFrame:
+        """The order's fills on the trading day `date`, under the run's costs and volume limit.
+
+        The index has the time at which each bar starts. The columns are `amount`, `price`, `volume` and `cost_bp`.
+        If the bars end within that day, so does the schedule.
+        """
+        found, calendar = self._read(bars, symbol, only_recent=False)
+        day, today = calendar.trading_day, day_number("date", str(date)) or 0
+        order = self._order(amount, direction, start, end, day)
+        if today not in calendar.days:
+            days = f"{date_text(calendar.days[0])} to {date_text(calendar.days[-1])}"
+            raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}. They run from {days}.")
+        stock = day_so_far(found, calendar, today)
+        book = self._book(stock, day, order, self._volatility(found, day, stock))
+        with agent.torch_threads(self._threads), agent.same_random_state():
+            run_policy(book, self._agent.policy, self._parts)
+        last_day, last_bar = calendar.position(int(day.ends(found.stamp)[-1]))
+        size = self._agent.bars_per_step
+        shown = slice(order.first, order.stop if last_day > today else min(-(-last_bar // size) * size, order.stop))
+        orders = book.orders
+        columns = {"amount": book.dealt, "price": orders.price, "volume": orders.volume, "cost_bp": book.cost_bp}
+        times = pd.DatetimeIndex(calendar.bar_times(today)[shown].astype("M8[s]").astype("M8[ns]"), name="datetime")
+        return pd.DataFrame({name: values[0, shown] for name, values in columns.items()}, times)
+
+    def strategy(self, bars: Given | Sequence[Given] | None = None) -> TrainedStrategy:
+        """A new ``SAOEIntStrategy``, to be the ``inner_strategy`` of a daily ``NestedExecutor``.
+
+        It can trade on the project's days or, if `bars` are given, on theirs.
+        """
+        run, scratch = self._result.run, None
+        if bars is not None:
+            found, day = self._reader.read(sources_of(bars))
+            _warn_of_bad_rows(found)
+            scratch = tempfile.TemporaryDirectory()
+            later_data.write(Path(scratch.name), self._reader.market(found, day), run.project, self._manifest)
+        with agent.trained(run, self._result.config, Path(scratch.name) if scratch else None) as trained:
+            interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
+            return TrainedStrategy(self._agent.policy, *interpreters, self.bar_size, self.step, scratch)
+
+    @functools.cached_property
+    def _parts(self) -> Parts:
+        run = self._result.run
+        settings.on_data(settings.located(self._result.config, run.project), run.project, run.project / "data")
+        try:
+            parts = Parts(self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"])
+            self._engine = Engine(self._agent.simulator, parts.state)
+        except UnsupportedPartError as error:
+            raise InputError(
+                f"next_amount and schedule run on arrays, which cannot stand for {error.part}. "
+                "Use strategy() or evaluate(), which run anything."
+            ) from None
+        return parts
+
+    @functools.cached_property
+    def _replay(self) -> Replay:
+        return Replay(self._agent.policy, self._parts)
+
+    def _read(self, bars: Given | Sequence[Given], symbol: str, only_recent: bool) -> tuple[Bars, Calendar]:
+        name = safe(tidy(str(symbol)))
+        if name not in self.symbols and not self._new_symbols:
+            raise InputError(
+                f"Unknown symbol {symbol!r}: the policy was not trained on it. {did_you_mean(name, self.symbols)} "
+                "To trade it anyway, load with new_symbols=True."
+            )
+        sources = [
+            self._reader.rows_of(each, str(symbol), only_recent) if isinstance(each, pd.DataFrame) else each
+            for each in sources_of(bars)
+        ]
+        found, day = self._reader.read(sources, str(symbol))
+        _warn_of_bad_rows(found)
+        return found, Calendar(found, day, self._reader.exchange, infer_short_days=False)
+
+    def _order(
+        self, amount: float, direction: str | int, start: TimeOfDay, end: TimeOfDay, day: TradingDay
+    ) -> OneOrder:
+        order, source = check_order(amount, direction, start, end, day), self._agent.source
+        first, stop = (source[f"default_{edge}_time_index"] // self.bar_size for edge in ("start", "end"))
+        if order.first >= stop or order.stop <= first:
+            raise InputError(
+                "The window lies outside the config's default_start_time_index and default_end_time_index."
+            )
+        return order._replace(first=max(order.first, first), stop=min(order.stop, stop))
+
+    def _book(self, stock: Stock, day: TradingDay, order: OneOrder, volatility: float) -> Book:
+        scales, state = later_data.scales(self._manifest), self._parts.state
+        return Book(order_arrays(stock, day, order, scales, state, volatility), self._engine.rules)
+
+    def _volatility(self, bars: Bars, day: TradingDay, today: Stock) -> float:
+        quotes = later_data.with_history(today, self._result.run.project)
+        for stock in self._reader.market(bars, day).stocks:
+            quotes = Quotes.of(stock).over(quotes)
+        prices = quotes.values[quotes.days <= today.days[-1], :, 0]
+        return float(volatilities(prices.ravel(), np.arange(len(prices)) * prices.shape[1])[-1])
+
+    def _moment(self, now: str | datetime.datetime) -> int:
+        try:
+            time, zone = pd.Timestamp(now), self._reader.options.timezone
+            local = time.tz_convert(zone) if time.tzinfo and zone else time
+            return int(local.tz_localize(None).value // 10**9)
+        except (ValueError, TypeError):
+            raise InputError(f"now is {now!r}, but must be a time like '2024-01-31 10:30'.") from None
+
+
+def _until(bars: Bars, past: np.ndarray) -> Bars:
+    return dataclasses.replace(bars, symbol=bars.symbol[past], stamp=bars.stamp[past], values=bars.values[past])
+
+
+def _warn_of_bad_rows(bars: Bars) -> None:
+    if bars.bad_rows:
+        warnings.warn(some(bars.bad_rows, 3), stacklevel=4)

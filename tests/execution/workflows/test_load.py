@@ -1,0 +1,338 @@
+"""A loaded policy gives the report's figures, and sees nothing of the future."""
+
+import os
+import random
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import qlib
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from qlib.backtest import backtest
+from qlib.backtest.decision import OrderDir
+from qlib.contrib.strategy.rule_strategy import FileOrderStrategy
+
+from benchmarks.volume_curve import random_walk
+from qlib_rl_compat.execution import load, prepare, report, train
+from tests.execution.project.bars import NIGHT_HOURS, futures, make_bars, save, shorten
+from tests.execution.workflows.policies import lively_project, reported
+
+BARS = random_walk(3, symbols=2, days=14)
+LAST_DAY = BARS["datetime"].max().normalize()
+ORDER = {"symbol": "S1", "amount": 40_000, "direction": "buy"}
+pytestmark = pytest.mark.filterwarnings("error:The time is within a step")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return lively_project(BARS, tmp_path_factory.mktemp("load") / "project")
+
+
+@pytest.fixture(scope="module")
+def policy(project):
+    return load(project)
+
+
+def before(time, bars=BARS):
+    return bars[bars["datetime"] < time]
+
+
+def by_step(schedule, bars_per_step=6):
+    return schedule["amount"].groupby(np.arange(len(schedule)) // bars_per_step).sum().to_numpy()
+
+
+def assert_schedules_agree(policy, bars, rows):
+    for row in rows.to_dict("records"):
+        order = {name: row[name] for name in ("symbol", "date", "amount", "direction", "start", "end")}
+        found = policy.schedule(bars, **order)
+        paid = np.average(found["price"], weights=found["amount"])
+        pa = (paid / found["price"].mean() - 1) * (-1e4 if row["direction"] == "buy" else 1e4)
+        figures = pa, found["amount"].sum() / row["amount"], np.average(found["cost_bp"], weights=found["amount"])
+        assert figures == pytest.approx((row["pa"], row["ffr"], row["cost_bp"]), abs=1e-8)
+        assert (found.index[0].strftime("%H:%M"), list(found)) == (
+            row["start"],
+            ["amount", "price", "volume", "cost_bp"],
+        )
+
+
+def assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["datetime"], **keywords):
+    """Each call is the order's first, or follows the one before."""
+    for number, row in enumerate(rows.to_dict("records")):
+        order = {name: row[name] for name in ("symbol", "amount", "direction", "start", "end")}
+        fills = policy.schedule(bars, date=row["date"], **order)["amount"]
+        starts = fills.index[:: policy.step // policy.bar_size]
+        for start, end in list(zip(starts, [*starts[1:], pd.Timestamp.max]))[:: (-1) ** number]:
+            known = {"filled": fills[fills.index < start].sum(), **dict.fromkeys(keywords, start)}
+            wanted = policy.next_amount(bars[times(bars) < start], **order, **known)
+            assert wanted == pytest.approx(fills[(fills.index >= start) & (fills.index < end)].sum(), abs=1e-6)
+
+
+def test_the_policy_of_these_tests_reacts(project):
+    schedules = reported(project).filter(like="step_")
+    assert len(schedules.drop_duplicates()) > len(schedules) / 2
+
+
+@pytest.mark.core
+def test_schedule_and_next_amount_agree_with_the_report(project, policy):
+    rows = reported(project)
+    assert_schedules_agree(policy, BARS, rows[:4])
+    assert_amounts_agree(policy, BARS, rows[:4])
+
+
+def test_a_few_days_of_bars_give_the_same_costs(project, policy):
+    recent = BARS[BARS["datetime"] > LAST_DAY - pd.offsets.BDay()]
+    assert_schedules_agree(policy, recent, reported(project)[-2:])
+
+
+SHAPES = {
+    "file": lambda bars: save(bars),
+    "text": lambda bars: bars.astype(str),
+    "qlib's": lambda bars: bars.rename(columns={"symbol": "instrument"}).set_index(["instrument", "datetime"]),
+    "one symbol": lambda bars: bars[bars["symbol"] == "S1"].drop(columns="symbol").set_index("datetime"),
+    "shuffled": lambda bars: bars.sample(frac=1, random_state=0).rename(columns=str.upper),
+    "two columns": lambda bars: bars.assign(date=bars["datetime"].dt.date, time=bars.pop("datetime").dt.time),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_bars_of_any_shape_give_the_same_amount(project, policy, shape):
+    bars = before(LAST_DAY + pd.Timedelta("10:30:00"))
+    old = bars.assign(datetime=bars["datetime"] - pd.Timedelta(70, "D"))
+    expected = policy.next_amount(bars, **ORDER, filled=9000)
+    assert load(project).next_amount(SHAPES[shape](pd.concat([old, bars])), **ORDER, filled=9000) == expected > 0
+
+
+@given(st.integers(0, 7), st.integers(0, 2**31), st.sampled_from(["buy", "sell"]))
+def test_later_bars_move_no_earlier_decision(policy, step, seed, direction):
+    order = {**ORDER, "direction": direction, "date": LAST_DAY - pd.offsets.BDay()}
+    usual = policy.schedule(BARS, **order)
+    now, changed, draws = usual.index[6 * step], BARS.copy(), np.random.RandomState(seed)
+    later = changed["datetime"] >= now
+    changed.loc[later, ["open", "high", "low", "close"]] *= draws.lognormal(0, 0.03, (later.sum(), 1))
+    changed.loc[later, "volume"] *= draws.randint(1, 9, later.sum())
+    other = policy.schedule(changed, **order)
+    pd.testing.assert_frame_equal(usual[: 6 * step], other[: 6 * step], check_exact=True)
+    assert by_step(usual)[step] == by_step(other)[step]  # decided before its bars
+    del order["date"]
+    wanted = policy.next_amount(changed, **order, filled=usual["amount"][: 6 * step].sum(), now=now)
+    assert wanted == pytest.approx(by_step(usual)[step], abs=1e-6)
+
+
+def test_an_answer_does_not_depend_on_earlier_calls(project, policy):
+    now, answers = LAST_DAY + pd.Timedelta("14:00:00"), set()
+    for seed in range(6):
+        bars = before(now).copy()
+        bars.loc[bars["datetime"] > LAST_DAY, "close"] *= np.random.RandomState(seed).lognormal(0, 0.02, 72)
+        policy.next_amount(before(LAST_DAY + pd.Timedelta("11:00:00")), **ORDER, filled=100)
+        answers.add(answer := policy.next_amount(bars, **ORDER, filled=10_000))
+        assert answer == load(project).next_amount(bars, **ORDER, filled=10_000)
+    assert len(answers) > 1
+
+
+def test_what_is_left_bounds_the_amount(policy):
+    def wanted(time, filled, **more):
+        return policy.next_amount(before(LAST_DAY + pd.Timedelta(time)), **ORDER, filled=filled, **more)
+
+    assert 0 < wanted("10:30:00", 39_990) <= 10
+    assert wanted("14:30:00", 1000) == 39_000
+    assert wanted("10:30:00", 40_000) == wanted("16:00:00", 40_000) == wanted("11:00:00", 0, end="10:30") == 0
+    assert wanted("12:00:00", 5000) == wanted("12:00:00", 5000, now=LAST_DAY + pd.Timedelta("13:00:00"))
+    tomorrow = policy.next_amount(BARS, **{**ORDER, "amount": 30_000})
+    assert wanted("16:00:00", 10_000) == tomorrow > 0
+    with pytest.warns(UserWarning, match="within a step, at 10:10"):
+        wanted("10:10:00", 0)
+
+
+def test_a_schedule_ends_with_the_bars(policy):
+    whole = policy.schedule(BARS, date=LAST_DAY, **ORDER)
+    so_far = policy.schedule(before(LAST_DAY + pd.Timedelta("11:00:00")), date=LAST_DAY.date(), **ORDER)
+    pd.testing.assert_frame_equal(so_far, whole[:18])
+
+
+def fifteen_minutes(bars):
+    return bars[bars["datetime"].dt.minute % 15 == 0]
+
+
+def one_minute(bars):
+    parts = [
+        bars.assign(datetime=bars["datetime"] + pd.Timedelta(n, "min"), volume=bars["volume"] / 5) for n in range(5)
+    ]
+    return pd.concat(parts).sort_values(["symbol", "datetime"])
+
+
+def moved(minutes):
+    return lambda bars: bars.assign(datetime=bars["datetime"] + pd.Timedelta(minutes, "min"))
+
+
+@pytest.mark.parametrize(
+    ("change", "order", "message"),
+    [
+        (lambda bars: bars[bars["datetime"] > LAST_DAY], {}, "Too little history.*previous trading day"),
+        (lambda bars: bars[bars["symbol"] == "S1"][-60:], {}, "Too little history.*begin within"),
+        (lambda bars: bars, {"symbol": "S9"}, "Unknown symbol 'S9'.*new_symbols"),
+        (lambda bars: bars[bars["symbol"] == "S0"], {}, "no bars for the symbol 'S1'. They are of S0"),
+        (fifteen_minutes, {}, "15 minutes long.*bar size of 5 minutes"),
+        (one_minute, {}, "1 minutes long.*--bar-size 5"),
+        (moved(-480), {}, "do not line up.*--source-timezone"),
+        (moved(60), {}, "do not line up"),
+        (moved(5), {}, "stamped at their end.*--stamp end"),
+        (lambda bars: bars.drop(columns="volume"), {}, "no column is named like 'volume'"),
+        (lambda bars: bars, {"amount": 0}, "amount is 0"),
+        (lambda bars: bars, {"amount": float("nan")}, "amount is nan"),
+        (lambda bars: bars, {"direction": "hold"}, "Write buy or sell"),
+        (lambda bars: bars, {"start": "11:30", "end": "13:00"}, "holds no bar"),
+        (lambda bars: bars, {"start": "noon"}, "time of day"),
+    ],
+)
+def test_bad_input_is_named(policy, change, order, message):
+    with pytest.raises(ValueError, match=message):
+        policy.schedule(change(BARS), date=LAST_DAY, **{**ORDER, **order})
+    with pytest.raises(ValueError, match=message):
+        policy.next_amount(change(before(LAST_DAY + pd.Timedelta("14:00:00"))), **{**ORDER, **order})
+
+
+def test_other_mistakes(project, policy):
+    with pytest.raises(ValueError, match="filled is 50000"):
+        policy.next_amount(BARS, **ORDER, filled=50_000)
+    with pytest.raises(ValueError, match="no bars with trades for S1 on 2024-01-13"):
+        policy.schedule(BARS, date="2024-01-13", **ORDER)
+    with pytest.raises(ValueError, match=r"no finished run of 'ppo'.*\nIt has runs of opds"):
+        load(project, "ppo")
+    with pytest.raises(ValueError, match="It has the seeds 1"):
+        load(project, seed=2)
+    with pytest.raises(TypeError, match="Did you mean 'timezone'"):
+        load(project, time_zone="UTC")
+
+
+def test_keywords_let_other_bars_in(project, policy):
+    expected = policy.schedule(BARS, date=LAST_DAY, **ORDER)
+    for bars, keywords, symbol in (
+        (one_minute(BARS), {"bar_size": 5}, "S1"),
+        (moved(5)(BARS), {"stamp": "end"}, "s1"),
+        (moved(-480)(BARS), {"source_timezone": "UTC", "timezone": "Asia/Shanghai"}, "S1"),
+        (BARS.replace({"S1": "NEW"}), {"new_symbols": True}, "NEW"),
+    ):
+        found = load(project, **keywords).schedule(bars, symbol, LAST_DAY, 40_000, OrderDir.BUY)
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
+
+
+def test_loading_leaves_the_random_generators_alone(project):
+    def draws(between):
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(5)
+        between()
+        return random.random(), np.random.rand(), torch.rand(()).item()
+
+    assert draws(lambda: load(project).schedule(BARS, date=LAST_DAY, **ORDER)) == draws(lambda: None)
+
+
+def test_the_seed_is_chosen_on_validation_days(project):
+    shutil.copytree(project, "p")
+    for seed, valid, test in ((2, 99, -99), (3, -99, 99)):
+        run = Path(shutil.copytree("p/runs/opds/seed-1", f"p/runs/opds/seed-{seed}"))
+        for name, net_pa in (("valid.csv", valid), ("test.csv", test)):
+            pd.read_csv(run / name).assign(net_pa=net_pa).to_csv(run / name, index=False)
+    assert load("p").seed == report("p").table.loc["opds", "best_seed"] == 2
+    assert load("p", seed=3).seed == 3
+
+
+def test_a_night_session_with_a_signal_and_windows():
+    bars, days = futures(NIGHT_HOURS, days=7)
+    bars = bars.assign(alpha=np.where(bars.index % 9, np.nan, bars.index % 7))
+    own = pd.DataFrame({"date": days.unique()[1:], "amount": 100, "direction": "buy", "start": "22:00", "end": "14:30"})
+    project = lively_project(bars, "p", orders=own, features="alpha", test_from="2024-01-15")
+    rows, policy = reported(project), load(project)
+    assert_schedules_agree(policy, bars, rows)
+    monday = policy.schedule(bars, "AU", "2024-01-15", 100, "buy")
+    assert list(monday.index) == list(bars["datetime"][days == "2024-01-15"])
+    assert_amounts_agree(policy, bars, rows[:2])
+    with pytest.raises(ValueError, match="no column 'alpha'"):
+        policy.next_amount(bars.drop(columns="alpha"), "AU", 100, "buy")
+
+
+def test_bars_are_read_as_the_projects_were():
+    """Thinly traded, in UTC, stamped at their end, with other column names and without costs."""
+    bars = random_walk(4, symbols=1, days=12, minutes=np.r_[570:960:5])
+    starts = bars["datetime"]
+    bars = bars.assign(datetime=starts + pd.Timedelta(305, "min"))[np.random.RandomState(0).rand(len(bars)) > 0.2]
+    bars = bars.rename(columns={"volume": "count"})
+    options = {"exchange": "XNYS", "source_timezone": "UTC", "columns": {"volume": "count"}, "stamp": "end"}
+    project = lively_project(bars, "p", costs=False, **options)
+    rows, policy = reported(project), load(project)
+    assert_schedules_agree(policy, bars, rows)
+    assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], now=True)
+
+
+def test_a_project_of_a_few_hours_takes_whole_days_of_bars():
+    project = lively_project(BARS, "p", hours="10:30-11:30,13:00-14:00")
+    assert_schedules_agree(load(project), BARS, reported(project))
+
+
+def test_a_stored_project_of_format_1():
+    project = Path(shutil.copytree(Path(__file__).parents[1] / "project" / "format_1", "p"))
+    rows = report(project).orders
+    assert_schedules_agree(load(project), make_bars(days=5), rows)
+    assert_amounts_agree(load(project), make_bars(days=5), rows)
+
+
+def test_an_interpreter_of_ones_own_is_refused_by_name():
+    project = prepare(make_bars(days=6), out="p", costs=False).path
+    (project / "mine.py").write_text(
+        "from qlib.rl.order_execution import CategoricalActionInterpreter\n"
+        "class Mine(CategoricalActionInterpreter): ..."
+    )
+    shorten(project, max_epoch=1, parallel_mode="dummy")
+    path = project / "configs/opds.yml"
+    usual = "class: CategoricalActionInterpreter\n  module_path: qlib.rl.order_execution.interpreter"
+    path.write_text(path.read_text().replace(usual, "class: Mine\n  module_path: mine"))
+    train(project)
+    policy = load(project)
+    assert type(policy.strategy()._action_interpreter).__name__ == "Mine"
+    with pytest.raises(ValueError, match=r"the action interpreter Mine. Use strategy\(\)"):
+        policy.next_amount(make_bars(days=6), "000001", 100, "buy")
+
+
+def run_under_a_portfolio(strategy, data, orders, step="30min"):
+    def executor(step, strategy=None, inner=None):
+        nested = {"inner_strategy": strategy, "inner_executor": inner} if inner else {}
+        options = {"time_per_step": step, "generate_portfolio_metrics": True, **nested}
+        name = "NestedExecutor" if inner else "SimulatorExecutor"
+        return {"class": name, "module_path": "qlib.backtest.executor", "kwargs": options}
+
+    qlib.init(provider_uri=os.fspath(data / "data" / "bin"), kernels=1, logging_level="ERROR")
+    table = orders.rename(columns={"date": "datetime", "symbol": "instrument"})
+    twap = {"class": "TWAPStrategy", "module_path": "qlib.contrib.strategy.rule_strategy"}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        _, indicators = backtest(
+            start_time=orders["date"].min(),
+            end_time=orders["date"].max() + " 14:55",
+            strategy=FileOrderStrategy(table[["datetime", "instrument", "amount", "direction"]].copy()),
+            executor=executor("day", strategy, executor(step, twap, executor("5min"))),
+            benchmark=["S0"],
+            account=1e10,
+            exchange_kwargs={"freq": "5min", "deal_price": "close", "trade_unit": None, "limit_threshold": None},
+        )
+    days = indicators["1day"][1].order_indicator_his.values()
+    return [1e4 * pa for day in days for _, pa in sorted(day.get_index_data("pa").to_dict().items())]
+
+
+def test_the_strategy_agrees_with_the_report(project, policy):
+    buys = reported(project).query("direction == 'buy'")
+    assert buys["peak_participation"].max() < 0.25  # Qlib's exchange has no such limit
+    assert run_under_a_portfolio(policy.strategy(), project, buys) == pytest.approx(list(buys["pa"]), abs=2e-3)
+    with pytest.raises(ValueError, match="decides every 30min, but its executor's time_per_step is 60min"):
+        run_under_a_portfolio(policy.strategy(), project, buys, "60min")
+
+
+def test_the_strategy_trades_on_later_bars(project, policy):
+    later = moved(28 * 1440)(BARS)
+    buys = reported(project).query("direction == 'buy'")
+    orders = buys.assign(date=(pd.to_datetime(buys["date"]) + pd.Timedelta(28, "D")).dt.strftime("%Y-%m-%d"))
+    data = prepare(later, out="later").path
+    assert run_under_a_portfolio(policy.strategy(later), data, orders) == pytest.approx(list(buys["pa"]), abs=2e-3)
