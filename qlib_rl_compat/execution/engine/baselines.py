@@ -1,4 +1,4 @@
-"""Schedules that a policy is compared with, as weights for `run_schedule`. None of them sees its own day."""
+"""Schedules that a policy is compared with, as arguments of `run_schedule`. None of them sees its own day."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Dict, List
 
 import numpy as np
 
-from qlib_rl_compat.execution.engine.orders import between
+from qlib_rl_compat.execution.engine.book import DUST
+from qlib_rl_compat.execution.engine.executions import Executions
 
 VOLUME_DAYS = 60
 URGENCY = 1.0
@@ -14,7 +15,7 @@ URGENCY = 1.0
 SIDES = ("sell", "buy")
 
 Paces = Dict[str, List[float]]
-"""For each side and each bar of the day, the amount traded as a multiple of an even schedule's."""
+"""For each side and each step of the day, a multiple of the amount that would spread what is left evenly."""
 
 
 def usual_volume(volume: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
@@ -33,27 +34,35 @@ def almgren_chriss(first: np.ndarray, stop: np.ndarray, width: int) -> np.ndarra
 
 
 class MeanPaces:
-    """Adds executions up to the fixed schedule that they follow on average, for buys and for sells."""
+    """Adds executions up to what the policy asks for on average, on buys and on sells.
 
-    def __init__(self) -> None:
-        self._sums = np.zeros((2, len(SIDES), 0))
+    It counts requests, not fills. Under a volume limit a schedule made from fills would ask for less than the policy
+    does and fill less, and the policy would seem to win by reacting.
+    """
 
-    def add(self, shares: np.ndarray, first: np.ndarray, stop: np.ndarray, buying: np.ndarray) -> None:
-        """`shares` has the part of each order that each bar filled."""
-        width = shares.shape[1]
-        self._sums = np.pad(self._sums, [(0, 0), (0, 0), (0, max(width - self._sums.shape[2], 0))])
-        for side, rows in enumerate((~buying, buying)):
-            self._sums[0, side, :width] += (shares * (stop - first)[:, None])[rows].sum(axis=0)
-            self._sums[1, side, :width] += between(first, stop, width)[rows].sum(axis=0)
+    def __init__(self, bars_per_step: int) -> None:
+        self._size, self._sums = bars_per_step, np.zeros((2, len(SIDES), 0))
+
+    def add(self, done: Executions) -> None:
+        """An order's last step is no choice, and is left out."""
+        edges = np.arange(0, done.dealt.shape[1] + self._size, self._size)[: done.asked.shape[1] + 1]
+        bars = np.diff(edges.clip(done.first[:, None], done.stop[:, None]))
+        bars_left, filled = bars[:, ::-1].cumsum(axis=1)[:, ::-1], done.by_step(self._size)
+        position, is_choice = 1 - (filled.cumsum(axis=1) - filled), bars < bars_left
+        asked = np.minimum(done.asked / done.amount[:, None], position)
+        parts = np.array([asked, position * bars / np.maximum(bars_left, 1)]) * is_choice
+        self._sums = np.pad(self._sums, [(0, 0), (0, 0), (0, max(bars.shape[1] - self._sums.shape[2], 0))])
+        for side, rows in enumerate((~done.buying, done.buying)):
+            self._sums[:, side, : bars.shape[1]] += parts[:, rows].sum(axis=1)
 
     def paces(self) -> Paces:
         """Where one side has no orders it takes the other's pace, and where neither has any, an even one."""
-        paces, counts = self._sums
-        both = np.divide(paces.sum(0), counts.sum(0), out=np.ones(paces.shape[1]), where=counts.any(0))
-        return dict(zip(SIDES, np.where(counts > 0, paces / np.maximum(counts, 1), both).tolist()))
+        asked, even = self._sums
+        both = np.divide(asked.sum(0), even.sum(0), out=np.ones(even.shape[1]), where=even.sum(0) > DUST)
+        return dict(zip(SIDES, np.where(even > DUST, asked / np.maximum(even, DUST), both).tolist()))
 
 
-def static(paces: Paces, buying: np.ndarray, width: int) -> np.ndarray:
-    """The weights of each order's side."""
-    sell, buy = ([*paces[side], *[1.0] * width][:width] for side in SIDES)
+def static(paces: Paces, buying: np.ndarray, steps: int) -> np.ndarray:
+    """The paces of each order's side, for `run_schedule`."""
+    sell, buy = ([*paces[side], *[1.0] * steps][:steps] for side in SIDES)
     return np.where(buying[:, None], buy, sell)

@@ -25,12 +25,18 @@ class Executions(NamedTuple):
     price: np.ndarray
     volume: np.ndarray
     dealt: np.ndarray
+    asked: np.ndarray
+    """What was to be traded, shaped (order, step of the day)."""
 
     @classmethod
     def of(cls, book: Book) -> Executions:
         """From a book whose orders have ended."""
         metrics = book.metrics(np.arange(len(book.orders)))
-        return cls(metrics, dealt=book.dealt, **{name: getattr(book.orders, name) for name in cls._fields[1:-1]})
+        size = book.rules.bars_per_step
+        step = np.arange(-(-book.dealt.shape[1] // size)) - book.orders.first[:, None] // size
+        asked = np.where(step >= 0, np.take_along_axis(book.asked, step.clip(0), axis=1), 0.0)
+        of_orders = {name: getattr(book.orders, name) for name in cls._fields[1:-2]}
+        return cls(metrics, dealt=book.dealt, asked=asked, **of_orders)
 
     @property
     def shares(self) -> np.ndarray:

@@ -35,10 +35,11 @@ def run_policy(book: Book, policy: BasePolicy, parts: Parts) -> Book:
     return book
 
 
-def run_schedule(book: Book, weights: np.ndarray | float = 1.0) -> Book:
+def run_schedule(book: Book, weights: np.ndarray | float = 1.0, paces: np.ndarray | None = None) -> Book:
     """Spread what is left over the bars that are left, in proportion to `weights`. Returns the book.
 
-    `weights` broadcasts to (order, bar of the day). Equal weights give TWAP.
+    `weights` broadcasts to (order, bar of the day). Equal weights give TWAP. `paces`, shaped (order, step of the
+    day), multiply the amounts of all steps but an order's last.
     """
     rows, width = np.arange(len(book.orders)), book.dealt.shape[1]
     weights = np.broadcast_to(weights, book.dealt.shape)
@@ -47,5 +48,9 @@ def run_schedule(book: Book, weights: np.ndarray | float = 1.0) -> Book:
             np.where(between(book.tick[rows], stop, width), weights[rows], 0.0).sum(axis=1)
             for stop in (book.next_tick(rows), book.orders.stop[rows])
         )
-        book.step(rows, book.position[rows] * np.divide(now, rest, out=np.ones(len(rows)), where=rest > 0))
+        share = np.divide(now, rest, out=np.ones(len(rows)), where=rest > 0)
+        if paces is not None:
+            paced = share * paces[rows, book.tick[rows] // book.rules.bars_per_step]
+            share = np.where(share < 1, np.minimum(paced, 1.0), share)
+        book.step(rows, book.position[rows] * share)
     return book

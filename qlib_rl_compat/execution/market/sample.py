@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
+import pandas as pd
 
-from qlib_rl_compat.execution.market.bars import Bars
+from qlib_rl_compat.execution.market.bars import FIELDS, Bars
 from qlib_rl_compat.execution.market.clock import DAY
 
 SYMBOLS, DAYS = 8, 160
@@ -40,3 +41,10 @@ def sample_bars(seed: int) -> Bars:
         stamp=np.tile(stamps, SYMBOLS),
         values=values.reshape(-1, 5).astype(np.float32),
     )
+
+
+def as_csv(bars: Bars) -> str:
+    """The sample as a file that `prepare` reads back to the same bars."""
+    keys = {"symbol": np.array(bars.symbols)[bars.symbol], "datetime": bars.stamp.astype("datetime64[s]")}
+    table = pd.DataFrame({**keys, **dict(zip(FIELDS, bars.values.T))}).astype({"volume": int})
+    return str(table.to_csv(index=False)).replace("\r\n", "\n")

@@ -68,6 +68,12 @@ def remarks(each: Comparison) -> list[str]:
         )
     if len(gains) == 1:
         found.append(f"All orders are {gains.index[0]}s, so a drift of the market on these days can pass for skill.")
+    filled, cost, pa, net = (each.test[name] for name in ("ffr", "cost_bp", "pa", "net_pa"))
+    if each.has_costs and filled.mean() < 0.995:
+        found.append(
+            f"{each.name} leaves {1 - filled.mean():.1%} of its orders unfilled, and its net PA includes a penalty of "
+            f"{(filled * (pa - cost) - net).mean():.2f} bp for that. Schedules that fill more gain by it."
+        )
     if each.valid is not None and len(each.available) == 1:
         found.append(f"{each.name} is compared with TWAP alone: the engine cannot stand for its simulator or its data.")
     unbeaten = [NAMES[name] for name, lead in each.leads.items() if kind_of(lead) != "better"]

@@ -20,7 +20,7 @@ from qlib_rl_compat.execution.market.later_bars import habits
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.order_file import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
-from qlib_rl_compat.execution.market.sample import sample_bars
+from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, folder, locks, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
@@ -159,6 +159,9 @@ def prepare(
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with staging.staged(target) as new:
             folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
+            if sample:
+                folder.write_text(new / folder.SAMPLE_BARS, as_csv(sample_bars(seed)))
+                notes.append(f"The bars are in {target / folder.SAMPLE_BARS}.")
             notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
             staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)

@@ -36,11 +36,10 @@ class Scores(NamedTuple):
 
 def score(agent: Agent, clock_shift: int) -> Scores:
     """The policy's average schedule is taken from the validation days."""
-    orders, mean = {split: agent.orders(split) for split in SPLITS}, baselines.MeanPaces()
+    orders, mean = {split: agent.orders(split) for split in SPLITS}, baselines.MeanPaces(agent.bars_per_step)
     with same_random_state():
         for batch in _batches(orders["valid"]):
-            done = _by_policy(agent, batch)
-            mean.add(done.shares, done.first, done.stop, done.buying)
+            mean.add(_by_policy(agent, batch))
         valid = order_table(agent, orders["valid"], mean.paces(), clock_shift)
     test = order_table(agent, orders["test"], mean.paces(), clock_shift)
     record = {
@@ -58,11 +57,10 @@ def order_table(agent: Agent, orders: OrderList, paces: baselines.Paces, clock_s
         done, others = _by_policy(agent, batch), _by_baselines(agent, batch, paces)
         columns: dict[str, object] = {**_figures(batch, done, others), **_windows(done, agent.bar_size, clock_shift)}
         columns.update(done.participation())
-        for name, each in others.items():
-            if name == "static":
-                moved = np.abs(done.by_step(agent.bars_per_step) - each.by_step(agent.bars_per_step))
-                columns["moved"] = moved.sum(axis=1) / 2
-        columns.update({f"step_{n}": step for n, step in enumerate(done.by_step(agent.bars_per_step).round(6).T, 1)})
+        steps = done.by_step(agent.bars_per_step)
+        if "static" in others:
+            columns["moved"] = np.abs(steps - others["static"].by_step(agent.bars_per_step)).sum(axis=1) / 2
+        columns.update({f"step_{number}": shares for number, shares in enumerate(steps.round(6).T, 1)})
         tables.append(pd.DataFrame(columns))
     table = pd.concat(tables, ignore_index=True)
     # A short day has fewer steps, and a baseline counts only if it ran on all orders.
@@ -104,14 +102,14 @@ def _by_baselines(agent: Agent, orders: list[Order], paces: baselines.Paces | No
     except UnsupportedPartError:
         return {"twap": simulated.by_twap(agent, orders)}
     width = loaded.price.shape[1]
-    weights = {"twap": np.ones(width)}
+    schedules: dict[str, dict[str, np.ndarray]] = {"twap": {}}
     if paces is not None:
         stocks = {name: engine.quotes.stock(name) for name in set(loaded.symbol)}
         days = zip(loaded.symbol, loaded.times[:, 0] // DAY)
-        weights["vwap"] = np.array([stocks[name].usual_volume(day, width) for name, day in days])
-        weights["almgren_chriss"] = baselines.almgren_chriss(loaded.first, loaded.stop, width)
-        weights["static"] = baselines.static(paces, loaded.buying, width)
-    return {name: Executions.of(run_schedule(Book(loaded, engine.rules), each)) for name, each in weights.items()}
+        schedules["vwap"] = {"weights": np.array([stocks[name].usual_volume(day, width) for name, day in days])}
+        schedules["almgren_chriss"] = {"weights": baselines.almgren_chriss(loaded.first, loaded.stop, width)}
+        schedules["static"] = {"paces": baselines.static(paces, loaded.buying, width)}
+    return {name: Executions.of(run_schedule(Book(loaded, engine.rules), **each)) for name, each in schedules.items()}
 
 
 def _figures(orders: list[Order], done: Executions, others: dict[str, Executions]) -> dict[str, object]:

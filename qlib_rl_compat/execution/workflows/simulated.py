@@ -49,7 +49,10 @@ def _executions(simulators: list[Simulator]) -> Executions:
     first = np.array([each.ticks_index.get_loc(each.ticks_for_order[0]) for each in simulators])
     stop = first + np.array([len(each.ticks_for_order) for each in simulators])
     times, (price, volume, dealt) = np.zeros(shape, np.int64), np.zeros((3, *shape))
+    size = simulators[0].ticks_per_step
+    asked = np.zeros((shape[0], -(-shape[1] // size)))
     for row, each in enumerate(simulators):
+        asked[row, first[row] // size :][: len(each.history_steps)] = each.history_steps["amount"]
         day, fills = slice(len(each.ticks_index)), each.history_exec["deal_amount"].to_numpy(float)
         times[row, day] = each.ticks_index.to_numpy().astype("M8[ns]").view(np.int64)
         price[row, day], volume[row, day] = each.backtest_data.get_deal_price(), each.backtest_data.get_volume()
@@ -58,4 +61,4 @@ def _executions(simulators: list[Simulator]) -> Executions:
     metrics = {name: np.array([float(each[name]) for each in free]) for name in MEASURES}
     buying = np.array([each.order.direction == OrderDir.BUY for each in simulators])
     amount = np.array([each.order.amount for each in simulators], float)
-    return Executions(metrics, buying, amount, first, stop, times, price, volume, dealt)
+    return Executions(metrics, buying, amount, first, stop, times, price, volume, dealt, asked)

@@ -13,6 +13,7 @@ from tests.execution.project.bars import edit, shorten
 from tests.execution.workflows.policies import lively_project, reported
 
 BARS = random_walk(5, symbols=1, days=12)
+HOURS = "09:30-11:30,13:00-15:00"
 PRICE, VOLUME = (BARS[name].to_numpy(np.float32).astype(float).reshape(12, 48) for name in ("close", "volume"))
 
 
@@ -65,12 +66,15 @@ def test_baselines_keep_to_the_limit_and_to_windows():
     found = report("p")
     most = 0.25 * VOLUME[-2:, 8:18].sum() / 2 / 5e7
     assert list(found.baselines["ffr"]) == pytest.approx([most] * 4)
-    assert (found.baselines["net_pa"] < -10).all()
+    assert (found.baselines["net_pa"] < -10).all() and "of its orders unfilled" in str(found)
 
 
-def test_a_policy_that_never_reacts_gains_nothing_over_static():
-    shorten(prepare(BARS, out="p").path, max_epoch=1)
-    edit("p", paces=[0.5])
+@pytest.mark.parametrize(("pace", "share_of_bars"), [(0.5, 1), (3, 0.2)])
+def test_a_policy_that_never_reacts_gains_nothing_over_static(pace, share_of_bars):
+    """With few bars the volume limit holds most requests back, and asking early fills more."""
+    is_traded = np.random.RandomState(0).rand(len(BARS)) < share_of_bars
+    shorten(prepare(BARS.assign(volume=BARS["volume"] * is_traded), out="p", hours=HOURS).path, max_epoch=1)
+    edit("p", paces=[pace])
     train("p")
     orders = report("p").orders
     assert list(orders["static_net_pa"]) == pytest.approx(list(orders["net_pa"]))
