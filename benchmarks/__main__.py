@@ -118,23 +118,23 @@ class Benchmark:
 ROWS = ("evaluate", "train", "notebook", "trivial", "backtest", "workers", "stocks", "large", "floor", "sb3")
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+def main(module="benchmarks", description=__doc__, rows=ROWS, suite=Benchmark, contender=Contender):
+    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
     parser.add_argument("--stock", metavar="PYTHON", help="an interpreter of the reference stack, to compare with")
     parser.add_argument("--patched", metavar="PYTHON", nargs="+", default=[sys.executable], help="default: this one")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="default: all")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows, help="default: all")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of orders and steps")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         # Absolute but not resolved: a virtual environment's interpreter is a link.
-        stock = options.stock and Contender(os.path.abspath(options.stock), True, Path(folder, "stock"))
-        patched = [Contender(os.path.abspath(p), False, Path(folder, str(n))) for n, p in enumerate(options.patched)]
-        benchmark = Benchmark(stock, patched, options.scale)
+        stock = options.stock and contender(os.path.abspath(options.stock), True, Path(folder, "stock"))
+        patched = [contender(os.path.abspath(p), False, Path(folder, str(n))) for n, p in enumerate(options.patched)]
+        benchmark = suite(stock, patched, options.scale)
         show(*COLUMNS)
         show(*["---"] * len(COLUMNS))
         for row in options.rows:
             getattr(benchmark, row)()
-    return 0 if benchmark.agreed else "The results differ."
+    return 0 if benchmark.agreed else "The results differ, or a limit was passed."
 
 
 if __name__ == "__main__":

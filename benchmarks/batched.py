@@ -1,13 +1,9 @@
 """Stock Qlib under ``dummy`` against this package under ``batched``. Prints a Markdown table."""
 
-import argparse
 import json
-import os
 import sys
-import tempfile
-from pathlib import Path
 
-from benchmarks.__main__ import COLUMNS, Benchmark, show
+from benchmarks.__main__ import Benchmark, main
 from benchmarks.measure import Contender
 
 MOST_BYTES = 2 * 2**30
@@ -54,26 +50,5 @@ class BatchedBenchmark(Benchmark):
 ROWS = ("evaluate", "train", "long", "large")
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.batched", description=__doc__)
-    parser.add_argument("--stock", metavar="PYTHON", help="an interpreter of the reference stack, to compare with")
-    parser.add_argument("--patched", metavar="PYTHON", nargs="+", default=[sys.executable], help="default: this one")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="default: all")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of orders and episodes")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        stock = options.stock and BatchedContender(os.path.abspath(options.stock), True, Path(folder, "stock"))
-        patched = [
-            BatchedContender(os.path.abspath(python), False, Path(folder, str(number)))
-            for number, python in enumerate(options.patched)
-        ]
-        benchmark = BatchedBenchmark(stock, patched, options.scale)
-        show(*COLUMNS)
-        show(*["---"] * len(COLUMNS))
-        for row in options.rows:
-            getattr(benchmark, row)()
-    return 0 if benchmark.agreed else "The results differ, or the memory limit was passed."
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main("benchmarks.batched", __doc__, ROWS, BatchedBenchmark, BatchedContender))

@@ -6,16 +6,14 @@ PROJECT is a folder made by `qlib-rl-compat prepare`, and trained by `qlib-rl-co
 sample is made and trained in ./sample.
 """
 
-import os
 import sys
 from pathlib import Path
 
 import qlib
-import yaml
 from qlib.backtest import backtest
 from qlib.data import D
 
-from qlib_rl_compat.execution import prepare, train
+from qlib_rl_compat.execution import load, prepare, train
 
 TWAP = {"class": "TWAPStrategy", "module_path": "qlib.contrib.strategy.rule_strategy"}
 
@@ -34,11 +32,9 @@ def main(project="sample", days=10):
     if project == "sample" and not Path(project).exists():
         prepare(sample=True, out=project)
         train(project)
-    os.chdir(project)
-    config = yaml.safe_load(Path("configs/backtest_opds.yml").read_text(encoding="utf-8"))
-    policy = config["strategies"].pop("1day")  # SAOEIntStrategy, with the trained weights
-    (step,), bar = config["strategies"], config["data_granularity"]
-    qlib.init(provider_uri="data/bin", kernels=1, logging_level="ERROR")
+    policy = load(project)
+    step, bar = f"{policy.step}min", f"{policy.bar_size}min"
+    qlib.init(provider_uri=str(Path(project, "data", "bin")), kernels=1, logging_level="ERROR")
 
     # The portfolio holds the stocks that fell most on the day before. Put your model's predictions here.
     prices = D.features(D.instruments("all"), ["$close"], freq=bar)["$close"].unstack("instrument")
@@ -48,7 +44,7 @@ def main(project="sample", days=10):
     portfolio = {"class": "TopkDropoutStrategy", "module_path": "qlib.contrib.strategy", "kwargs": options}
 
     results = {}
-    for name, strategy in (("policy", policy), ("twap", TWAP)):
+    for name, strategy in (("policy", policy.strategy()), ("twap", TWAP)):
         reports, indicators = backtest(
             start_time=closes.index[-days],  # the last days are the project's test days
             end_time=prices.index[-1],

@@ -19,7 +19,7 @@ collect_ignore = [] if stack.has("keyword_policies") else ["policies/test_native
 
 # Slow tests that the matrix need not repeat on each of its four fuller stacks, by the marker that they get.
 SLOW = {
-    "one_stack": ("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout"),
+    "one_stack": ("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout", "test_manual"),
     "two_stacks": ("execution/workflows", "patches/test_commands", "patches/test_bad_data", "envs/test_workers"),
 }
 

@@ -65,7 +65,7 @@ jobs:
       - run: uv pip install .
       - run: qlib-rl-compat prepare --sample --out demo
       - run: qlib-rl-compat train demo
-      - run: python -c "from qlib_rl_compat.execution import report; assert (report('demo').table.pa_low > 0).all()"
+      - run: python -c "from qlib_rl_compat.execution import report; assert (report('demo').table.net_low > 0).all()"
 
   newest:
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'

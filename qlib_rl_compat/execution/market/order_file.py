@@ -48,7 +48,7 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
     windows = int((orders["end"] - orders["start"] < reader.day.bar_size * len(reader.day.starts)).sum())
     if windows:
         notes.append(
-            f"{counted(windows, 'order')} keep to a window of the day, whose times are on the exchange's clock."
+            f"Found a window of the day for {counted(windows, 'order')}. Its times are on the exchange's clock."
         )
     if reader.dropped:
         notes.append(f"Dropped {counted(len(reader.dropped), 'order')} that cannot be traded.")

@@ -24,27 +24,14 @@ from qlib.rl.utils import EnvWrapper, LogCollector
 from qlib_rl_compat.patches._upstream import Untouched
 from qlib_rl_compat.patches.qlib.rl._lazy import resolved, unread
 from qlib_rl_compat.patches.qlib.rl.data._days import Day
-from qlib_rl_compat.patches.qlib.rl.order_execution import _array_steps
+from qlib_rl_compat.patches.qlib.rl.order_execution import _array_steps, _parts
 from qlib_rl_compat.patches.qlib.rl.order_execution._array_steps import History, mean_price, midnight
 from qlib_rl_compat.patches.qlib.rl.utils.env_wrapper import running
 
-_OBSERVING = ("__call__", "interpret", "validate", "observation_space")
-_ACTING = ("__call__", "interpret", "validate", "action_space")
-_PARTS = {
-    cls: Untouched(cls, *names)
-    for cls, names in {
-        FullHistoryStateInterpreter: (*_OBSERVING, "_mask_future_info"),
-        interpreters.CurrentStepStateInterpreter: _OBSERVING,
-        interpreters.DummyStateInterpreter: _OBSERVING,
-        interpreters.CategoricalActionInterpreter: _ACTING,
-        interpreters.TwapRelativeActionInterpreter: _ACTING,
-        rewards.PAPenaltyReward: ("__call__", "reward"),
-        rewards.PPOReward: ("__call__", "reward"),
-    }.items()
-}
+_PARTS = {cls: Untouched(cls, *names) for cls, names in _parts.METHODS.items()}
 _ENV = Untouched(EnvWrapper, "reset", "step")
 _PROVIDER = Untouched(HandlerProcessedDataProvider, "get_data")
-_HELPERS = Untouched(interpreters, "canonicalize", "_to_int32", "_to_float32")
+_HELPERS = Untouched(interpreters, *_parts.HELPERS)
 LOGGER = Untouched(LogCollector, "add_any")
 SKIPPED = (*_PARTS.values(), _ENV, _PROVIDER, _HELPERS, LOGGER)
 _fields = itemgetter(*SAOEState._fields)

@@ -7,34 +7,27 @@ from typing import TYPE_CHECKING
 
 from qlib.rl import reward as combinations
 from qlib.rl.data import native
-from qlib.rl.order_execution import interpreter, reward, simulator_simple
+from qlib.rl.order_execution import interpreter, simulator_simple
 from qlib.rl.trainer import trainer as trainers
 from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat.patches._changes import applied
 from qlib_rl_compat.patches._upstream import Owner, ShapeError, require_known
+from qlib_rl_compat.patches.qlib.rl.order_execution import _parts
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
 _ENGINE = "qlib_rl_compat.execution.simulation.engine"
-_STATE = ("__call__", "interpret", "validate", "observation_space")
-_ACTION = ("__call__", "interpret", "validate", "action_space")
 _REPRODUCED: dict[Owner, tuple[str, ...]] = {
     simulator_simple.SingleAssetOrderExecutionSimple: (
         *("__init__", "get_backtest_data", "step", "get_state", "done"),
         *("_split_exec_vol", "_next_time", "_metrics_collect", "_dataframe_append", "_get_ticks_slice"),
     ),
     simulator_simple: ("price_advantage",),
-    interpreter: ("canonicalize", "_to_int32", "_to_float32"),
-    interpreter.FullHistoryStateInterpreter: (*_STATE, "_mask_future_info"),
-    interpreter.CurrentStepStateInterpreter: _STATE,
-    interpreter.DummyStateInterpreter: _STATE,
-    interpreter.CategoricalActionInterpreter: _ACTION,
-    interpreter.TwapRelativeActionInterpreter: _ACTION,
-    reward.PAPenaltyReward: ("__call__", "reward"),
-    reward.PPOReward: ("__call__", "reward"),
+    interpreter: _parts.HELPERS,
+    **dict(_parts.METHODS.items()),
     combinations.RewardCombination: ("reward",),
     native: ("load_handler_intraday_processed_data",),
     native.HandlerIntradayProcessedData: ("__init__",),
