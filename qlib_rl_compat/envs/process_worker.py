@@ -44,6 +44,7 @@ def _serve(
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    connection.send_bytes(b"")  # see ProcessWorker.post
     gc.freeze()  # a collection would write to, and so copy, every page shared with the parent
     import torch
 
@@ -84,6 +85,7 @@ class ProcessWorker(RemoteWorker):
     def __init__(self, factory: Factory, share_memory: bool, siblings: Sequence[ProcessWorker]) -> None:
         self._forked = forks()
         super().__init__(by_value=not self._forked)
+        self._has_started = False
         self._shared = multiprocessing.RawArray("B", transport.SHARED_BYTES) if share_memory else None
         self._connection, far_end = multiprocessing.Pipe()
         carrier = transport.Inherited(factory)
@@ -102,21 +104,27 @@ class ProcessWorker(RemoteWorker):
         self._watched.append(self.process)
 
     def post(self, message: bytes) -> None:
+        if not self._has_started:
+            # On Windows the pipe stays open if the child dies before it takes its end, and a large write never returns.
+            self._receive()
+            self._has_started = True
         try:
             self._connection.send_bytes(message)
         except OSError:
             raise self._death(self.process) from None
 
     def collect(self) -> Any:
+        return transport.read_reply(self._receive(), self._shared)
+
+    def _receive(self) -> bytes:
         try:
             while not self._connection.poll(_WATCH_SECONDS):
                 for process in self._watched:
                     if not process.is_alive():
                         raise self._death(process)
-            data = self._connection.recv_bytes()
+            return self._connection.recv_bytes()
         except (EOFError, OSError):
             raise self._death(self.process) from None
-        return transport.read_reply(data, self._shared)
 
     def _death(self, process: multiprocessing.Process) -> WorkerDiedError:
         process.join(_GRACE_SECONDS)
