@@ -37,7 +37,7 @@ def readers_files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(configs.SCHEDULES_WITH_COSTS, "opds", (6, 32, 0.003))
         execution.train(execution.prepare(sample=True, out=folder / "demo").path)
-    bars = pd.read_csv(folder / "demo/sample_bars.csv", parse_dates=["datetime"]).query("symbol <= 'SYN2'")
+    bars = pd.read_csv(folder / "demo/data/sample_bars.csv", parse_dates=["datetime"]).query("symbol <= 'SYN2'")
     month = bars[bars["datetime"] < "2024-02"]
     month.to_csv(folder / "bars.csv", index=False)
     month.assign(datetime=month["datetime"] + pd.Timedelta(245, "D")).to_csv(folder / "next_month.csv", index=False)

@@ -20,7 +20,9 @@ def call(function: str, args: argparse.Namespace) -> int:
     options = {name: value for name, value in options.items() if value is not None}
     with interrupting() as signals, _quiet_writer_threads():
         try:
-            print(getattr(execution, function)(**options), flush=True)
+            result = getattr(execution, function)(**options)
+            with contextlib.suppress(BrokenPipeError):  # as under `| head -1`
+                print(result, flush=True)
             return 0
         except BaseException as error:
             # A library may turn the interruption into an error of its own.

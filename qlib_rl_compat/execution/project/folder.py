@@ -21,22 +21,10 @@ ADDED_IN_FORMAT_2: dict[str, object] = {"exchange": None, "clock_shift": 0, "sig
 MANIFEST = "project.json"
 REPORT, EVALUATION = "report.html", "evaluation.html"
 READING = "reading.json"
-SAMPLE_BARS = "sample_bars.csv"
+SAMPLE_BARS = "data/sample_bars.csv"
 BAD_ROWS = "bad_rows.txt"
 # The manifest comes last: it is the last to arrive and the first to leave, so a folder with one is whole.
-ENTRIES = (
-    "data",
-    "configs",
-    "left_out.csv",
-    BAD_ROWS,
-    READING,
-    SAMPLE_BARS,
-    "runs",
-    "outputs",
-    REPORT,
-    EVALUATION,
-    MANIFEST,
-)
+ENTRIES = ("data", "configs", "left_out.csv", BAD_ROWS, READING, "runs", "outputs", REPORT, EVALUATION, MANIFEST)
 KIND = "qlib-rl-compat project"
 
 

@@ -60,14 +60,14 @@ def verdict(each: Comparison) -> tuple[str, str]:
 
 def remarks(each: Comparison) -> list[str]:
     """What a reader of the verdict should also know."""
-    found, gains = [], each.sides["net_gain"]
-    if len(gains) == 2 and gains.prod() < 0 and gains.abs().min() > max(2 * abs(each.gain.mean), 0.05):
+    found, by_side = [], each.sides["pa"]
+    if len(by_side) == 2 and by_side.prod() < 0 and by_side.abs().min() > max(2 * abs(each.figures["pa"]), 0.05):
         found.append(
-            f"{each.name} gains {signed(gains['buy'])} bp on buys and {signed(gains['sell'])} bp on sells. "
+            f"{each.name} has a PA of {signed(by_side['buy'])} bp on buys and {signed(by_side['sell'])} bp on sells. "
             "Opposite signs point to the market's drift, not to skill."
         )
-    if len(gains) == 1:
-        found.append(f"All orders are {gains.index[0]}s, so a drift of the market on these days can pass for skill.")
+    if len(by_side) == 1:
+        found.append(f"All orders are {by_side.index[0]}s, so a drift of the market on these days can pass for skill.")
     filled, cost, pa, net = (each.test[name] for name in ("ffr", "cost_bp", "pa", "net_pa"))
     if each.has_costs and filled.mean() < 0.995:
         found.append(
@@ -119,21 +119,21 @@ def contenders(each: Comparison) -> Grid:
 
 def sides(each: Comparison) -> Grid:
     """The buys and the sells."""
-    rows = [["Side", "Orders", "Net PA", "Gain", "95% interval", "Shortfall", "Baseline's shortfall"]]
+    rows = [["Side", "Orders", "PA", "Net PA", "Gain", "95% interval", "Shortfall", "Baseline's shortfall"]]
     for side, row in each.sides.iterrows():
-        gain = signed(row["net_pa"]), signed(row["net_gain"]), span(row["net_low"], row["net_high"])
+        gain = *map(signed, row[["pa", "net_pa", "net_gain"]]), span(row["net_low"], row["net_high"])
         shortfalls = (signed(row.get(name, math.nan)) for name in ("shortfall_bp", "baseline_shortfall_bp"))
         rows.append([f"{side.capitalize()}s", f"{int(row['orders']):,}", *gain, *shortfalls])
     return rows
 
 
 def worst_orders(each: Comparison, count: int = 5) -> Grid:
-    """Those that lost most against the baseline."""
-    rows = [["Order", "Gain", "Net PA", "Costs", "Filled", "Of the volume"]]
-    for row in each.test.nsmallest(count, "net_gain").to_dict("records"):
+    """Those with the lowest net PA."""
+    rows = [["Order", "Net PA", "Gain", "Costs", "Filled", "Of the volume"]]
+    for row in each.test.nsmallest(count, "net_pa").to_dict("records"):
         order = f"{row['direction'].capitalize()} {row['amount']:,.10g} {row['symbol']} on {row['date']}"
         share = f"{row['participation']:.1%}" if "participation" in row else "-"
-        figures = signed(row["net_gain"], 1), signed(row["net_pa"], 1), f"{row['cost_bp']:.1f}", f"{row['ffr']:.0%}"
+        figures = signed(row["net_pa"], 1), signed(row["net_gain"], 1), f"{row['cost_bp']:.1f}", f"{row['ffr']:.0%}"
         rows.append([order, *figures, share])
     return rows
 

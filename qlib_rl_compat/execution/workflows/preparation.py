@@ -159,10 +159,10 @@ def prepare(
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with staging.staged(target) as new:
             folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
+            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
             if sample:
                 folder.write_text(new / folder.SAMPLE_BARS, as_csv(sample_bars(seed)))
                 notes.append(f"The bars are in {target / folder.SAMPLE_BARS}.")
-            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
             staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)
 

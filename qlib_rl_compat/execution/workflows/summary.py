@@ -30,7 +30,7 @@ def report(project: folder.PathLike, *, out: folder.PathLike | None = None) -> R
         for position, result in enumerate(results):
             try:
                 results[position] = with_baselines(result, manifest)
-            except (InputError, OSError) as error:
+            except Exception as error:  # Its own classes may fail in any way, and its stored results still count.
                 notes.append(f"{result.run.name} seed {result.run.seed} cannot be run again for the baselines: {error}")
         if unfinished:
             notes.append(f"Left out because unfinished: {some(f'{run.name} seed {run.seed}' for run in unfinished)}.")

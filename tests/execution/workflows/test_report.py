@@ -36,7 +36,7 @@ def add_judged_run(test, valid, seed=1, name="opds"):
     for file, figures in (("test.csv", test), ("valid.csv", valid)):
         orders = pd.read_csv(run / file).iloc[[0] * 80].assign(date=np.repeat(DAYS, 2), direction=["buy", "sell"] * 40)
         for each in ("", "twap", "vwap", "almgren_chriss", "static"):
-            orders[f"{each}_net_pa".lstrip("_")] = figures.get(each, -9)
+            orders[f"{each}_pa".lstrip("_")] = orders[f"{each}_net_pa".lstrip("_")] = figures.get(each, -9)
         orders.to_csv(run / file, index=False)
 
 
