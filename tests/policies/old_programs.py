@@ -303,8 +303,13 @@ def plain_subproc():
 
 def plain_shmem():
     space = gym.spaces.Dict({"x": Observer.observation_space})
-    observer = Observer(space, lambda scene: {"x": task.features(scene)})
-    env = ShmemVectorEnv([lambda: task.make_env(itertools.cycle(STATES), observer=observer)])
+
+    def make_env():
+        # Made here: Qlib leaves a weak reference in an interpreter, and under spawn that cannot be pickled.
+        observer = Observer(space, lambda scene: {"x": task.features(scene)})
+        return task.make_env(itertools.cycle(STATES), observer=observer)
+
+    env = ShmemVectorEnv([make_env])
     policy = make_policy()
     env.reset()
     seen = Batch(env.step(np.array([1]))[0]).x.copy()
