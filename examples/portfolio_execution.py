@@ -9,9 +9,9 @@ sample is made and trained in ./sample.
 import sys
 from pathlib import Path
 
-import qlib
 from qlib.backtest import backtest
 from qlib.data import D
+from qlib.rl.data.integration import init_qlib
 
 from qlib_rl_compat.execution import load, prepare, train
 
@@ -34,7 +34,8 @@ def main(project="sample", days=10):
         train(project)
     policy = load(project)
     step, bar = f"{policy.step}min", f"{policy.bar_size}min"
-    qlib.init(provider_uri=str(Path(project, "data", "bin")), kernels=1, logging_level="ERROR")
+    # Unlike qlib.init, this cuts days into steps rightly on any market's hours.
+    init_qlib({f"provider_uri_{bar}": str(Path(project, "data", "bin"))})
 
     # The portfolio holds the stocks that fell most on the day before. Put your model's predictions here.
     prices = D.features(D.instruments("all"), ["$close"], freq=bar)["$close"].unstack("instrument")

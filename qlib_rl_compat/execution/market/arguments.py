@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 from pathlib import Path
-from typing import Mapping, Sequence, Union
+from typing import Iterable, Mapping, Sequence, Union
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,9 @@ def source_of(given: object) -> Source:
 
 def sources_of(bars: Given | Sequence[Given]) -> list[Source]:
     """One source or several, as a list."""
-    return [*map(source_of, [bars] if isinstance(bars, (str, os.PathLike, pd.DataFrame, pd.Series)) else bars)]
+    if isinstance(bars, (str, pd.DataFrame, pd.Series)) or not isinstance(bars, Iterable):
+        return [source_of(bars)]
+    return [*map(source_of, bars)]
 
 
 def check_choice(flag: str, value: str | None, choices: Sequence[str]) -> None:

@@ -25,12 +25,14 @@ class Exchange:
         self.timezone = str(self._calendar.tz)
         self.hours: dict[int, Sessions] = {}
         """The sessions of each trading day, by days since 1970."""
+        self.usual_hours: Sessions = []
+        """The sessions of most of the loaded days."""
         self._loaded = range(0)
 
     def cover(self, first: int, last: int) -> None:
-        """As `load`, which is slow, unless those days are there."""
+        """As `load`, which is slow, unless those days are there. Days that were loaded stay."""
         if first not in self._loaded or last not in self._loaded:
-            self.load(first, last)
+            self.load(min([first, *self._loaded[:1]]), max([last + 31, *self._loaded[-1:]]))
 
     def load(self, first: int, last: int) -> None:
         """Fill `hours` for the days from `first` to `last`, and a few on either side."""
@@ -42,7 +44,7 @@ class Exchange:
                 f"--exchange {self.name}: its calendar does not reach the days of these bars. "
                 "Upgrade exchange_calendars, or use --timezone and --hours."
             )
-        self.hours, self._loaded = {}, range(first, last + 6)
+        self.hours, self._loaded = {}, range(first, last + 1)
         schedule = type(calendar)(start=start, end=end).schedule
         edges = [
             (schedule[name].dt.tz_convert(self.timezone).dt.tz_localize(None) - schedule.index).dt.total_seconds() // 60
@@ -51,8 +53,5 @@ class Exchange:
         for day, row in zip(schedule.index.to_numpy().astype("datetime64[D]").astype(np.int64).tolist(), zip(*edges)):
             minutes = [int(edge) for edge in row if not np.isnan(edge)]
             self.hours[day] = list(zip(minutes[::2], minutes[1::2]))
-
-    @property
-    def usual_hours(self) -> Sessions:
-        """The sessions of most of the loaded days."""
-        return list(collections.Counter(map(tuple, self.hours.values())).most_common(1)[0][0])
+        counts = collections.Counter(map(tuple, self.hours.values()))
+        self.usual_hours = list(counts.most_common(1)[0][0]) if counts else []

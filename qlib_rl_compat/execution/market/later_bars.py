@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -14,10 +13,11 @@ from qlib_rl_compat.execution.market.arguments import check_choice, reading_opti
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY, hours_text, parse_hours
 from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY, Market, arrange
-from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading.bars import bar_roles, read_bars
+from qlib_rl_compat.execution.market.reading.excerpt import OtherSymbolsError, excerpt
 from qlib_rl_compat.execution.market.reading.sources import Source
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
@@ -26,7 +26,6 @@ KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_si
 SELECTIONS = ("symbol", "instruments", "start", "end")
 RECENT_DAYS = 2 * LONGEST_HOLIDAY + 2  # yesterday, and the day whose close fills its first gap
 CHECKED = slice(1_000_000)
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:")
 
 
 def habits(bars: Bars, options: Options, day: TradingDay, max_missing: float | None) -> dict[str, object]:
@@ -71,10 +70,36 @@ class LaterBars:
             **{name: getattr(own, name) or self._habits.get(name) or getattr(own, name) for name in REMEMBERED},
         )
         self._days: dict[int, TradingDay] = {}
+        self._symbols = set(manifest["symbols"])
+
+    def known_as(self, symbol: str) -> str:
+        """The project's name for a symbol. pandas and spreadsheets read 000001 as 1."""
+        name = symbols.safe(symbols.tidy(symbol))
+        if name in self._symbols or not name.isdigit():
+            return name
+        padded = [each for each in self._symbols if each.lstrip("0") == name.lstrip("0")]
+        return padded[0] if len(padded) == 1 else name
+
+    def read_one(self, sources: Sequence[Source], symbol: str, only_recent: bool) -> tuple[Bars, TradingDay]:
+        """As `read`, for one symbol."""
+        name, parts = self.known_as(symbol), []
+        spelling = name if symbol.isdigit() else symbol
+        days = RECENT_DAYS if only_recent and not self.options.signals else None  # A signal's last value may be old.
+        for source in sources:
+            if isinstance(source, pd.DataFrame):
+                try:
+                    source, own = excerpt(source, bar_roles(self.options), lambda s: self.known_as(s) == name, days)
+                except OtherSymbolsError as others:
+                    raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {others}.") from None
+                spelling = own or spelling
+            parts.append(source)
+        return self.read(parts, spelling)
 
     def read(self, sources: Sequence[Source], symbol: str | None = None) -> tuple[Bars, TradingDay]:
         """The bars, or those of one symbol, and the project's trading day for bars of their size."""
         bars = read_bars(sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol))
+        names = [*map(self.known_as, bars.symbols)]
+        bars.symbols = names if len(set(names)) == len(names) else bars.symbols
         if self.exchange is not None:
             self.exchange.cover(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
         day = self._trading_day(bars)
@@ -86,39 +111,9 @@ class LaterBars:
         hours.check_clock(bars, self.options, hours_are_given=True)
         return arrange(bars, day, self.exchange, self._habits.get("max_missing"))
 
-    def rows_of(self, frame: pd.DataFrame, symbol: str, only_recent: bool) -> pd.DataFrame:
-        """Without other symbols, and perhaps old days, where those are quick to find. Reading them is slow."""
-        header = [*map(str, frame.index.names), *map(str, frame.columns)]
-        found = bar_roles(self.options).candidates(header)
-
-        def cells(role: str) -> pd.Index:
-            (position,) = found[role]
-            own = position - frame.index.nlevels
-            return frame.index.get_level_values(position) if own < 0 else pd.Index(frame.iloc[:, own])
-
-        if any(len(positions) > 1 for positions in found.values()):
-            return frame
-        if "symbol" in found:
-            codes, names = pd.factorize(cells("symbol").to_numpy())
-            is_own = np.array([*(symbols.tidy(str(name)) == symbols.tidy(symbol) for name in names), False])[codes]
-            if not is_own.any():
-                raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {some(names) or 'none'}.")
-            frame = frame if is_own.all() else frame.take(np.flatnonzero(is_own))
-        # A signal's last value may be old.
-        if not only_recent or self.options.signals or "time" not in found or "date" in found or frame.empty:
-            return frame
-        times = cells("time")
-        is_text = all(isinstance(cell, str) and ISO_DATE.match(cell) for cell in (times[0], times[-1]))
-        if not ((is_text or times.dtype.kind == "M") and times.is_monotonic_increasing):
-            return frame
-        since = pd.Timestamp(times[-1][:10] if is_text else times[-1]).normalize() - pd.Timedelta(RECENT_DAYS, "D")
-        return frame.iloc[times.searchsorted(str(since.date()) if is_text else since) :]
-
     def _trading_day(self, bars: Bars) -> TradingDay:
         known = self._habits.get("source_seconds", self.size * 60)
-        source, gaps = hours.source_seconds(bars), np.diff(bars.stamp)
-        # A thinly traded stock has more gaps than bars.
-        source = next((size for size in (known, self.size * 60) if source > size and (gaps == size).any()), source)
+        source = self._source_seconds(bars, known)
         can_merge = self.size * 60 % source == 0
         if source not in (known, self.size * 60) and not (self._merges and can_merge):
             fix = f"To merge them, pass --bar-size {self.size}." if can_merge else "Give bars of that size."
@@ -139,6 +134,19 @@ class LaterBars:
             self._days[source] = TradingDay(self.sessions, self.size, source, self.stamp, False, step, auctions, late)
         return self._days[source]
 
+    def _source_seconds(self, bars: Bars, known: int) -> int:
+        """The bars' length, which is the `known` one unless they show otherwise. A thin stock has few close bars."""
+        gaps = np.diff(bars.stamp)[np.diff(bars.symbol) == 0]
+        gaps = gaps[gaps < DAY // 2]
+        if not len(gaps):
+            return known
+        usual, shortest = hours.source_seconds(bars), int(gaps.min())
+        if usual <= known or shortest <= known:
+            return min(usual, known)
+        count, days = int((gaps == shortest).sum()), max(len(np.unique(bars.stamp // DAY)) - 1, 1)
+        cover = count * shortest / (60 * days * sum(end - start for start, end in self.sessions))
+        return shortest if count >= 10 or (count >= 2 and cover >= 0.5) else known
+
     def _check_clock(self, bars: Bars, day: TradingDay) -> None:
         """Bars on another clock, or stamped at their other end, would give other decisions with no error."""
         stamps, volume = bars.stamp[CHECKED], bars.values[CHECKED, VOLUME]
@@ -147,13 +155,17 @@ class LaterBars:
         at_open, at_close = (int((stamps % DAY == edge % DAY).sum()) for edge in (opening, closing))
         project_hours = f"the project's hours, {hours_text(self.sessions)}"
         inside, usual = _share_in_hours(place, volume), self._habits.get("volume_in_hours", 1.0)
-        if inside < 0.6 * usual or (inside < 0.9 * usual and self._misses_an_edge(place, volume, len(day.starts))):
+        width, days = len(day.starts), len(np.unique(dates))
+        is_off = inside < 0.6 * usual or (inside < 0.9 * usual and self._misses_an_edge(place, volume, width))
+        # A few stray bars of a thinly traded stock prove nothing.
+        if is_off and (not inside or ((place < 0) & (volume > 0)).sum() >= width / 8):
             raise InputError(
                 f"These bars do not line up with {project_hours}. If their times are on another clock, name it with "
                 "--source-timezone, and the exchange's with --timezone. Otherwise leave out the bars of other hours."
             )
         expected, stray = (at_open, at_close) if self.stamp == "start" else (at_close, at_open)
-        if not expected and stray > len(np.unique(dates)) / 2 and (place < 0).sum() <= (stray + 1) * len(self.sessions):
+        is_dense = (place >= 0).sum() >= width * max(days - 1, 1) / 2
+        if is_dense and not expected and stray >= days / 2 and (place < 0).sum() <= (stray + 1) * len(self.sessions):
             other = "end" if self.stamp == "start" else "start"
             raise InputError(
                 f"These bars seem to be stamped at their {other}, and the project's are stamped at their {self.stamp}. "

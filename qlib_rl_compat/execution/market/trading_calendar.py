@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.clock import DAY, Sessions, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.trading_day import TradingDay
@@ -57,14 +57,28 @@ class Calendar:
         return int(self._owner[day - self._first]) if 0 <= day - self._first < len(self._owner) else day
 
     def position(self, stamp: int) -> tuple[int, int]:
-        """The trading day at a moment, and the number of its bars that have begun before it."""
+        """The trading day at a moment, and the number of its bars that have ended."""
         shape = self.trading_day
         minute = ((stamp - 1 - shape.origin * 60) % DAY + 1) / 60 + shape.origin
         day = (stamp - 1) // DAY if self._dated_by_trading_day else self.day_of(stamp - 1)
-        begun = int(np.searchsorted(shape.minutes, minute))
+        ended = int(np.searchsorted(shape.minutes + shape.bar_size, minute, "right"))
         if day != (stamp - 1 - shape.origin * 60) // DAY and not self._dated_by_trading_day:
-            begun = min(begun, int((shape.minutes < shape.sessions[0][1]).sum()))  # between Friday's night and Monday
-        return day, begun
+            ended = min(ended, int((shape.minutes < shape.sessions[0][1]).sum()))  # between Friday's night and Monday
+        return day, ended
+
+    def open_bars(self, day: int) -> tuple[int, int]:
+        """The first of a day's bars in which the exchange is open, and one past the last."""
+        if self.exchange is None:
+            return 0, len(self.trading_day.starts)
+        self.exchange.cover(day, day)
+        return self._bars_within(self.exchange.hours.get(day), self.exchange.usual_hours)
+
+    def day_after(self, day: int) -> int:
+        """The next trading day or, with no calendar, the next date."""
+        if self.exchange is None:
+            return day + 1
+        self.exchange.cover(day, day + 30)
+        return next((later for later in range(day + 1, day + 31) if later in self.exchange.hours), day + 1)
 
     def bar_times(self, day: int) -> np.ndarray:
         """The real time at which each bar of a trading day starts."""
@@ -99,18 +113,20 @@ class Calendar:
                 self._owner[day] = following + self._first
 
     def _close_as(self, exchange: Exchange) -> None:
-        minutes, usual = self.trading_day.minutes, exchange.usual_hours
+        usual = exchange.usual_hours
         for row in range(len(self._open)):
             own = exchange.hours.get(row + self._first)
-            if own is None:
-                self._open[row] = False
-                continue
-            if own[0][0] > usual[0][0]:
-                self._open[row] &= minutes + self.trading_day.bar_size > own[0][0]
-            if own[-1][1] < usual[-1][1]:
-                self._open[row] &= minutes < own[-1][1]
-            if not self._open[row].all():
+            first, stop = self._bars_within(own, usual)
+            self._open[row, :first] = self._open[row, stop:] = False
+            if own is not None and not self._open[row].all():
                 self._short[row + self._first] = f"a short day on {exchange.name}, {hours_text(own)}"
+
+    def _bars_within(self, own: Sessions | None, usual: Sessions) -> tuple[int, int]:
+        if own is None:
+            return 0, 0
+        minutes = self.trading_day.minutes
+        first = np.searchsorted(minutes + self.trading_day.bar_size, own[0][0], "right") * (own[0][0] > usual[0][0])
+        return int(first), int(np.searchsorted(minutes, own[-1][1])) if own[-1][1] < usual[-1][1] else len(minutes)
 
     def _find_short_days(self, traded: np.ndarray) -> None:
         since_first, until_last = np.maximum.accumulate(traded, 1), np.maximum.accumulate(traded[:, ::-1], 1)[:, ::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import re
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def check(total: int, train: int, valid: int, test: int) -> None:
     """Raise InputError unless splits of these numbers of days can give `total` windows."""
     if train < 2:
         raise InputError("--walk-forward needs at least 2 training days. Prepare again with a later --valid-from.")
-    if not isinstance(total, int) or not 1 <= total <= valid + test:
+    if not isinstance(total, numbers.Integral) or isinstance(total, bool) or not 1 <= total <= valid + test:
         raise InputError(
             f"--walk-forward {total}: give a whole number from 1 to {valid + test:,}, since each window needs a test "
             f"day, and the project has {counted(valid + test, 'day')} after its training days."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import folder
+from qlib_rl_compat.execution.project import folder, settings
 from qlib_rl_compat.execution.project.runs import Run, find_runs
 
 ORDER_KEY = ["date", "symbol", "direction", "amount"]
@@ -27,6 +28,8 @@ class Result:
     test: pd.DataFrame
     valid: pd.DataFrame | None
     """A run of format 1 has none."""
+    stands_alone: bool = False
+    """Whether a walk-forward window is judged without the others."""
 
     @property
     def valid_score(self) -> float:
@@ -34,6 +37,14 @@ class Result:
         if self.valid is not None:
             return float(self.valid["net_pa"].mean())
         return float(self.record["best"].get("val/net_pa", self.record["best"].get("val/pa", -math.inf)))
+
+    def changed_settings(self) -> list[str]:
+        """Those in which the project's config file now differs from what the run was trained with."""
+        try:
+            now = settings.read_config(settings.find_config(self.run.project, self.run.config_name))
+        except InputError:  # The file is gone, or is being edited.
+            return []
+        return settings.differences(self.config, json.loads(json.dumps(now, default=str)))
 
     def period(self, split: str, manifest: dict[str, Any]) -> dict[str, Any]:
         """The first and the last date of a split, and its numbers of days and orders."""

@@ -52,6 +52,17 @@ def _mean(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([first.drop(columns=names), pd.DataFrame(means, columns=names)], axis=1)[first.columns]
 
 
+def _take_best_static(
+    test: pd.DataFrame, valid: pd.DataFrame, tests: list[pd.DataFrame], valids: list[pd.DataFrame]
+) -> None:
+    """Each seed has a static schedule. Their mean would be easier to beat than the one that is best in validation."""
+    names = [name for name in test if name.startswith("static_")]
+    best = np.argmax([table.groupby("window")["static_net_pa"].mean() for table in valids], axis=0)
+    for means, tables in ((test, tests), (valid, valids)):
+        figures = np.array([table[names].to_numpy() for table in tables])
+        means[names] = figures[best[means["window"].to_numpy()], np.arange(len(means))]
+
+
 class Comparison:
     """Runs with the same settings and orders, which differ only in their seeds."""
 
@@ -62,8 +73,11 @@ class Comparison:
         self.available = [name for name in BASELINES if f"{name}_net_pa" in test]
         valid = None
         if all(result.valid is not None for seed in seeds for result in seed.windows):
-            valid = _mean([_joined([result.valid for result in seed.windows]) for seed in seeds])
+            by_seed = [_joined([result.valid for result in seed.windows]) for seed in seeds]
+            valid = _mean(by_seed)
             self.available = [name for name in self.available if f"{name}_net_pa" in valid]
+            if "static" in self.available:
+                _take_best_static(test, valid, [seed.test for seed in seeds], by_seed)
         # Each window chooses alone, since a later one is validated on an earlier one's test days.
         self.chosen = [self._best_baseline(valid, window) for window in range(len(seeds[0].windows))]
         self.test = self._with_gain(test)
@@ -157,14 +171,15 @@ def compare(results: Sequence[Result]) -> tuple[list[Comparison], list[str]]:
     by_seed: dict[tuple[str, int], list[Result]] = {}
     for result in sorted(results, key=lambda each: (each.run.config_name, each.run.fold or (0, 0), each.run.seed)):
         run = result.run
-        name = f"{run.config_name} (walk-forward {run.fold.total})" if run.fold else run.name
+        kind = "last of " * result.stands_alone + "walk-forward"
+        name = f"{run.config_name} ({kind} {run.fold.total})" if run.fold else run.name
         by_seed.setdefault((name, run.seed), []).append(result)
     groups: dict[str, list[list[Seed]]] = {}
     notes = []
     for (name, number), windows in by_seed.items():
         fold, seed = windows[0].run.fold, Seed(windows)
         is_mixed = any(settings.differences(windows[0].config, each.config) for each in windows)
-        if fold and (len(windows) < fold.total or is_mixed):
+        if fold and not windows[0].stands_alone and (len(windows) < fold.total or is_mixed):
             notes.append(f"Left out {name} seed {number}: not all of its windows are finished with the same settings.")
             continue
         namesakes = groups.setdefault(name, [])
@@ -190,6 +205,6 @@ def leading(comparisons: Sequence[Comparison]) -> Comparison:
 
     def rank(each: Comparison) -> tuple[bool, float]:
         lead = each.best_seed.valid_score if math.isnan(each.valid_gain) else each.valid_gain
-        return len(each.chosen) == 1, lead
+        return each.seeds[0].windows[0].run.fold is None, lead
 
     return max(comparisons, key=rank)

@@ -9,7 +9,7 @@ from typing import Any, Sequence
 
 import pandas as pd
 
-from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import folder
 from qlib_rl_compat.execution.project.results import Result
 from qlib_rl_compat.execution.reporting import page, wording
@@ -58,6 +58,12 @@ def write(path: Path, title: str, manifest: dict[str, Any], results: Sequence[Re
     first = leading(comparisons)
     ranked = [first, *(each for each in comparisons if each is not first)]
     notes = [*(remark for each in ranked for remark in wording.remarks(each)), *notes, *apart]
+    for each in ranked:
+        if changed := each.seeds[0].windows[0].changed_settings():
+            notes.append(
+                f"The config of {each.name} now has another {some(changed)}. The figures are for the settings that it "
+                "was trained with. To use the new ones, train with --overwrite."
+            )
     if len(comparisons) > 1:
         notes.append(f"{first.name} comes first because of its result on validation days.")
     if min(each.figures["days"] for each in comparisons) < FEW_DAYS:

@@ -1,9 +1,10 @@
-"""Qlib's strategy for a trained policy, which refuses steps of another length than it was trained on."""
+"""Qlib's strategy for a trained policy, which refuses other steps than it was trained on."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import pandas as pd
 from qlib.rl.order_execution.strategy import SAOEIntStrategy
 from qlib.utils.time import Freq
 
@@ -21,17 +22,37 @@ class TrainedStrategy(SAOEIntStrategy):
         policy: BasePolicy,
         state: StateInterpreter,
         action: ActionInterpreter,
+        bars_per_day: int,
         bar_size: int,
         step: int,
         data: object = None,
     ) -> None:
         super().__init__(policy, state, action, data_granularity=bar_size)
         self._step, self._data = f"{step}min", data
+        self._bars_per_day, self._bars_per_step = bars_per_day, step // bar_size
 
     def reset(self, outer_trade_decision: BaseTradeDecision | None = None, **kwargs: object) -> None:
         super().reset(outer_trade_decision, **kwargs)
-        if self.adapter_dict and Freq(self.trade_calendar.get_freq()) != self._step:
+        if self.adapter_dict:
+            self._check_steps(next(iter(self.adapter_dict.values())).backtest_data.ticks_index)
+
+    def _check_steps(self, bars: pd.DatetimeIndex) -> None:
+        """Qlib cuts a day into steps by its region's hours, whatever the data's are."""
+        calendar = self.trade_calendar
+        if Freq(self.trade_calendar.get_freq()) != self._step:
             raise ValueError(
                 f"The policy decides every {self._step}, but its executor's time_per_step is "
                 f"{self.trade_calendar.get_freq()}. Set that to {self._step!r}."
+            )
+        end = self.trade_exchange.end_time
+        if len(bars) != self._bars_per_day or (end is not None and pd.Timestamp(end) < bars[-1]):
+            raise ValueError(
+                f"Qlib's exchange does not have a whole day of {self._bars_per_day} bars on {bars[0].date()}. "
+                "Let the backtest end at 23:59, and use data with the project's hours."
+            )
+        starts = [calendar.get_step_time(step)[0] for step in range(calendar.get_trade_len())]
+        if starts != list(bars[:: self._bars_per_step]):
+            raise ValueError(
+                f"Qlib's steps on {bars[0].date()} are not those of the bars' hours. Pass the market's region to "
+                'qlib.init, such as region="us". For other markets, use qlib.rl.data.integration.init_qlib.'
             )

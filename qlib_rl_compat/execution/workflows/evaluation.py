@@ -135,6 +135,5 @@ def _run(results: list[Result], market: Market, orders: pd.DataFrame, manifest: 
                 examples = scoring.examples(trained, listed, table, shift)
             splits = {**result.record["splits"], "test": listed.period()}
             record = {**result.record, "examples": examples, "splits": splits}
-            run = dataclasses.replace(result.run, name=result.run.name.replace(".walk-", ", window "))
-            evaluated.append(Result(run, result.config, record, table, result.valid))
+            evaluated.append(dataclasses.replace(result, record=record, test=table, stands_alone=True))
     return evaluated

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.later_bars import LaterBars
-from qlib_rl_compat.execution.project import folder, locks
+from qlib_rl_compat.execution.project import folder, locks, settings
 from qlib_rl_compat.execution.project.results import finished_runs, read_result
 from qlib_rl_compat.execution.workflows import needed_patches
 
@@ -42,6 +42,12 @@ def load(
             raise InputError(
                 f"{root} has no finished run of {config!r} with the seed {seed!r}. It has the seeds {seeds}."
             )
+        if any(settings.differences(chosen[0].config, result.config) for result in chosen):
+            chosen = [result for result in chosen if not result.changed_settings()]
+            if not chosen or any(settings.differences(chosen[0].config, result.config) for result in chosen):
+                raise InputError(
+                    f"The seeds of {config!r} were trained with different settings. Choose one with seed=."
+                )
         needed_patches.install("load")
         from qlib_rl_compat.execution.workflows.trained_policy import TrainedPolicy
 

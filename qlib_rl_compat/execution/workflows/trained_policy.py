@@ -19,15 +19,15 @@ from qlib_rl_compat.execution.engine.costs import volatilities
 from qlib_rl_compat.execution.engine.parts import Parts, UnsupportedPartError
 from qlib_rl_compat.execution.engine.replay import Replay
 from qlib_rl_compat.execution.engine.rollout import run_policy
+from qlib_rl_compat.execution.market import next_step
 from qlib_rl_compat.execution.market.arguments import Given, sources_of
 from qlib_rl_compat.execution.market.bars import Bars
-from qlib_rl_compat.execution.market.clock import clock, date_text
-from qlib_rl_compat.execution.market.days import Stock, day_so_far
-from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
+from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market.days import Market, Stock, day_so_far
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.one_order import OneOrder, TimeOfDay, check_order
 from qlib_rl_compat.execution.market.options import day_number
-from qlib_rl_compat.execution.market.symbols import safe, tidy
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import settings
@@ -73,33 +73,24 @@ class TrainedPolicy:
 
         `bars` hold the previous trading day, and today's bars that have ended. `amount` is the whole order, of which
         `filled` has been traded. `start` and `end` limit it to a part of the day. The time is `now`, or else the end of
-        the symbol's last bar. After the close, the next step is the first of the next day, for what is left.
+        the symbol's last bar. The result is 0 outside the order's window. If the bars end at a close and nothing is
+        filled, the next step is the first of the next day.
         """
         found, calendar = self._read(bars, symbol, only_recent=now is None)
         day = calendar.trading_day
         order = self._order(amount, direction, start, end, day)
         if not isinstance(filled, numbers.Real) or not 0 <= filled <= amount * (1 + 1e-9):
             raise InputError(f"filled is {filled!r}, but must be a number from 0 to the amount, {amount}.")
-        ends = day.ends(found.stamp)
-        moment = int(ends[-1]) if now is None else self._moment(now)
-        today, bar = calendar.position(moment)
-        size = self._agent.bars_per_step
-        tick = order.first if bar <= order.first else min(-(-bar // size) * size, order.stop)
-        if order.first < bar < tick:
-            warnings.warn(
-                f"The time is within a step, at {clock(day.minutes[bar])}, so the rest of that step counts as having "
-                "no trades. Call again when the step has ended. If it has, pass its end as now.",
-                stacklevel=2,
-            )
-        if tick == order.stop:
-            if tick < len(day.starts) and bar < len(day.starts):
-                return 0.0  # The order's window has ended, and the day has not.
-            today, tick, order, filled = today + 1, order.first, order._replace(amount=amount - filled), 0
-        stock = day_so_far(_until(found, ends <= moment), calendar, today)
-        if order.amount - filled <= 1e-9 * amount:
+        ends, left = day.ends(found.stamp), amount - filled
+        moment = int(ends[-1]) if now is None else next_step.seconds_of(now, self._reader.options.timezone)
+        step = next_step.next_step(order, calendar, moment, self._agent.bars_per_step, now is None and not filled)
+        stock = day_so_far(_until(found, ends <= moment), calendar, step.day)
+        _warn(step.warnings)
+        if step.tick is None or left <= 1e-9 * amount:
             return 0.0
+        _warn(next_step.gaps(stock, calendar, step.tick))
         with agent.torch_threads(self._threads):
-            return self._replay.next_amount(self._book(stock, day, order, 0.0), tick, float(filled))
+            return self._replay.next_amount(self._book(stock, day, step.order, 0.0), step.tick, float(filled))
 
     def schedule(
         self,
@@ -123,11 +114,19 @@ class TrainedPolicy:
         if today not in calendar.days:
             days = f"{date_text(calendar.days[0])} to {date_text(calendar.days[-1])}"
             raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}. They run from {days}.")
-        stock = day_so_far(found, calendar, today)
-        book = self._book(stock, day, order, self._volatility(found, day, stock))
+        stock, market = day_so_far(found, calendar, today), self._reader.market(found, day)
+        order, (last_day, last_bar) = (
+            next_step.on_day(order, calendar, today),
+            calendar.position(day.ends(found.stamp)[-1]),
+        )
+        if order.first >= order.stop:
+            raise InputError(f"The order's window lies outside the exchange's hours on {date_text(today)}.")
+        left_out = market.left_out[market.left_out["date"].astype(str) == date_text(today)]
+        reasons = [f"A report would leave out {date_text(today)}: {reason}." for reason in left_out["reason"]]
+        _warn(next_step.gaps(stock, calendar, 0) + reasons * (today < last_day))
+        book = self._book(stock, day, order, self._volatility(market, stock))
         with agent.torch_threads(self._threads), agent.same_random_state():
             run_policy(book, self._agent.policy, self._parts)
-        last_day, last_bar = calendar.position(int(day.ends(found.stamp)[-1]))
         size = self._agent.bars_per_step
         shown = slice(order.first, order.stop if last_day > today else min(-(-last_bar // size) * size, order.stop))
         orders = book.orders
@@ -143,12 +142,14 @@ class TrainedPolicy:
         run, scratch = self._result.run, None
         if bars is not None:
             found, day = self._reader.read(sources_of(bars))
-            _warn_of_bad_rows(found)
+            _warn(found.bad_rows)
             scratch = tempfile.TemporaryDirectory()
             later_data.write(Path(scratch.name), self._reader.market(found, day), run.project, self._manifest)
         with agent.trained(run, self._result.config, Path(scratch.name) if scratch else None) as trained:
             interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
-            return TrainedStrategy(self._agent.policy, *interpreters, self.bar_size, self.step, scratch)
+            return TrainedStrategy(
+                self._agent.policy, *interpreters, self._manifest["bars_per_day"], self.bar_size, self.step, scratch
+            )
 
     @functools.cached_property
     def _parts(self) -> Parts:
@@ -169,18 +170,14 @@ class TrainedPolicy:
         return Replay(self._agent.policy, self._parts)
 
     def _read(self, bars: Given | Sequence[Given], symbol: str, only_recent: bool) -> tuple[Bars, Calendar]:
-        name = safe(tidy(str(symbol)))
+        name = self._reader.known_as(str(symbol))
         if name not in self.symbols and not self._new_symbols:
             raise InputError(
                 f"Unknown symbol {symbol!r}: the policy was not trained on it. {did_you_mean(name, self.symbols)} "
                 "To trade it anyway, load with new_symbols=True."
             )
-        sources = [
-            self._reader.rows_of(each, str(symbol), only_recent) if isinstance(each, pd.DataFrame) else each
-            for each in sources_of(bars)
-        ]
-        found, day = self._reader.read(sources, str(symbol))
-        _warn_of_bad_rows(found)
+        found, day = self._reader.read_one(sources_of(bars), str(symbol), only_recent)
+        _warn(found.bad_rows, depth=1)
         return found, Calendar(found, day, self._reader.exchange, infer_short_days=False)
 
     def _order(
@@ -198,26 +195,18 @@ class TrainedPolicy:
         scales, state = later_data.scales(self._manifest), self._parts.state
         return Book(order_arrays(stock, day, order, scales, state, volatility), self._engine.rules)
 
-    def _volatility(self, bars: Bars, day: TradingDay, today: Stock) -> float:
+    def _volatility(self, market: Market, today: Stock) -> float:
         quotes = later_data.with_history(today, self._result.run.project)
-        for stock in self._reader.market(bars, day).stocks:
+        for stock in market.stocks:
             quotes = Quotes.of(stock).over(quotes)
         prices = quotes.values[quotes.days <= today.days[-1], :, 0]
         return float(volatilities(prices.ravel(), np.arange(len(prices)) * prices.shape[1])[-1])
-
-    def _moment(self, now: str | datetime.datetime) -> int:
-        try:
-            time, zone = pd.Timestamp(now), self._reader.options.timezone
-            local = time.tz_convert(zone) if time.tzinfo and zone else time
-            return int(local.tz_localize(None).value // 10**9)
-        except (ValueError, TypeError):
-            raise InputError(f"now is {now!r}, but must be a time like '2024-01-31 10:30'.") from None
 
 
 def _until(bars: Bars, past: np.ndarray) -> Bars:
     return dataclasses.replace(bars, symbol=bars.symbol[past], stamp=bars.stamp[past], values=bars.values[past])
 
 
-def _warn_of_bad_rows(bars: Bars) -> None:
-    if bars.bad_rows:
-        warnings.warn(some(bars.bad_rows, 3), stacklevel=4)
+def _warn(messages: list[str], depth: int = 0) -> None:
+    if messages:
+        warnings.warn(" ".join(messages[:3]), stacklevel=3 + depth)

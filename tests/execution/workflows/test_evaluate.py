@@ -104,8 +104,9 @@ def test_walk_forward(capsys):
 
     with pytest.raises(ValueError, match="--resume to continue"):
         train("p", walk_forward=2)
-    with pytest.raises(ValueError, match="from 1 to 4"):
-        train("p", walk_forward=5)
+    for count in (0, 5, True):
+        with pytest.raises(ValueError, match="from 1 to 4"):
+            train("p", walk_forward=count)
     Path("p/runs/opds.walk-2-of-2/seed-1/result.json").unlink()
     with pytest.raises(ValueError, match="not all of its windows are finished"):
         report("p")

@@ -16,10 +16,11 @@ from hypothesis import strategies as st
 from qlib.backtest import backtest
 from qlib.backtest.decision import OrderDir
 from qlib.contrib.strategy.rule_strategy import FileOrderStrategy
+from qlib.rl.data.integration import init_qlib
 
 from benchmarks.volume_curve import random_walk
-from qlib_rl_compat.execution import load, prepare, report, train
-from tests.execution.project.bars import NIGHT_HOURS, futures, make_bars, save, shorten
+from qlib_rl_compat.execution import evaluate, load, prepare, report, train
+from tests.execution.project.bars import NIGHT_HOURS, edit, futures, make_bars, save, shorten
 from tests.execution.workflows.policies import lively_project, reported
 
 BARS = random_walk(3, symbols=2, days=14)
@@ -142,10 +143,54 @@ def test_what_is_left_bounds_the_amount(policy):
     assert wanted("14:30:00", 1000) == 39_000
     assert wanted("10:30:00", 40_000) == wanted("16:00:00", 40_000) == wanted("11:00:00", 0, end="10:30") == 0
     assert wanted("12:00:00", 5000) == wanted("12:00:00", 5000, now=LAST_DAY + pd.Timedelta("13:00:00"))
-    tomorrow = policy.next_amount(BARS, **{**ORDER, "amount": 30_000})
-    assert wanted("16:00:00", 10_000) == tomorrow > 0
     with pytest.warns(UserWarning, match="within a step, at 10:10"):
         wanted("10:10:00", 0)
+
+
+def test_nothing_is_asked_for_outside_the_window(policy):
+    def wanted(time, **more):
+        return policy.next_amount(BARS, **ORDER, now=LAST_DAY + pd.Timedelta(time), **more)
+
+    assert wanted("10:00:00", start="14:00") == wanted("08:00:00", start="10:00") == wanted("15:00:00") == 0
+    assert wanted("14:00:00", start="14:10") == wanted("14:10:00", start="14:10") > 0
+    assert wanted("14:30:01", filled=1000) == 39_000
+    assert wanted("09:34:59") == wanted("08:00:00") == policy.next_amount(before(LAST_DAY), **ORDER) > 0
+    assert policy.next_amount(BARS, **ORDER, filled=10_000) == 0
+
+
+def test_stale_bars_are_named(policy):
+    with pytest.warns(UserWarning, match="before 2024-01-18 is 2024-01-09.*no trades in S1 on 2024-01-18"):
+        policy.next_amount(before("2024-01-10"), **ORDER, now="2024-01-18 10:30")
+
+
+NEW_YORK = random_walk(6, symbols=1, days=12, minutes=np.r_[570:960:5])
+NEW_YORK["datetime"] += pd.Timedelta(175, "D")  # from 2024-06-24, with a short 3 July and no 4 July
+
+
+@pytest.fixture(scope="module")
+def new_york(tmp_path_factory):
+    return lively_project(NEW_YORK, tmp_path_factory.mktemp("new_york") / "project", exchange="XNYS")
+
+
+def test_an_exchanges_short_days_and_holidays(new_york):
+    policy, order = load(new_york), {**ORDER, "symbol": "S0"}
+    with pytest.warns(UserWarning, match="would leave out 2024-07-03: a short day"):
+        fills = policy.schedule(NEW_YORK, date="2024-07-03", **order)["amount"]
+    assert (len(fills), fills.sum()) == (42, pytest.approx(40_000))
+    assert policy.next_amount(NEW_YORK, **order, filled=100, now="2024-07-03 12:30") == 39_900
+    assert policy.next_amount(NEW_YORK, **order, filled=100, now="2024-07-03 14:00") == 0
+    first = policy.schedule(NEW_YORK, date="2024-07-05", **order)["amount"][:6].sum()
+    assert policy.next_amount(before("2024-07-03 13:00", NEW_YORK), **order) == pytest.approx(first)
+    with pytest.raises(ValueError, match="2024-07-04 is not a trading day"):
+        policy.next_amount(NEW_YORK, **order, now="2024-07-04 10:30")
+    with pytest.warns(UserWarning, match="before 2024-07-02 is 2024-06-28"):
+        policy.next_amount(before("2024-07-01", NEW_YORK), **order, now="2024-07-02 09:30")
+
+
+@given(st.sets(st.integers(0, 77), min_size=1, max_size=4), st.sets(st.integers(0, 77), min_size=1, max_size=4))
+def test_a_few_bars_a_day_are_no_other_bar_size(new_york, earlier, yesterday):
+    bars = NEW_YORK.iloc[[*sorted(earlier), *(78 + bar for bar in sorted(yesterday))]]
+    assert load(new_york).next_amount(bars, "S0", 10, "buy", now="2024-06-26 09:30") > 0
 
 
 def test_a_schedule_ends_with_the_bars(policy):
@@ -177,6 +222,8 @@ def moved(minutes):
         (lambda bars: bars, {"symbol": "S9"}, "Unknown symbol 'S9'.*new_symbols"),
         (lambda bars: bars[bars["symbol"] == "S0"], {}, "no bars for the symbol 'S1'. They are of S0"),
         (fifteen_minutes, {}, "15 minutes long.*bar size of 5 minutes"),
+        (lambda bars: bars[bars["symbol"] == "S1"][::12][-7:], {}, "60 minutes long"),
+        (lambda bars: None, {}, "not as NoneType"),
         (one_minute, {}, "1 minutes long.*--bar-size 5"),
         (moved(-480), {}, "do not line up.*--source-timezone"),
         (moved(60), {}, "do not line up"),
@@ -199,6 +246,8 @@ def test_bad_input_is_named(policy, change, order, message):
 def test_other_mistakes(project, policy):
     with pytest.raises(ValueError, match="filled is 50000"):
         policy.next_amount(BARS, **ORDER, filled=50_000)
+    with pytest.raises(ValueError, match="must be a date and a time"):
+        policy.next_amount(BARS, **ORDER, now="10:30")
     with pytest.raises(ValueError, match="no bars with trades for S1 on 2024-01-13"):
         policy.schedule(BARS, date="2024-01-13", **ORDER)
     with pytest.raises(ValueError, match=r"no finished run of 'ppo'.*\nIt has runs of opds"):
@@ -239,6 +288,10 @@ def test_the_seed_is_chosen_on_validation_days(project):
             pd.read_csv(run / name).assign(net_pa=net_pa).to_csv(run / name, index=False)
     assert load("p").seed == report("p").table.loc["opds", "best_seed"] == 2
     assert load("p", seed=3).seed == 3
+    edit("p", fee_bp=20)
+    assert "now has another simulator.costs.fee_bp" in str(report("p"))
+    train("p", seeds=[4])
+    assert load("p").seed == 4
 
 
 def test_a_night_session_with_a_signal_and_windows():
@@ -278,6 +331,9 @@ def test_a_stored_project_of_format_1():
     rows = report(project).orders
     assert_schedules_agree(load(project), make_bars(days=5), rows)
     assert_amounts_agree(load(project), make_bars(days=5), rows)
+    as_pandas_reads_them = pd.read_csv(save(make_bars(days=5)))
+    assert_schedules_agree(load(project), as_pandas_reads_them, rows)
+    assert set(evaluate(project, as_pandas_reads_them).orders["symbol"]) == {"000001", "600000"}
 
 
 def test_an_interpreter_of_ones_own_is_refused_by_name():
@@ -297,21 +353,24 @@ def test_an_interpreter_of_ones_own_is_refused_by_name():
         policy.next_amount(make_bars(days=6), "000001", 100, "buy")
 
 
-def run_under_a_portfolio(strategy, data, orders, step="30min"):
+def run_under_a_portfolio(strategy, data, orders, step="30min", end="23:59", region="cn"):
     def executor(step, strategy=None, inner=None):
         nested = {"inner_strategy": strategy, "inner_executor": inner} if inner else {}
         options = {"time_per_step": step, "generate_portfolio_metrics": True, **nested}
         name = "NestedExecutor" if inner else "SimulatorExecutor"
         return {"class": name, "module_path": "qlib.backtest.executor", "kwargs": options}
 
-    qlib.init(provider_uri=os.fspath(data / "data" / "bin"), kernels=1, logging_level="ERROR")
+    if region:
+        qlib.init(provider_uri=os.fspath(data / "data" / "bin"), region=region, kernels=1, logging_level="ERROR")
+    else:
+        init_qlib({"provider_uri_5min": os.fspath(data / "data" / "bin")})
     table = orders.rename(columns={"date": "datetime", "symbol": "instrument"})
     twap = {"class": "TWAPStrategy", "module_path": "qlib.contrib.strategy.rule_strategy"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         _, indicators = backtest(
             start_time=orders["date"].min(),
-            end_time=orders["date"].max() + " 14:55",
+            end_time=f"{orders['date'].max()} {end}",
             strategy=FileOrderStrategy(table[["datetime", "instrument", "amount", "direction"]].copy()),
             executor=executor("day", strategy, executor(step, twap, executor("5min"))),
             benchmark=["S0"],
@@ -328,6 +387,17 @@ def test_the_strategy_agrees_with_the_report(project, policy):
     assert run_under_a_portfolio(policy.strategy(), project, buys) == pytest.approx(list(buys["pa"]), abs=2e-3)
     with pytest.raises(ValueError, match="decides every 30min, but its executor's time_per_step is 60min"):
         run_under_a_portfolio(policy.strategy(), project, buys, "60min")
+
+
+def test_the_strategy_needs_qlibs_steps_to_be_those_of_the_bars(new_york):
+    policy, buys = load(new_york), reported(new_york).query("direction == 'buy'")
+    for region in ("us", None):
+        found = run_under_a_portfolio(policy.strategy(), new_york, buys, region=region)
+        assert found == pytest.approx(list(buys["pa"]), abs=2e-3)
+    with pytest.raises(ValueError, match="end at 23:59"):
+        run_under_a_portfolio(policy.strategy(), new_york, buys, end="14:55", region="us")
+    with pytest.raises(ValueError, match='region="us"'):
+        run_under_a_portfolio(policy.strategy(), new_york, buys)
 
 
 def test_the_strategy_trades_on_later_bars(project, policy):

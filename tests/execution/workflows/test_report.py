@@ -98,6 +98,18 @@ def test_the_first_verdict_is_of_the_config_that_did_best_in_validation():
     assert report("p").verdict.startswith("tuned is worse")
 
 
+def test_seeds_must_beat_the_best_of_their_static_schedules():
+    add_judged_run({"": 1, "static": -3}, {"static": -3})
+    add_judged_run({"": 1, "static": 1}, {"static": 1}, seed=2)
+    assert report("p").table.loc["opds", ["baseline", "net_gain"]].tolist() == ["static", 0]
+
+
+def test_a_walk_forward_run_does_not_come_first():
+    add_judged_run({}, {"": 9}, name="a.walk-1-of-1")
+    add_judged_run({}, {"": 1}, name="b")
+    assert " between b and " in report("p").verdict
+
+
 def test_each_walk_forward_window_has_its_own_baseline():
     add_judged_run({"": 0, "twap": -1, "vwap": 50}, {"twap": 0}, name="opds.walk-1-of-2")
     add_judged_run({"": 0, "vwap": -3}, {"vwap": 50}, name="opds.walk-2-of-2")
