@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 
 import torch
 
@@ -32,10 +31,10 @@ def job(work, **options):
 
 
 def new_process(folder, switch):
-    start = time.perf_counter()
+    start = sum(os.times()[2:4])  # the CPU time of children
     variables = {**os.environ, "QLIB_RL_COMPAT": switch}
     subprocess.run([sys.executable, "-c", FIRST_UPDATE], env=variables, check=True, capture_output=True)
-    return time.perf_counter() - start
+    return sum(os.times()[2:4]) - start
 
 
 EVALUATE = "Evaluate 200 orders", job(jobs.evaluate, orders=200, **MARKET)
