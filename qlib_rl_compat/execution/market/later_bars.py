@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any, Mapping, Sequence
 
 import numpy as np
@@ -53,7 +54,7 @@ class LaterBars:
         allowed = (*KEYWORDS, *SELECTIONS * may_select)
         for name in (name for name in given if name not in allowed):
             raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
-        self._manifest, self._habits = manifest, stored
+        self._manifest, self._habits, self._step = manifest, stored, manifest["step"]
         self.exchange = Exchange(manifest["exchange"]) if manifest["exchange"] else None
         self.size, self.sessions = manifest["bar_size"], parse_hours(manifest["hours"])
         check_choice("--stamp", given.get("stamp"), ("start", "end"))
@@ -69,7 +70,6 @@ class LaterBars:
             bar_size=self.size,
             **{name: getattr(own, name) or self._habits.get(name) or getattr(own, name) for name in REMEMBERED},
         )
-        self._days: dict[int, TradingDay] = {}
         self._symbols = set(manifest["symbols"])
 
     def known_as(self, symbol: str) -> str:
@@ -121,18 +121,16 @@ class LaterBars:
                 f"These bars are {source / 60:g} minutes long, but the policy was trained on a bar size of "
                 f"{self.size} minutes. {fix}"
             )
-        step = self._manifest["step"]
         if source != self._habits.get("source_seconds") or self.stamp != self._manifest["stamp"]:
             # The project does not say how such bars stamp an auction.
-            notes = bars.notes
-            bars.notes = []
-            day = hours.find_trading_day(bars, self.options, None, self.sessions, self.stamp, step)
-            bars.notes = notes
-            return day
-        if source not in self._days:
-            auctions, late = frozenset(self._habits["auctions"]), self._habits["late_morning_stamp"]
-            self._days[source] = TradingDay(self.sessions, self.size, source, self.stamp, False, step, auctions, late)
-        return self._days[source]
+            unnoted = dataclasses.replace(bars, notes=[])
+            return hours.find_trading_day(unnoted, self.options, None, self.sessions, self.stamp, self._step)
+        return self._stored_day
+
+    @functools.cached_property
+    def _stored_day(self) -> TradingDay:
+        source, auctions, late = (self._habits[name] for name in ("source_seconds", "auctions", "late_morning_stamp"))
+        return TradingDay(self.sessions, self.size, source, self.stamp, False, self._step, frozenset(auctions), late)
 
     def _source_seconds(self, bars: Bars, known: int) -> int:
         """The bars' length, which is the `known` one unless they show otherwise. A thin stock has few close bars."""

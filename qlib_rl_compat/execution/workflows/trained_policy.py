@@ -14,7 +14,7 @@ from typing import Any, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.engine.book import Book
+from qlib_rl_compat.execution.engine.book import Book, Rules
 from qlib_rl_compat.execution.engine.costs import volatilities
 from qlib_rl_compat.execution.engine.parts import Parts, UnsupportedPartError
 from qlib_rl_compat.execution.engine.replay import Replay
@@ -51,8 +51,8 @@ class TrainedPolicy:
         """Minutes between two decisions."""
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._threads = result.config["runtime"].get("threads")
-        with agent.trained(result.run, result.config) as self._agent:
-            pass
+        with agent.trained(result.run, result.config) as trained:
+            self._agent = trained
 
     def __repr__(self) -> str:
         return f"<{self.config}, seed {self.seed}: decides every {self.step} min on {self.bar_size}-minute bars>"
@@ -115,10 +115,8 @@ class TrainedPolicy:
             days = f"{date_text(calendar.days[0])} to {date_text(calendar.days[-1])}"
             raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}. They run from {days}.")
         stock, market = day_so_far(found, calendar, today), self._reader.market(found, day)
-        order, (last_day, last_bar) = (
-            next_step.on_day(order, calendar, today),
-            calendar.position(day.ends(found.stamp)[-1]),
-        )
+        order = next_step.on_day(order, calendar, today)
+        last_day, last_bar = calendar.position(day.ends(found.stamp)[-1])
         if order.first >= order.stop:
             raise InputError(f"The order's window lies outside the exchange's hours on {date_text(today)}.")
         left_out = market.left_out[market.left_out["date"].astype(str) == date_text(today)]
@@ -126,7 +124,7 @@ class TrainedPolicy:
         _warn(next_step.gaps(stock, calendar, 0) + reasons * (today < last_day))
         book = self._book(stock, day, order, self._volatility(market, stock))
         with agent.torch_threads(self._threads), agent.same_random_state():
-            run_policy(book, self._agent.policy, self._parts)
+            run_policy(book, self._agent.policy, self._on_arrays[0])
         size = self._agent.bars_per_step
         shown = slice(order.first, order.stop if last_day > today else min(-(-last_bar // size) * size, order.stop))
         orders = book.orders
@@ -152,22 +150,23 @@ class TrainedPolicy:
             )
 
     @functools.cached_property
-    def _parts(self) -> Parts:
+    def _on_arrays(self) -> tuple[Parts, Rules]:
+        """Made when first needed, so that `strategy` works for the configs that this refuses."""
         run = self._result.run
+        # Raises if the config has features of its own, which cannot be worked out from bars.
         settings.on_data(settings.located(self._result.config, run.project), run.project, run.project / "data")
         try:
             parts = Parts(self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"])
-            self._engine = Engine(self._agent.simulator, parts.state)
+            return parts, Engine(self._agent.simulator, parts.state).rules
         except UnsupportedPartError as error:
             raise InputError(
                 f"next_amount and schedule run on arrays, which cannot stand for {error.part}. "
                 "Use strategy() or evaluate(), which run anything."
             ) from None
-        return parts
 
     @functools.cached_property
     def _replay(self) -> Replay:
-        return Replay(self._agent.policy, self._parts)
+        return Replay(self._agent.policy, self._on_arrays[0])
 
     def _read(self, bars: Given | Sequence[Given], symbol: str, only_recent: bool) -> tuple[Bars, Calendar]:
         name = self._reader.known_as(str(symbol))
@@ -192,8 +191,8 @@ class TrainedPolicy:
         return order._replace(first=max(order.first, first), stop=min(order.stop, stop))
 
     def _book(self, stock: Stock, day: TradingDay, order: OneOrder, volatility: float) -> Book:
-        scales, state = later_data.scales(self._manifest), self._parts.state
-        return Book(order_arrays(stock, day, order, scales, state, volatility), self._engine.rules)
+        parts, rules = self._on_arrays
+        return Book(order_arrays(stock, day, order, later_data.scales(self._manifest), parts.state, volatility), rules)
 
     def _volatility(self, market: Market, today: Stock) -> float:
         quotes = later_data.with_history(today, self._result.run.project)

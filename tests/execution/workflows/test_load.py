@@ -321,6 +321,21 @@ def test_bars_are_read_as_the_projects_were():
     assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], now=True)
 
 
+@pytest.mark.parametrize("vendor", ["closing auction", "TongDaXin"])
+def test_bars_that_are_stamped_outside_their_session(vendor):
+    bars = BARS[BARS["symbol"] == "S1"].assign(start=BARS["datetime"])
+    if vendor == "TongDaXin":  # stamped at the end, and the morning's last at 13:00
+        is_last = bars["datetime"].dt.strftime("%H:%M") == "11:25"
+        bars["datetime"] += pd.to_timedelta(np.where(is_last, 95, 5), "min")
+    else:
+        closes = bars[bars["datetime"].dt.strftime("%H:%M") == "14:55"]
+        bars = pd.concat([bars, moved(5)(closes).assign(close=closes["close"] * 1.002)], ignore_index=True)
+    project = lively_project(bars, "p")
+    rows, policy = reported(project)[:2], load(project)
+    assert_schedules_agree(policy, bars, rows)
+    assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["start"])
+
+
 def test_a_project_of_a_few_hours_takes_whole_days_of_bars():
     project = lively_project(BARS, "p", hours="10:30-11:30,13:00-14:00")
     assert_schedules_agree(load(project), BARS, reported(project))
