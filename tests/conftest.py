@@ -19,8 +19,16 @@ collect_ignore = [] if stack.has("keyword_policies") else ["policies/test_native
 
 # Slow tests that the matrix need not repeat on each of its four fuller stacks, by the marker that they get.
 SLOW = {
-    "one_stack": ("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout", "test_manual"),
+    "one_stack": (
+        *("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout", "test_manual"),
+        *("workflows/test_load", "workflows/test_nothing_is_lost", "workflows/test_prepare", "workflows/test_report"),
+        *("workflows/test_baselines", "workflows/test_evaluate", "workflows/test_example_orders"),
+    ),
     "two_stacks": ("execution/workflows", "patches/test_commands", "patches/test_bad_data", "envs/test_workers"),
+    "each_numpy": (
+        *("market_data/test_reading", "market_data/test_trading_days", "engine/test_oracle"),
+        *("patches/test_array_simulator", "patches/test_trading_hours"),
+    ),
 }
 
 

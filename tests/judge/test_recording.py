@@ -15,8 +15,6 @@ from tests.judge.intended import INTENDED
 from tests.judge.side import Side
 
 RECORDED = recording.load()
-CORE_FAMILIES = ("toy task", "simulator")
-CORE_COUNT = 3
 
 
 def seeds_of(family, **choices):
@@ -33,7 +31,9 @@ def patched():
         yield side
 
 
-def assert_as_recorded(patched, seeds):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_programs_give_stock_values(patched, family):
+    seeds = seeds_of(family)
     assert seeds
     faults = []
     for seed, ours in zip(seeds, patched.run([{"seed": seed} for seed in seeds])):
@@ -43,17 +43,6 @@ def assert_as_recorded(patched, seeds):
         assert ours["error"] or ours["choices"] == RECORDED[seed]["choices"], "The generator changed: record again."
         faults += [f"seed {seed}: {difference}" for difference in judge(RECORDED[seed], ours)[0][:3]]
     assert not faults, "\n".join([*faults, "See one with: python -m tests.judge show --stock PYTHON SEED"])
-
-
-@pytest.mark.core
-@pytest.mark.parametrize("family", CORE_FAMILIES)
-def test_first_programs_give_stock_values(patched, family):
-    assert_as_recorded(patched, seeds_of(family)[:CORE_COUNT])
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_other_programs_give_stock_values(patched, family):
-    assert_as_recorded(patched, seeds_of(family)[CORE_COUNT * (family in CORE_FAMILIES) :])
 
 
 @pytest.mark.parametrize(
