@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", RAY_USAGE_STATS_ENABLED="0")
@@ -23,11 +24,13 @@ SLOW = {
         *("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout", "test_manual"),
         *("workflows/test_load", "workflows/test_nothing_is_lost", "workflows/test_prepare", "workflows/test_report"),
         *("workflows/test_baselines", "workflows/test_evaluate", "workflows/test_example_orders"),
+        *("workflows/test_costs", "::test_spawned_workers", "::test_a_spawned_worker", "::test_busy_workers"),
+        *("::test_each_project_has_its_own_modules", "::test_the_backtest_command_with_workers"),
     ),
     "two_stacks": ("execution/workflows", "patches/test_commands", "patches/test_bad_data", "envs/test_workers"),
     "each_numpy": (
         *("market_data/test_reading", "market_data/test_trading_days", "engine/test_oracle"),
-        *("patches/test_array_simulator", "patches/test_trading_hours"),
+        *("patches/test_array_simulator", "patches/test_trading_hours", "::test_an_evaluation_gives_the_rows"),
     ),
 }
 
@@ -38,6 +41,10 @@ def pytest_collection_modifyitems(items):
         for marker, paths in SLOW.items():
             if any(path in item.nodeid for path in paths):
                 item.add_marker(marker)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks all that torch and Qlib imported
 
 
 @pytest.fixture(autouse=True)

@@ -18,7 +18,6 @@ from qlib_rl_compat.patches._upstream import ShapeError
 from tests import task
 from tests.switching import switched_to
 
-pytestmark = pytest.mark.core
 ROWS = {patch.name: patch for patch in PATCHES}
 
 

@@ -30,7 +30,6 @@ def project(trained):
     return Path(shutil.copytree(trained, "p"))
 
 
-@pytest.mark.core
 def test_the_projects_own_bars_give_its_report_and_seen_days_are_counted(project):
     before = contents(project / "runs")
     own, found = report(project), evaluate(project, bars=BARS)
