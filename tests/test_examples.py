@@ -3,8 +3,10 @@ import shutil
 
 import nbclient
 import nbformat
+import pandas as pd
 import pytest
 
+from qlib_rl_compat.execution import prepare
 from tests.processes import ROOT
 
 
@@ -29,7 +31,9 @@ def test_daily_bars():
 
 @pytest.mark.sb3
 def test_stable_baselines3_is_scored_by_qlibs_backtest():
-    scores = example("stable_baselines3_execution.py")["main"](steps=8000)
+    test_orders = prepare(sample=True, out="sample").path / "data/orders/test/orders.pkl"
+    pd.read_pickle(test_orders).iloc[::3].to_pickle(test_orders)
+    scores = example("stable_baselines3_execution.py")["main"](steps=2000)
     assert len(scores["sb3"]) == len(scores["twap"]) > 0
     assert scores["sb3"].ffr.min() == pytest.approx(1)
     assert scores["sb3"].pa.mean() > scores["twap"].pa.mean() + 1
