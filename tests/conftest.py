@@ -41,7 +41,6 @@ def pytest_collection_modifyitems(items):
         for marker, paths in SLOW.items():
             if any(path in item.nodeid for path in paths):
                 item.add_marker(marker)
-    items.sort(key=lambda item: item.get_closest_marker("ray") is not None)  # last: an idle cluster slows the rest
 
 
 def pytest_collection_finish():
