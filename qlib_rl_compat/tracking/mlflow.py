@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 import time
 import warnings
@@ -22,6 +23,8 @@ _BATCH = {"metrics": 100, "params": 10}
 def legal_key(name: str) -> str:
     """MLflow's keys must be short, and safe as paths. One that has to change gets a hash, so that no two merge."""
     parts = [re.sub(r"[^\w\-. ]|^\.", "_", part) or "_" for part in name.split("/")]
+    if os.name == "nt":  # Windows drops a file name's last period or space, so MLflow refuses them there
+        parts = [re.sub(r"[. ]$", "_", part) for part in parts]
     key = "/".join(parts)
     if key == name and len(key.encode()) <= _KEY_LENGTH:
         return key

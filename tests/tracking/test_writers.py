@@ -95,6 +95,7 @@ def test_mlflow_gets_the_same_within_its_limits(store):
         "$a": 1,
         "#a": 2,
         "../up": 3,
+        "std. /dev.": 5,
         "data/kind": 4,
         "k" * 300: "v" * 9000,
         **{f"many{n}": n for n in range(150)},
