@@ -26,10 +26,10 @@ def random_walk(seed, symbols=8, days=160, minutes=MINUTES):
 
 def costs(project, config, seed):
     """The mean cost_bp on the test orders: of the trained policy, of VWAP by the true curve, and of TWAP."""
-    from qlib_rl_compat.execution.engine.rollout import run_schedule
+    from qlib_rl_compat.engine.engine import Engine
+    from qlib_rl_compat.engine.rollout import run_schedule
     from qlib_rl_compat.execution.project.results import read_result
     from qlib_rl_compat.execution.project.runs import Run
-    from qlib_rl_compat.execution.simulation.engine import Engine
     from qlib_rl_compat.execution.workflows import agent
 
     result = read_result(Run(project.resolve(), config, seed))

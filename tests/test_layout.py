@@ -12,7 +12,7 @@ from tests.processes import ROOT
 PACKAGE = "qlib_rl_compat"
 LAYERS = [
     *("__main__", "cli", "execution", "execution.workflows", "execution.reporting", "execution.project"),
-    *("execution.simulation", "execution.engine", "execution.market", "", "activation", "patches", "tracking"),
+    *("execution.market", "", "activation", "patches", "engine", "tracking"),
     *("training", "policies", "envs", "provenance", "extras", "files", "attributes", "stack"),
 ]
 SOURCES = {

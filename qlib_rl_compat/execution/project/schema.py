@@ -6,7 +6,7 @@ from typing import Any, Dict, List, Literal, Mapping, Optional, Type, get_args
 import pydantic
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
-from qlib_rl_compat.execution.engine.costs import Costs
+from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 
 LARGEST_SEED = 2**32 - 1

@@ -11,12 +11,12 @@ from qlib.rl.contrib.train_onpolicy import seed_everything
 from qlib.rl.trainer import Trainer
 from qlib.utils import init_instance_by_config
 
+from qlib_rl_compat.engine import configured
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import components, settings
 from qlib_rl_compat.execution.project.folds import Fold
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
-from qlib_rl_compat.execution.simulation import configured
 from qlib_rl_compat.execution.workflows.order_lists import OrderList
 from qlib_rl_compat.training import checkpoint_files, random_state
 

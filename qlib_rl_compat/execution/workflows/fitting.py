@@ -14,12 +14,12 @@ from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat import files
-from qlib_rl_compat.execution.engine.parts import Parts
+from qlib_rl_compat.engine.configured import monitor
+from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import components, folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
-from qlib_rl_compat.execution.simulation.configured import monitor
-from qlib_rl_compat.execution.simulation.engine import Engine
 from qlib_rl_compat.execution.workflows.agent import Agent, torch_threads
 from qlib_rl_compat.execution.workflows.scoring import score
 from qlib_rl_compat.execution.workflows.vessel import Format1Vessel

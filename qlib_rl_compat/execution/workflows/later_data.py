@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from qlib_rl_compat.engine.simulator import quotes_in
 from qlib_rl_compat.execution.market.days import Market, Stock
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.qlib_data import Quotes
-from qlib_rl_compat.execution.simulation.simulator import quotes_in
 
 
 def scales(manifest: dict[str, Any]) -> list[features.Scale]:

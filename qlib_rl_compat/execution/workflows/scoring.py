@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from qlib.backtest.decision import Order
 
-from qlib_rl_compat.execution.engine import baselines
-from qlib_rl_compat.execution.engine.book import Book
-from qlib_rl_compat.execution.engine.executions import Executions
-from qlib_rl_compat.execution.engine.parts import Parts, UnsupportedPartError
-from qlib_rl_compat.execution.engine.rollout import run_policy, run_schedule
+from qlib_rl_compat.engine import baselines
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine.executions import Executions
+from qlib_rl_compat.engine.parts import Parts, UnsupportedPartError
+from qlib_rl_compat.engine.rollout import run_policy, run_schedule
+from qlib_rl_compat.engine.stored_days import DAY
 from qlib_rl_compat.execution.market.clock import hours_text
 from qlib_rl_compat.execution.project.folds import SPLITS
-from qlib_rl_compat.execution.simulation.engine import Engine
-from qlib_rl_compat.execution.simulation.stored_days import DAY
 from qlib_rl_compat.execution.workflows import simulated
 from qlib_rl_compat.execution.workflows.agent import Agent, same_random_state
 from qlib_rl_compat.execution.workflows.order_lists import OrderList

@@ -7,7 +7,7 @@ from qlib.backtest.decision import Order, OrderDir
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.trainer import backtest
 
-from qlib_rl_compat.execution.engine.executions import MEASURES, Executions
+from qlib_rl_compat.engine.executions import MEASURES, Executions
 from qlib_rl_compat.execution.workflows.agent import Agent
 
 CONCURRENCY = 32

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from qlib.rl.order_execution import FullHistoryStateInterpreter
 
-from qlib_rl_compat.execution.engine.orders import Orders
+from qlib_rl_compat.engine.orders import Orders
 from qlib_rl_compat.execution.market.bars import CLOSE, VOLUME
 from qlib_rl_compat.execution.market.clock import DAY
 from qlib_rl_compat.execution.market.days import Stock

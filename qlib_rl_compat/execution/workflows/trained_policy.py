@@ -14,11 +14,13 @@ from typing import Any, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.engine.book import Book, Rules
-from qlib_rl_compat.execution.engine.costs import volatilities
-from qlib_rl_compat.execution.engine.parts import Parts, UnsupportedPartError
-from qlib_rl_compat.execution.engine.replay import Replay
-from qlib_rl_compat.execution.engine.rollout import run_policy
+from qlib_rl_compat.engine.book import Book, Rules
+from qlib_rl_compat.engine.costs import volatilities
+from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine.parts import Parts, UnsupportedPartError
+from qlib_rl_compat.engine.replay import Replay
+from qlib_rl_compat.engine.rollout import run_policy
+from qlib_rl_compat.engine.strategy import TrainedStrategy
 from qlib_rl_compat.execution.market import next_step
 from qlib_rl_compat.execution.market.arguments import Given, sources_of
 from qlib_rl_compat.execution.market.bars import Bars
@@ -33,8 +35,6 @@ from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import settings
 from qlib_rl_compat.execution.project.qlib_data import Quotes
 from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.simulation.engine import Engine
-from qlib_rl_compat.execution.simulation.strategy import TrainedStrategy
 from qlib_rl_compat.execution.workflows import agent, later_data
 from qlib_rl_compat.execution.workflows.single_order import order_arrays
 

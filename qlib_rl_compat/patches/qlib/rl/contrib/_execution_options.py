@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from qlib.rl import ActionInterpreter, Reward, StateInterpreter
     from tianshou.policy import BasePolicy
 
-_CONFIGURED = "qlib_rl_compat.execution.simulation.configured"
+_CONFIGURED = "qlib_rl_compat.engine.configured"
 
 
 def train_and_test(

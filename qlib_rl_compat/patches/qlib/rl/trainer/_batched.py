@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-_ENGINE = "qlib_rl_compat.execution.simulation.engine"
+_ENGINE = "qlib_rl_compat.engine.engine"
 _REPRODUCED: dict[Owner, tuple[str, ...]] = {
     simulator_simple.SingleAssetOrderExecutionSimple: (
         *("__init__", "get_backtest_data", "step", "get_state", "done"),

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Collection, NoReturn
 import numpy as np
 from qlib.rl.reward import RewardCombination
 
-from qlib_rl_compat.execution.engine import rewards
-from qlib_rl_compat.execution.engine.actions import AMOUNTS
-from qlib_rl_compat.execution.engine.book import Book
-from qlib_rl_compat.execution.engine.observations import OBSERVERS, Observations
+from qlib_rl_compat.engine import rewards
+from qlib_rl_compat.engine.actions import AMOUNTS
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.observations import OBSERVERS, Observations
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:

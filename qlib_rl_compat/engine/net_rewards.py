@@ -9,8 +9,8 @@ from qlib.backtest.decision import OrderDir
 from qlib.rl.order_execution.reward import PAPenaltyReward, PPOReward
 from qlib.rl.reward import Reward, RewardCombination
 
-from qlib_rl_compat.execution.engine.book import price_advantage
-from qlib_rl_compat.execution.engine.costs import BASIS_POINTS
+from qlib_rl_compat.engine.book import price_advantage
+from qlib_rl_compat.engine.costs import BASIS_POINTS
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ import numpy as np
 from qlib.rl.order_execution.reward import PAPenaltyReward, PPOReward
 from qlib.rl.reward import Reward, RewardCombination
 
-from qlib_rl_compat.execution.engine.book import DUST, Book
-from qlib_rl_compat.execution.engine.costs import BASIS_POINTS
-from qlib_rl_compat.execution.engine.net_rewards import NetPAReward, NetPPOReward, advantage_gained, verdict
-from qlib_rl_compat.execution.engine.orders import between
+from qlib_rl_compat.engine.book import DUST, Book
+from qlib_rl_compat.engine.costs import BASIS_POINTS
+from qlib_rl_compat.engine.net_rewards import NetPAReward, NetPPOReward, advantage_gained, verdict
+from qlib_rl_compat.engine.orders import between
 
 Logs = Dict[str, np.ndarray]
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.execution.engine.costs import Costs
-from qlib_rl_compat.execution.engine.net_rewards import net_of_costs
-from qlib_rl_compat.execution.simulation.simulator import SimulatorWithCosts
+from qlib_rl_compat.engine.costs import Costs
+from qlib_rl_compat.engine.net_rewards import net_of_costs
+from qlib_rl_compat.engine.simulator import SimulatorWithCosts
 
 if TYPE_CHECKING:
     from qlib.rl import Reward

@@ -11,7 +11,7 @@ from qlib.rl.data.native import IntradayBacktestData
 from qlib.rl.interpreter import ActionInterpreter, GymSpaceValidationError
 from qlib.rl.order_execution.interpreter import CategoricalActionInterpreter, TwapRelativeActionInterpreter
 
-from qlib_rl_compat.execution.engine.book import Book
+from qlib_rl_compat.engine.book import Book
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from qlib.rl.data.native import HandlerProcessedDataProvider
 from qlib.rl.order_execution import FullHistoryStateInterpreter, SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.execution.engine.book import Book, Rules
-from qlib_rl_compat.execution.engine.costs import Costs
-from qlib_rl_compat.execution.engine.parts import Parts, refuse, require_exactly
-from qlib_rl_compat.execution.engine.vector_env import BatchedVectorEnv
-from qlib_rl_compat.execution.simulation import order_arrays
-from qlib_rl_compat.execution.simulation.simulator import SimulatorWithCosts, quotes_in
-from qlib_rl_compat.execution.simulation.stored_days import PRICE, VOLUME, Table
+from qlib_rl_compat.engine import order_arrays
+from qlib_rl_compat.engine.book import Book, Rules
+from qlib_rl_compat.engine.costs import Costs
+from qlib_rl_compat.engine.parts import Parts, refuse, require_exactly
+from qlib_rl_compat.engine.simulator import SimulatorWithCosts, quotes_in
+from qlib_rl_compat.engine.stored_days import PRICE, VOLUME, Table
+from qlib_rl_compat.engine.vector_env import BatchedVectorEnv
 
 if TYPE_CHECKING:
     from qlib.backtest import Order

@@ -13,12 +13,12 @@ from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
 from tianshou.data import Batch, to_numpy
 
 from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.engine import logs
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.observations import Observations
+from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.envs import finite, stacking
 from qlib_rl_compat.envs.worker_base import Worker
-from qlib_rl_compat.execution.engine import logs
-from qlib_rl_compat.execution.engine.book import Book
-from qlib_rl_compat.execution.engine.observations import Observations
-from qlib_rl_compat.execution.engine.parts import Parts
 from qlib_rl_compat.policies.shared_passes import sharing_passes
 from qlib_rl_compat.provenance import runs_library_code_only
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from qlib.backtest.decision import Order, OrderDir
 
+from qlib_rl_compat.engine.orders import Orders
+from qlib_rl_compat.engine.parts import refuse
+from qlib_rl_compat.engine.stored_days import DAY, Table, UnreadableDataError
 from qlib_rl_compat.envs.errors import describe
-from qlib_rl_compat.execution.engine.orders import Orders
-from qlib_rl_compat.execution.engine.parts import refuse
-from qlib_rl_compat.execution.simulation.stored_days import DAY, Table, UnreadableDataError
 
 _SECOND = 10**9
 

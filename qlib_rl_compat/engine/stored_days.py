@@ -14,8 +14,8 @@ import pandas as pd
 from qlib.data.dataset.handler import DataHandler
 from qlib.rl.data import native
 
-from qlib_rl_compat.execution.engine import baselines
-from qlib_rl_compat.execution.engine.costs import volatilities
+from qlib_rl_compat.engine import baselines
+from qlib_rl_compat.engine.costs import volatilities
 from qlib_rl_compat.provenance import runs_library_code_only
 
 DAY = 86_400 * 10**9

@@ -10,7 +10,7 @@ import pandas as pd
 from qlib.backtest.decision import OrderDir
 from qlib.rl.utils.log import LogLevel
 
-from qlib_rl_compat.execution.engine.book import Book, price_advantage
+from qlib_rl_compat.engine.book import Book, price_advantage
 
 Log = Dict[str, Tuple[int, Any]]
 """Each name's level and value."""

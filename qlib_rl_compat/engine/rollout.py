@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from tianshou.data import Batch, to_numpy
 
-from qlib_rl_compat.execution.engine.book import Book
-from qlib_rl_compat.execution.engine.orders import between
-from qlib_rl_compat.execution.engine.parts import Parts
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.orders import between
+from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.policies.shared_passes import sharing_passes
 
 if TYPE_CHECKING:

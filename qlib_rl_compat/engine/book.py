@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from qlib.constant import EPS
 
-from qlib_rl_compat.execution.engine.costs import BASIS_POINTS, Costs
-from qlib_rl_compat.execution.engine.orders import Orders, between, put_rows
+from qlib_rl_compat.engine.costs import BASIS_POINTS, Costs
+from qlib_rl_compat.engine.orders import Orders, between, put_rows
 
 DUST = 1e-6
 """Qlib counts a smaller position as none."""

@@ -11,7 +11,7 @@ from qlib.rl.order_execution.interpreter import (
     FullHistoryStateInterpreter,
 )
 
-from qlib_rl_compat.execution.engine.book import Book
+from qlib_rl_compat.engine.book import Book
 
 Observations = Dict[str, np.ndarray]
 

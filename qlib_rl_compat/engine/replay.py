@@ -13,9 +13,9 @@ import cachetools
 import numpy as np
 import torch
 
-from qlib_rl_compat.execution.engine.book import DUST, Book
-from qlib_rl_compat.execution.engine.parts import Parts
-from qlib_rl_compat.execution.engine.rollout import act
+from qlib_rl_compat.engine.book import DUST, Book
+from qlib_rl_compat.engine.parts import Parts
+from qlib_rl_compat.engine.rollout import act
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from qlib.backtest.decision import OrderDir
 
+from qlib_rl_compat.engine.costs import volatilities
+from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine.rewards import pay
+from qlib_rl_compat.engine.rollout import run_schedule
 from qlib_rl_compat.execution import Costs, NetPAReward, SimulatorWithCosts
-from qlib_rl_compat.execution.engine.costs import volatilities
-from qlib_rl_compat.execution.engine.rewards import pay
-from qlib_rl_compat.execution.engine.rollout import run_schedule
-from qlib_rl_compat.execution.simulation.engine import Engine
-from tests.execution.engine.conftest import THIN
-from tests.execution.engine.test_oracle import COSTS, ORDERS
+from tests.engine.conftest import THIN
+from tests.engine.test_oracle import COSTS, ORDERS
 from tests.market import NEW_YORK, Market
 from tests.patches.scenarios import order_for
 

@@ -6,8 +6,8 @@ from typing import Mapping, NamedTuple
 
 import numpy as np
 
-from qlib_rl_compat.execution.engine.book import Book, price_advantage, ratio
-from qlib_rl_compat.execution.engine.orders import between
+from qlib_rl_compat.engine.book import Book, price_advantage, ratio
+from qlib_rl_compat.engine.orders import between
 
 MEASURES = ("pa", "ffr", "cost_bp", "net_pa")
 

@@ -11,9 +11,9 @@ from qlib.backtest.decision import OrderDir
 from qlib.constant import EPS
 from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.execution.engine.book import fills, price_advantage, ratio, tradable
-from qlib_rl_compat.execution.engine.costs import Costs
-from qlib_rl_compat.execution.simulation.stored_days import DAY, PRICE, VOLUME, Table, UnreadableDataError
+from qlib_rl_compat.engine.book import fills, price_advantage, ratio, tradable
+from qlib_rl_compat.engine.costs import Costs
+from qlib_rl_compat.engine.stored_days import DAY, PRICE, VOLUME, Table, UnreadableDataError
 
 if TYPE_CHECKING:
     from qlib.backtest import Order

@@ -6,8 +6,8 @@ from typing import Dict, List
 
 import numpy as np
 
-from qlib_rl_compat.execution.engine.book import DUST
-from qlib_rl_compat.execution.engine.executions import Executions
+from qlib_rl_compat.engine.book import DUST
+from qlib_rl_compat.engine.executions import Executions
 
 VOLUME_DAYS = 60
 URGENCY = 1.0

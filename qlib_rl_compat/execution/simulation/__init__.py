@@ -1,1 +1,0 @@
-"""The engine on Qlib's data files, as a Simulator and as a vector env."""
