@@ -22,6 +22,18 @@ COMPONENTS = {
     "network": ("obs_space",),
     "policy": ("obs_space", "action_space", "network"),
 }
+VESSEL_ARGUMENTS = (
+    "simulator_fn",
+    "state_interpreter",
+    "action_interpreter",
+    "policy",
+    "reward",
+    "train_initial_states",
+    "val_initial_states",
+    "buffer_size",
+    "episode_per_iter",
+    "update_kwargs",
+)
 
 
 def check_components(config: Config, path: Path) -> None:
@@ -29,6 +41,10 @@ def check_components(config: Config, path: Path) -> None:
     for name, supplied in COMPONENTS.items():
         if config.get(name):
             _check_component(config[name], supplied, f"{path}: {name}")
+    if config["trainer"].get("vessel"):
+        _check_component(config["trainer"]["vessel"], VESSEL_ARGUMENTS, f"{path}: trainer.vessel")
+    for number, entry in enumerate(config.get("baselines", ())):
+        _check_component(entry, (), f"{path}: baselines[{number}]")
     for key in configured.KEYS:
         for number, entry in enumerate(config["trainer"].get(key, ())):
             _check_component(entry, (), f"{path}: trainer.{key}[{number}]")

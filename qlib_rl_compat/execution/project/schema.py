@@ -24,7 +24,7 @@ def _share(default: object = ..., also: str = "") -> Any:
     return Field(default, ge=0, le=1, description=f"a number from 0 to 1{also}")
 
 
-def _cost(default: float) -> Any:
+def _cost(default: Optional[float]) -> Any:
     return Field(default, ge=0, allow_inf_nan=False, description="a number from 0")
 
 
@@ -54,11 +54,19 @@ class TrainerSection(Section):
     buffer_size: StrictInt = _count(20_000)
     epsilon: Optional[StrictFloat] = _share(None)
     minibatches: Literal["steps", "episodes"] = Field("steps", description="steps or episodes")
-    monitor: Optional[Literal["val/pa", "val/net_pa", "val/reward"]] = Field(
-        None, description="val/pa, val/net_pa or val/reward"
+    monitor: Optional[Literal["val/pa", "val/net_pa", "val/reward", "val/score"]] = Field(
+        None, description="val/pa, val/net_pa, val/reward or val/score"
     )
+    floor: StrictBool = Field(False, description="true or false")
+    vessel: Optional[Component] = None
     loggers: List[Component] = Field([], description="a list")
     callbacks: List[Component] = Field([], description="a list")
+
+
+class SymbolCosts(Section):
+    fee_bp: StrictFloat = _cost(None)
+    sell_tax_bp: StrictFloat = _cost(None)
+    half_spread_bp: StrictFloat = _cost(None)
 
 
 class CostsSection(Section):
@@ -68,6 +76,7 @@ class CostsSection(Section):
     impact: StrictFloat = _cost(Costs.impact)
     impact_exponent: StrictFloat = _cost(Costs.impact_exponent)
     unfilled_bp: StrictFloat = _cost(Costs.unfilled_bp)
+    by_symbol: Dict[StrictStr, SymbolCosts] = Field({}, description="a mapping from symbols to their costs")
 
 
 class SimulatorSection(Section):
@@ -75,6 +84,9 @@ class SimulatorSection(Section):
     time_per_step: StrictInt = _count()
     vol_limit: Optional[StrictFloat] = _share(also=" or null")
     costs: Optional[CostsSection] = None
+    objective: Literal["cost", "tracking", "shortfall"] = Field("cost", description="cost, tracking or shortfall")
+    risk_aversion: StrictFloat = _cost(1.0)
+    lot_size: Optional[StrictInt] = _count(None, " or null")
 
 
 class SourceSection(Section):
@@ -112,7 +124,7 @@ class Settings(Section):
 
     state_interpreter: Component
     action_interpreter: Component
-    reward: Component
+    reward: Optional[Component] = None
     network: Optional[Component] = None
     policy: Component
     trainer: TrainerSection
@@ -120,6 +132,7 @@ class Settings(Section):
     data: DataSection
     env: EnvSection
     runtime: RuntimeSection
+    baselines: List[Component] = Field([], description="a list")
 
 
 def validate(config: object) -> Settings:
@@ -149,6 +162,8 @@ def _message(fault: Mapping[str, Any]) -> str:
         field = _fields(section).get(key)
         if field is not None:
             section, expected = _section_in(field) or section, field.description
+    if fault["loc"][-1:] == ("[key]",):
+        return f"{'.'.join(map(str, fault['loc'][:-2]))} has the key {fault['input']!r}, which is not text. Quote it."
     if fault["type"] == "missing":
         return f"{where} is missing."
     if fault["type"] == "model_type":

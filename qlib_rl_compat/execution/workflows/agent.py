@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
 from typing import Any, Iterator
 
 import torch
 from qlib.rl.contrib.train_onpolicy import seed_everything
-from qlib.rl.trainer import Trainer
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.engine import configured
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.project import components, settings
 from qlib_rl_compat.execution.project.folds import Fold
-from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.workflows.order_lists import OrderList
-from qlib_rl_compat.training import checkpoint_files, random_state
+from qlib_rl_compat.training import random_state
 
 
 class Agent:
@@ -54,28 +50,6 @@ class Agent:
 
 def _build(component: Config, **given: object) -> Any:
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
-
-
-@contextlib.contextmanager
-def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Agent]:
-    """A run's agent with its best weights, on the CPU, and on other `data` if given.
-
-    The caller's random generators and torch's threads are as before once the block ends.
-    """
-    config = settings.located(written, run.project)
-    config = config if data is None else settings.on_data(config, run.project, data)
-    config["runtime"]["use_cuda"] = False
-    config["policy"].get("kwargs", {}).pop("weight_file", None)  # where training started from
-    threads = config["runtime"].get("threads")
-    with components.own_modules(config, run.project), same_random_state(), torch_threads(threads):
-        components.check_components(config, run.config)
-        agent = Agent(config, run.seed, None if data else run.fold)
-        try:
-            agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
-        except (checkpoint_files.DamagedCheckpointError, checkpoint_files.UntrustedCheckpointError) as error:
-            raise InputError(str(error)) from None
-        agent.policy.eval()
-        yield agent
 
 
 @contextlib.contextmanager

@@ -120,7 +120,7 @@ def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dic
 
 
 def _run(results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any]) -> list[Result]:
-    from qlib_rl_compat.execution.workflows import agent, later_data, scoring
+    from qlib_rl_compat.execution.workflows import later_data, scoring, stored_agent
 
     ordered = set(orders["symbol"])
     market = dataclasses.replace(market, stocks=[stock for stock in market.stocks if stock.symbol in ordered])
@@ -129,7 +129,7 @@ def _run(results: list[Result], market: Market, orders: pd.DataFrame, manifest: 
         later_data.write(Path(scratch), market, results[0].run.project, manifest)
         qlib_data.write_orders(Path(scratch, "orders", "test", "orders.pkl"), orders, with_windows=True)
         for result in results:
-            with agent.trained(result.run, result.config, Path(scratch)) as trained:
+            with stored_agent.trained(result.run, result.config, Path(scratch)) as trained:
                 listed = trained.orders("test")
                 table = scoring.order_table(trained, listed, result.record["static"], shift)
                 examples = scoring.examples(trained, listed, table, shift)

@@ -35,7 +35,7 @@ from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import settings
 from qlib_rl_compat.execution.project.qlib_data import Quotes
 from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.workflows import agent, later_data
+from qlib_rl_compat.execution.workflows import agent, later_data, stored_agent
 from qlib_rl_compat.execution.workflows.single_order import order_arrays
 
 
@@ -51,7 +51,7 @@ class TrainedPolicy:
         """Minutes between two decisions."""
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._threads = result.config["runtime"].get("threads")
-        with agent.trained(result.run, result.config) as trained:
+        with stored_agent.trained(result.run, result.config) as trained:
             self._agent = trained
 
     def __repr__(self) -> str:
@@ -143,7 +143,7 @@ class TrainedPolicy:
             _warn(found.bad_rows)
             scratch = tempfile.TemporaryDirectory()
             later_data.write(Path(scratch.name), self._reader.market(found, day), run.project, self._manifest)
-        with agent.trained(run, self._result.config, Path(scratch.name) if scratch else None) as trained:
+        with stored_agent.trained(run, self._result.config, Path(scratch.name) if scratch else None) as trained:
             interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
             return TrainedStrategy(
                 self._agent.policy, *interpreters, self._manifest["bars_per_day"], self.bar_size, self.step, scratch
