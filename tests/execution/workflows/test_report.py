@@ -14,6 +14,8 @@ from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import report
 from tests.execution.project.bars import contents
 
+pytestmark = [pytest.mark.one_stack, pytest.mark.two_stacks]
+
 STORED = Path(__file__).parents[1] / "project" / "format_1"
 DAYS = pd.bdate_range("2024-03-01", periods=40).strftime("%Y-%m-%d")
 

@@ -1,0 +1,61 @@
+"""How far a mean over orders could be from the truth."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+FEWEST_DAYS = 5
+NOISE_BP = 1e-4
+"""One schedule, worked out in single and in double precision, gives scores that differ by less."""
+UNSEEN_SKEW = 8.0
+"""A few days seldom show their own long tail. This over their number is added to Student's quantile, which keeps 95%
+for days as skewed as an exponential distribution. `benchmarks.verdicts` measures it."""
+
+
+class Estimate(NamedTuple):
+    """A mean and its 95% interval, whose ends are NaN if there are too few days."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def is_gain(self) -> bool:
+        """Whether a difference in bp is above 0, beyond the luck of the days and beyond float noise."""
+        return self.low > 0 and self.mean > NOISE_BP
+
+    @property
+    def is_loss(self) -> bool:
+        """The same below 0."""
+        return self.high < 0 and self.mean < -NOISE_BP
+
+
+def estimate(values: np.ndarray, days: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
+    """The mean of the orders' values. The orders of one day share its market, so each day is one observation."""
+    weights = np.ones(len(values)) if weights is None else weights
+    mean = float(np.average(values, weights=weights))
+    day = np.unique(days, return_inverse=True)[1]
+    shares = np.bincount(day, weights) / weights.sum()
+    count = np.count_nonzero(shares)
+    if count < FEWEST_DAYS:
+        return Estimate(mean, math.nan, math.nan)
+
+    # The jackknife: by how much the mean falls when each day is left out.
+    pulls = np.bincount(day, weights * (values - mean)) / weights.sum() / (1 - shares)
+    spread = math.sqrt((pulls**2).sum())
+    if spread == 0:
+        return Estimate(mean, mean, mean)
+    error = spread * math.sqrt((count - 1) / count)
+
+    student = scipy.special.stdtrit(count - 1, 0.975)
+    equal_days = 1 / (shares**2).sum()
+    quantile = student + UNSEEN_SKEW / equal_days
+    # The Cornish-Fisher term for the skew that the days do show. It only ever widens the interval.
+    tail = ((pulls / spread) ** 3).sum() * (2 * student**2 + 1) / 6
+    low = mean - error * (quantile + max(-tail, 0))
+    high = mean + error * (quantile + max(tail, 0))
+    return Estimate(mean, float(low), float(high))
