@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY, EVENING, MINUTES, Sessions, utc_offsets
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING, MINUTES, Sessions, utc_offsets
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
 # Clocks that change on different dates.
@@ -33,8 +33,10 @@ class Activity:
     def __init__(self, bars: Bars, source_seconds: int) -> None:
         self.source = source_seconds
         self.width = math.ceil(source_seconds / 60)
-        second, volume = bars.stamp % DAY, bars.values[:, VOLUME]
-        self.bars, self.traded, self.volume = (np.bincount(second, by, DAY) for by in (None, volume > 0, volume))
+        second, volume = bars.stamp % DAY_SECONDS, bars.values[:, VOLUME]
+        self.bars, self.traded, self.volume = (
+            np.bincount(second, by, DAY_SECONDS) for by in (None, volume > 0, volume)
+        )
 
     def coverage(self, stamp: str) -> Coverage:
         """The runs of minutes that bars cover at least half as often as they cover the busy ones."""

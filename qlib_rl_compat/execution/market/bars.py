@@ -7,7 +7,7 @@ from typing import Iterator, Sequence
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.clock import DAY, EVENING
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING
 
 MAX_BARS = 20_000_000
 FIELDS = ("open", "high", "low", "close", "volume")
@@ -43,8 +43,8 @@ class Bars:
     def has_evenings_first(self) -> bool:
         """Before sorting: whether the rows run forward in time, except that a date's evening precedes its morning."""
         stamp = self.stamp[:1_000_000]
-        step, day = np.diff(stamp), stamp // DAY
-        back = (step < -DAY // 4) & (np.diff(day) == 0) & (stamp[:-1] % DAY >= EVENING * 60)
+        step, day = np.diff(stamp), stamp // DAY_SECONDS
+        back = (step < -DAY_SECONDS // 4) & (np.diff(day) == 0) & (stamp[:-1] % DAY_SECONDS >= EVENING * 60)
         back &= np.diff(self.symbol[: len(stamp)]) == 0
         return bool(
             back.sum() > len(np.unique(day)) / 2

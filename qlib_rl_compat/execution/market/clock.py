@@ -10,7 +10,8 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
 
-DAY, MINUTES = 86_400, 1440
+DAY_SECONDS, MINUTES = 86_400, 1440
+DAY = DAY_SECONDS
 EVENING = 15 * 60
 """A session that opens from this minute on and runs past midnight belongs to the next trading day."""
 
@@ -71,5 +72,5 @@ def check_timezone(flag: str, name: str) -> None:
 
 def utc_offsets(days: np.ndarray, zone: str) -> np.ndarray:
     """The zone's offset from UTC in minutes, at noon UTC on each of the days."""
-    noon = pd.DatetimeIndex((np.asarray(days, np.int64) * DAY + DAY // 2).astype("datetime64[s]"))
+    noon = pd.DatetimeIndex((np.asarray(days, np.int64) * DAY_SECONDS + DAY_SECONDS // 2).astype("datetime64[s]"))
     return np.asarray((noon.tz_localize("UTC").tz_convert(zone).tz_localize(None) - noon) // pd.Timedelta(1, "min"))

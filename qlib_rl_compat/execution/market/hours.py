@@ -8,13 +8,14 @@ import numpy as np
 
 from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
 from qlib_rl_compat.execution.market.bars import Bars
-from qlib_rl_compat.execution.market.clock import DAY, MINUTES, Sessions, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, Sessions, hours_text
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
 FEWEST_BARS = 4
+USUAL_STEP = 30  # minutes
 # Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
 WELL_KNOWN = ("09:30-11:30,13:00-15:00", "09:30-16:00", "09:30-12:00,13:00-16:00", "08:00-16:30", "09:00-17:30")
 
@@ -27,7 +28,7 @@ def find_trading_day(
     check_clock(bars, options, hours is not None)
     sessions = hours
     if exchange is not None:
-        exchange.load(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
+        exchange.load(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         sessions = hours or _in_whole_bars(exchange.usual_hours, source)
     activity = Activity(bars, source)
     late_morning = stamp != "start" and _move_last_morning_bar(bars, activity)
@@ -85,7 +86,7 @@ def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
 def source_seconds(bars: Bars) -> int:
     """The shortest of the common distances between neighbouring bars. Thin stocks have many longer ones."""
     gaps = np.diff(bars.stamp)[bars.symbol[1:] == bars.symbol[:-1]]
-    gaps = gaps[gaps < DAY // 2]
+    gaps = gaps[gaps < DAY_SECONDS // 2]
     if not len(gaps):
         raise InputError(
             "No symbol has two bars on one day, but order execution needs intraday bars. "
@@ -142,7 +143,7 @@ def _move_last_morning_bar(bars: Bars, activity: Activity) -> bool:
         return False
     if activity.bars[at_one + activity.source] < activity.bars[at_one] / 2:  # Then it is the afternoon's first.
         return False
-    bars.stamp[bars.stamp % DAY == at_one] -= 90 * 60
+    bars.stamp[bars.stamp % DAY_SECONDS == at_one] -= 90 * 60
     bars.notes.append("Took the bars stamped 13:00 for the morning's last, which ends at 11:30.")
     return True
 
@@ -165,12 +166,12 @@ def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessio
 def _is_auction(edge: int, activity: Activity, stamp: str) -> bool:
     """Whether the bar just outside a session stands alone. In extended hours, others follow it."""
     outward = -activity.source if stamp == "end" else activity.source
-    beyond = activity.bars[(edge * 60 + outward * np.arange(1, 4)) % DAY].sum()
+    beyond = activity.bars[(edge * 60 + outward * np.arange(1, 4)) % DAY_SECONDS].sum()
     return activity.source <= 300 and bool(beyond < activity.bars[edge % MINUTES * 60] / 2)
 
 
 def _check_against(exchange: Exchange, day: TradingDay, activity: Activity) -> None:
-    seconds = np.arange(DAY)
+    seconds = np.arange(DAY_SECONDS)
     inside = day.locate(seconds)[1] >= 0
     hours = f"{exchange.name}'s hours, {hours_text(day.sessions)} in {exchange.timezone}"
     if activity.volume[inside].sum() < activity.volume.sum() / 2:
@@ -179,7 +180,10 @@ def _check_against(exchange: Exchange, day: TradingDay, activity: Activity) -> N
             "--source-timezone. To trade other hours, pass --hours."
         )
     edges = day.minutes[:, None] * 60 + np.arange(0, day.bar_size * 60 + 1, day.source_seconds)
-    if day.source_seconds > 60 and activity.bars[np.unique(edges % DAY)].sum() < activity.bars[inside].sum() / 2:
+    if (
+        day.source_seconds > 60
+        and activity.bars[np.unique(edges % DAY_SECONDS)].sum() < activity.bars[inside].sum() / 2
+    ):
         raise InputError(f"The bars do not line up with {hours}. Use shorter bars, or pass --hours.")
 
 
@@ -207,14 +211,15 @@ def _rounded(sessions: Sessions, source: int, stamp: str) -> Sessions:
 
 
 def _step(sessions: Sessions, size: int, chosen: int | None) -> int:
+    """About half an hour, and if possible a round time that divides each session."""
     lengths = [end - start for start, end in sessions]
-    # Stock Qlib's backtest needs two bars in a step.
-    possible = range(2 * size, sum(lengths) // 2 + 1, size)
+    possible = range(size, sum(lengths) // 2 + 1, size)
     if chosen is not None and chosen not in possible:
         raise InputError(f"--step {chosen}: use a multiple of {size} minutes from {possible[0]} to {possible[-1]}.")
 
-    def awkwardness(step: int) -> tuple[bool, bool, bool, int]:
-        steps = sum(lengths) / step
-        return not 2 <= steps <= 18, any(length % step for length in lengths), step % 5 != 0, abs(step - 30)
+    def awkwardness(step: int) -> tuple[bool, bool, int]:
+        is_near = USUAL_STEP / 2 <= step <= USUAL_STEP * 1.5
+        divides = not any(length % step for length in lengths)
+        return step % 5 != 0, not (is_near and divides), abs(step - USUAL_STEP)
 
-    return chosen or min(possible, key=awkwardness)
+    return chosen or min(possible[1:], key=awkwardness)  # Stock Qlib's backtest needs two bars in a step.

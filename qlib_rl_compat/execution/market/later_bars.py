@@ -12,7 +12,7 @@ import pandas as pd
 from qlib_rl_compat.execution.market import hours, symbols
 from qlib_rl_compat.execution.market.arguments import check_choice, reading_options
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY, hours_text, parse_hours
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
 from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.exchange import Exchange
@@ -101,7 +101,7 @@ class LaterBars:
         names = [*map(self.known_as, bars.symbols)]
         bars.symbols = names if len(set(names)) == len(names) else bars.symbols
         if self.exchange is not None:
-            self.exchange.cover(int(bars.stamp.min()) // DAY, int(bars.stamp.max()) // DAY)
+            self.exchange.cover(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         day = self._trading_day(bars)
         self._check_clock(bars, day)
         return bars, day
@@ -135,13 +135,13 @@ class LaterBars:
     def _source_seconds(self, bars: Bars, known: int) -> int:
         """The bars' length, which is the `known` one unless they show otherwise. A thin stock has few close bars."""
         gaps = np.diff(bars.stamp)[np.diff(bars.symbol) == 0]
-        gaps = gaps[gaps < DAY // 2]
+        gaps = gaps[gaps < DAY_SECONDS // 2]
         if not len(gaps):
             return known
         usual, shortest = hours.source_seconds(bars), int(gaps.min())
         if usual <= known or shortest <= known:
             return min(usual, known)
-        count, days = int((gaps == shortest).sum()), max(len(np.unique(bars.stamp // DAY)) - 1, 1)
+        count, days = int((gaps == shortest).sum()), max(len(np.unique(bars.stamp // DAY_SECONDS)) - 1, 1)
         cover = count * shortest / (60 * days * sum(end - start for start, end in self.sessions))
         return shortest if count >= 10 or (count >= 2 and cover >= 0.5) else known
 
@@ -150,7 +150,7 @@ class LaterBars:
         stamps, volume = bars.stamp[CHECKED], bars.values[CHECKED, VOLUME]
         dates, place = day.locate(stamps)
         opening, closing = self.sessions[0][0] * 60, self.sessions[-1][1] * 60
-        at_open, at_close = (int((stamps % DAY == edge % DAY).sum()) for edge in (opening, closing))
+        at_open, at_close = (int((stamps % DAY_SECONDS == edge % DAY_SECONDS).sum()) for edge in (opening, closing))
         project_hours = f"the project's hours, {hours_text(self.sessions)}"
         inside, usual = _share_in_hours(place, volume), self._habits.get("volume_in_hours", 1.0)
         width, days = len(day.starts), len(np.unique(dates))

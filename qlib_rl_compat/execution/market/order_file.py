@@ -1,4 +1,7 @@
-"""A user's own orders, as a frame with COLUMNS. `start` and `end` are trading minutes since the day's first bar."""
+"""A user's own orders, as a frame with COLUMNS, and with RISK_AVERSION if the file has it.
+
+`start` and `end` are trading minutes since the day's first bar.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market import symbols
-from qlib_rl_compat.execution.market.clock import DAY, MINUTES, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted, did_you_mean, some
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading import columns, numbers, stamps
 from qlib_rl_compat.execution.market.reading.sources import Source, Sources
 from qlib_rl_compat.execution.market.reading.stamps import ABSENT
-from qlib_rl_compat.execution.market.reading.table import Table, distinct
+from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 SELL, BUY = 0, 1
 DIRECTIONS = {
@@ -24,6 +27,8 @@ DIRECTIONS = {
     **dict.fromkeys(("sell", "s", "0", "0.0", "-1", "-1.0", "卖", "卖出", "賣出"), SELL),
 }
 COLUMNS = ["day", "symbol", "amount", "direction", "start", "end"]
+RISK_AVERSION = "risk_aversion"
+"""NaN stands for the config's."""
 LARGEST_AMOUNT = 1e8  # Beyond this, rounding errors exceed the fixed tolerance of Qlib's simulator.
 MAX_ORDERS = 1_000_000
 
@@ -44,7 +49,9 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
         raise InputError(f"{tables[0].name} has more than {MAX_ORDERS:,} rows, the most orders that one project holds.")
     for table in tables:
         reader.read(table)
-    orders, notes = pd.DataFrame(reader.orders, columns=COLUMNS), reader.notes
+    orders, notes = pd.DataFrame(reader.orders, columns=[*COLUMNS, RISK_AVERSION]), reader.notes
+    if not any(RISK_AVERSION in table.at for table in tables):
+        del orders[RISK_AVERSION]
     windows = int((orders["end"] - orders["start"] < reader.day.bar_size * len(reader.day.starts)).sum())
     if windows:
         notes.append(
@@ -62,25 +69,29 @@ class _OrderReader:
         self.usable = {stock.symbol: set(stock.days[stock.tradable].tolist()) for stock in market.stocks}
         self.reasons = {(symbol, str(date)): reason for symbol, date, reason in market.left_out.itertuples(index=False)}
         self.known = {*self.usable, *market.left_out["symbol"]}
-        self.orders: list[tuple[int, str, float, int, int, int]] = []
+        self.orders: list[tuple[int, str, float, int, int, int, float]] = []
         self.notes: list[str] = []
         self.dropped: list[str] = []
 
-    def read(self, table: Table) -> None:
+    def read(self, table: InputTable) -> None:
         at = table.at
         if unused := [repr(name) for position, name in enumerate(table.header) if name and position not in at.values()]:
             self.notes.append(f"Unused columns of {table.name}: {some(unused, 100)}.")
-        mark = self.options.decimal or numbers.find_decimal_mark(table, [at["amount"]])
+        mark = self.options.decimal or numbers.find_decimal_mark(table, table.columns("amount", RISK_AVERSION))
         timed = [role for role in stamps.TIME_ROLES if role in at]
         order = self.options.date_order or stamps.find_date_order([table])
         reader, remarks = stamps.StampReader(table, order, self.options, set()), []
         for chunk in table.chunks():
             amounts = numbers.read_numbers(chunk[at["amount"]], mark)
+            aversions = np.full(len(chunk), np.nan)
+            if RISK_AVERSION in at:
+                aversions = numbers.read_numbers(chunk[at[RISK_AVERSION]], mark)
             texts = [np.array(cells, object)[codes] for codes, cells in map(distinct, (chunk[n] for n in chunk))]
             times = [
                 np.transpose(reader.read(chunk, at[role], None if role == "date" else at.get("date"))) for role in timed
             ]
-            for line, amount, row, moments in zip(chunk.index, amounts, zip(*texts), np.stack(times, 1).tolist()):
+            rows = zip(chunk.index, amounts, aversions, zip(*texts), np.stack(times, 1).tolist())
+            for line, amount, aversion, row, moments in rows:
                 cells = {role: row[position].strip() for role, position in at.items()}
                 if cells["direction"].lower() not in DIRECTIONS and all(day == ABSENT for day, _ in moments):
                     remarks += [line] if "".join(row).strip() else []
@@ -88,7 +99,7 @@ class _OrderReader:
                 try:
                     if "".join(row[len(table.header) :]).strip():
                         raise InputError(f"the row has more than the header's {len(table.header)} fields.")
-                    self._add(cells, amount, {role: m for role, m in zip(timed, moments) if cells[role]})
+                    self._add(cells, amount, aversion, {role: m for role, m in zip(timed, moments) if cells[role]})
                 except InputError as error:
                     raise InputError(f"{table.where(line)}: {error}") from None
                 except _NotTradable as reason:
@@ -96,13 +107,15 @@ class _OrderReader:
         if remarks:
             self.notes.append(f"Skipped remarks or totals in {table.name}: {table.unit} {some(remarks)}.")
 
-    def _add(self, cells: dict[str, str], amount: float, moments: dict[str, list[int]]) -> None:
+    def _add(self, cells: dict[str, str], amount: float, aversion: float, moments: dict[str, list[int]]) -> None:
         if not 0 < amount <= LARGEST_AMOUNT:
             raise InputError(
                 f"the amount is {cells['amount'] or 'empty'}, but must be above 0 and at most {LARGEST_AMOUNT:,.0f}."
             )
         if cells["direction"].lower() not in DIRECTIONS:
             raise InputError(f"the direction is {cells['direction']!r}. Write buy or sell (or 1 for buy, 0 for sell).")
+        if aversion < 0 or np.isinf(aversion):
+            raise InputError(f"the risk_aversion is {cells[RISK_AVERSION]!r}, but must be a number from 0, or empty.")
         symbol = self._symbol(cells.get("symbol", min(self.known)))
         day, start, end = self._window(cells, moments)
         if day in self.usable.get(symbol, ()):
@@ -110,8 +123,8 @@ class _OrderReader:
             stop = int(np.searchsorted(self.minutes + self.day.bar_size, end, side="right"))
             if first >= stop:
                 raise _NotTradable(f"its window holds no whole bar of {hours_text(self.day.sessions)}")
-            size = self.day.bar_size
-            self.orders.append((day, symbol, amount, DIRECTIONS[cells["direction"].lower()], first * size, stop * size))
+            size, direction = self.day.bar_size, DIRECTIONS[cells["direction"].lower()]
+            self.orders.append((day, symbol, amount, direction, first * size, stop * size, aversion))
         elif (symbol, date_text(day)) in self.reasons:
             raise _NotTradable(f"{symbol} on {date_text(day)} is left out ({self.reasons[symbol, date_text(day)]})")
         elif not (self.options.start or day) <= day <= (self.options.end or day):
@@ -141,9 +154,9 @@ class _OrderReader:
         if not dated:
             raise InputError("the order has no date.")
         # A date alone names the trading day. An arrival is a moment, and at night its trading day is the next.
-        arrivals = [day * DAY + second for role, day, second in dated if second and role != "start"]
+        arrivals = [day * DAY_SECONDS + second for role, day, second in dated if second and role != "start"]
         role, day, second = dated[0]
-        day = self.calendar.day_of(max(arrivals or [day * DAY + second])) if arrivals or second else day
+        day = self.calendar.day_of(max(arrivals or [day * DAY_SECONDS + second])) if arrivals or second else day
         origin = self.day.origin
         minutes = {
             role: (second / 60 - origin) % MINUTES + origin
@@ -156,7 +169,9 @@ class _OrderReader:
             # A cell with a date of its own must stay within the order's trading day.
             if role in moments and re.search(r"\d{4}\D\d|\d\D\d\d?\D\d{4}|\d{8}", cells[role]):
                 own_day, second = moments[role]
-                if (self.calendar.day_of(own_day * DAY + second - (role == "end")) if second else own_day) != day:
+                if (
+                    self.calendar.day_of(own_day * DAY_SECONDS + second - (role == "end")) if second else own_day
+                ) != day:
                     raise InputError(
                         f"the {role} is {cells[role]!r}, but the order must lie within the day {date_text(day)}."
                     )

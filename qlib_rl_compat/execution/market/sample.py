@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import FIELDS, Bars
-from qlib_rl_compat.execution.market.clock import DAY
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 
 SYMBOLS, DAYS = 8, 160
 MINUTES = np.concatenate([np.arange(570, 690, 5), np.arange(780, 900, 5)])
@@ -34,7 +34,7 @@ def sample_bars(seed: int) -> Bars:
     values = np.stack([opening, high, low, close, volume], axis=-1).round(2)
 
     days = np.busday_offset(np.array("2024-01-01", "datetime64[D]"), np.arange(DAYS)).astype(np.int64)
-    stamps = (days[:, None] * DAY + MINUTES * 60).ravel()
+    stamps = (days[:, None] * DAY_SECONDS + MINUTES * 60).ravel()
     return Bars(
         symbols=[f"SYN{number + 1}" for number in range(SYMBOLS)],
         symbol=np.repeat(np.arange(SYMBOLS), len(stamps)),

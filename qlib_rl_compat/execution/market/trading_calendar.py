@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY, Sessions, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.trading_day import TradingDay
@@ -20,8 +20,8 @@ class Calendar:
     def __init__(self, bars: Bars, trading_day: TradingDay, exchange: Exchange | None, infer_short_days: bool) -> None:
         self.trading_day, self.exchange = trading_day, exchange
         self._dated_by_trading_day = bars.dated_by_trading_day and trading_day.clock_shift > 0
-        self._first = int(bars.stamp.min()) // DAY - 1
-        span = int(bars.stamp.max()) // DAY + 2 - self._first
+        self._first = int(bars.stamp.min()) // DAY_SECONDS - 1
+        span = int(bars.stamp.max()) // DAY_SECONDS + 2 - self._first
         self._owner = np.arange(span) + self._first
         self._open = np.ones((span, len(trading_day.starts)), bool)
         self._short: dict[int, str] = {}
@@ -48,21 +48,21 @@ class Calendar:
     def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The trading day of each input bar, and its place in the day: -1 while the market is closed."""
         day, place = self.trading_day.locate(stamps)
-        day = stamps // DAY if self._dated_by_trading_day else self._owner[day - self._first]
+        day = stamps // DAY_SECONDS if self._dated_by_trading_day else self._owner[day - self._first]
         return day, np.where(self._open[day - self._first, place], place, -1)
 
     def day_of(self, stamp: int) -> int:
         """The trading day that is under way at a moment, or is the next to open on that day."""
-        day = (stamp - self.trading_day.origin * 60) // DAY
+        day = (stamp - self.trading_day.origin * 60) // DAY_SECONDS
         return int(self._owner[day - self._first]) if 0 <= day - self._first < len(self._owner) else day
 
     def position(self, stamp: int) -> tuple[int, int]:
         """The trading day at a moment, and the number of its bars that have ended."""
         shape = self.trading_day
-        minute = ((stamp - 1 - shape.origin * 60) % DAY + 1) / 60 + shape.origin
-        day = (stamp - 1) // DAY if self._dated_by_trading_day else self.day_of(stamp - 1)
+        minute = ((stamp - 1 - shape.origin * 60) % DAY_SECONDS + 1) / 60 + shape.origin
+        day = (stamp - 1) // DAY_SECONDS if self._dated_by_trading_day else self.day_of(stamp - 1)
         ended = int(np.searchsorted(shape.minutes + shape.bar_size, minute, "right"))
-        if day != (stamp - 1 - shape.origin * 60) // DAY and not self._dated_by_trading_day:
+        if day != (stamp - 1 - shape.origin * 60) // DAY_SECONDS and not self._dated_by_trading_day:
             ended = min(ended, int((shape.minutes < shape.sessions[0][1]).sum()))  # between Friday's night and Monday
         return day, ended
 
@@ -84,7 +84,7 @@ class Calendar:
         """The real time at which each bar of a trading day starts."""
         minutes = self.trading_day.minutes
         night = int(np.argmax(self._owner == day)) + self._first
-        return np.asarray(np.where(minutes < self.trading_day.sessions[0][1], night, day) * DAY + minutes * 60)
+        return np.asarray(np.where(minutes < self.trading_day.sessions[0][1], night, day) * DAY_SECONDS + minutes * 60)
 
     def closed(self, day: int) -> str:
         """Why a day with bars has none within the trading hours."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.clock import DAY, MINUTES, Sessions
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, Sessions
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class TradingDay:
 
     def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The day of each input bar, and its place among `starts`: -1 outside the hours."""
-        day, second = np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY)
+        day, second = np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY_SECONDS)
         return day, self._places[second]
 
     def ends(self, stamps: np.ndarray) -> np.ndarray:
@@ -70,18 +70,18 @@ class TradingDay:
         if self.stamp == "end":
             return stamps
         closings = [end % MINUTES * 60 for _, end in self.sessions if end in self.auctions]
-        return np.asarray(stamps + self.source_seconds * ~np.isin(stamps % DAY, closings))
+        return np.asarray(stamps + self.source_seconds * ~np.isin(stamps % DAY_SECONDS, closings))
 
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """By second since the origin."""
         ends = self.stamp == "end"
-        place = np.full(DAY, -1, np.int16)
+        place = np.full(DAY_SECONDS, -1, np.int16)
         for start, end in self.sessions:
             # An auction stamped on the very edge of a session joins the bar beside it.
             edge, inside = (start, start) if ends else (end, end - 1)
             second = (edge - self.origin) * 60 - ends
-            if 0 <= second < DAY and edge in self.auctions:
+            if 0 <= second < DAY_SECONDS and edge in self.auctions:
                 place[second] = np.searchsorted(self.minutes, inside, side="right") - 1
         if self.late_morning_stamp:
             place[13 * 3600 - 1] = np.searchsorted(self.minutes, 13 * 60) - 1

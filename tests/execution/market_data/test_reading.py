@@ -15,6 +15,8 @@ from qlib_rl_compat.execution.market.reading import bars as bar_reader
 from qlib_rl_compat.execution.market.reading import table as table_reader
 from tests.execution.project.bars import contents, csv_text, make_bars, save, table
 
+pytestmark = pytest.mark.each_numpy
+
 BARS = make_bars()
 TEXT = csv_text(BARS)
 LINES = TEXT.splitlines(keepends=True)

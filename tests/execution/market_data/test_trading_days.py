@@ -7,6 +7,8 @@ import pytest
 from qlib_rl_compat.execution import prepare
 from tests.execution.project.bars import NIGHT_HOURS, contents, futures, make_bars, orders, table
 
+pytestmark = pytest.mark.each_numpy
+
 REGULAR, EXTENDED = range(570, 960, 5), range(240, 1200, 5)
 
 

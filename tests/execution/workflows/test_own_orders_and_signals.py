@@ -11,6 +11,8 @@ from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare, train
 from tests.execution.project.bars import NIGHT_HOURS, edit, futures, make_bars, orders, save, shorten, table
 
+pytestmark = pytest.mark.two_stacks
+
 BARS = make_bars(["A"], 8)
 DAYS = pd.bdate_range("2024-01-11", periods=7)
 ORDERS = pd.DataFrame({"symbol": "A", "date": DAYS, "amount": 100, "direction": "buy"})
@@ -52,6 +54,12 @@ def test_windows(columns, window):
 def test_bad_windows(end, message):
     with pytest.raises(ValueError, match=f"row 1: .*{message}"):
         prepare(BARS, out="p", orders=ORDERS.assign(start="10:00", end=end))
+
+
+@pytest.mark.parametrize("cell", ["-1", "high", "inf"])
+def test_a_bad_risk_aversion(cell):
+    with pytest.raises(ValueError, match=f"row 1: the risk_aversion is '{cell}'"):
+        prepare(BARS, out="p", orders=ORDERS.assign(risk_aversion=cell))
 
 
 def test_what_is_not_used_is_named():

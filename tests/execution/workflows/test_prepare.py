@@ -14,6 +14,8 @@ from qlib_rl_compat.execution import prepare
 from qlib_rl_compat.execution.workflows import preparation
 from tests.execution.project.bars import contents, make_bars, orders, save, table
 
+pytestmark = pytest.mark.one_stack
+
 CHINA, NEW_YORK = "09:30-11:30,13:00-15:00", "09:30-16:00"
 
 
@@ -42,7 +44,8 @@ def left_out(prepared):
         ("09:30-12:00,13:00-16:00", 10, 30),
         ("09:15-15:30", 5, 25),
         ("09:00-10:15,10:30-11:30,13:30-15:00", 5, 15),
-        ("00:00-24:00", 15, 90),
+        ("00:00-24:00", 15, 30),
+        ("07:00-23:50", 10, 30),
     ],
 )
 def test_hours_bar_size_and_stamp(hours, size, step):
@@ -54,6 +57,10 @@ def test_hours_bar_size_and_stamp(hours, size, step):
         assert [facts[key] for key in ("hours", "bar_size", "stamp", "step")] == [hours, size, stamp, step]
         data[stamp] = contents("p/data")
     assert data["start"] == data["end"]
+
+
+def test_a_decision_on_every_bar():
+    assert one_stock(minutes(CHINA, 1, "end"), step=1).manifest["steps_per_day"] == 240
 
 
 def test_says_when_the_stamp_is_a_guess():
@@ -114,7 +121,7 @@ def test_overrides_and_merged_bars():
         ({"start": "2030-01-01"}, "there are no bars"),
         ({"hours": "09:30-11:20"}, "do not divide"),
         ({"hours": "13:00-15:00"}, "no bars within the trading hours"),
-        ({"step": 15}, "multiple of 15 minutes from 30 to 60"),
+        ({"step": 20}, "multiple of 15 minutes from 15 to 60"),
         ({"test_from": "2030-01-01"}, "No test orders"),
         ({"valid_from": "1/2/24"}, "like 2024-01-31"),
         ({"timezone": "Mars/Olympus"}, "no such time zone"),

@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from qlib_rl_compat.execution.market import mending, symbols
+from qlib_rl_compat.execution.market import bad_rows, symbols
 from qlib_rl_compat.execution.market.bars import FIELDS, MAX_BARS, Bars
-from qlib_rl_compat.execution.market.clock import DAY
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading import columns, file_names, numbers, qlib_folder
 from qlib_rl_compat.execution.market.reading.sources import Source, Sources
 from qlib_rl_compat.execution.market.reading.stamps import ABSENT, StampReader, find_date_order
-from qlib_rl_compat.execution.market.reading.table import Table, distinct
+from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 NEEDED, FIX = ("time date", "close", "volume ticks"), "Say which it is with --column {}=NAME."
 NOTES = {  # with the number of items to show
@@ -58,7 +58,7 @@ def read_bars(sources: Sequence[Source], options: Options) -> Bars:
 
 
 class _Reader:
-    def __init__(self, tables: list[Table], options: Options, wanted: Iterable[str]) -> None:
+    def __init__(self, tables: list[InputTable], options: Options, wanted: Iterable[str]) -> None:
         self.tables, self.options, self.wanted = tables, options, set(map(symbols.tidy, wanted))
         adjusted, room = any("factor" in table.at for table in tables), sum(table.rows for table in tables)
         self.fields = [*FIELDS, *(f"+{name}" for name in options.signals), *["factor"] * adjusted]
@@ -87,7 +87,7 @@ class _Reader:
         bars.has_unmarked_times, bars.offsets = ABSENT in bars.offsets, bars.offsets - {ABSENT}
         bars.dated_by_trading_day = bars.has_evenings_first()
         spellings = self.symbols.spellings
-        mending.sort_without_duplicates(bars, lambda n: self.tables[self.file[n]].where(self.line[n]), spellings)
+        bad_rows.sort_without_duplicates(bars, lambda n: self.tables[self.file[n]].where(self.line[n]), spellings)
         self.note("renamed", (f"{old!r} to {new}" for old, new in zip(codes, names) if old != new))
         self.note("case", (" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1))
         self.note("not found", sorted(self.wanted - set(codes)))
@@ -120,7 +120,7 @@ class _Reader:
                 raise InputError(f"{table.name} has no symbol column, and no name that can serve. Pass --symbol.")
             self._read_chunk(number, chunk, np.where(second == ABSENT, ABSENT, day), second, symbol or "", mark)
             progress.update(len(chunk))
-            if mending.are_too_many(len(bad) - known, table.rows):
+            if bad_rows.are_too_many(len(bad) - known, table.rows):
                 fix = "Correct them, or see --column, --decimal and --date-order."
                 raise InputError(f"{bad[known].rpartition('. ')[0]}. Too many rows are bad to pass over them. {fix}")
         table.first = []
@@ -135,30 +135,30 @@ class _Reader:
         keep &= (day == ABSENT) | ((day >= (options.start or 0)) & (day <= (options.end or np.inf)))
         read = {role: numbers.read_numbers(chunk[at[role]], mark) for role in self.fields if role in at}
         values = np.column_stack([{"factor": np.ones(len(day)), **read}.get(f, read["close"]) for f in self.fields])
-        if (remark := keep & (day == ABSENT) & ~mending.is_price(read["close"])).any():
+        if (remark := keep & (day == ABSENT) & ~bad_rows.is_price(read["close"])).any():
             rows = chunk[remark].itertuples()
             self.note("remarks", (table.where(n) for n, *cells in rows if "".join(map(str, cells)).strip()))
-        idle = keep & (day != ABSENT) & mending.have_no_trades(values)
+        idle = keep & (day != ABSENT) & bad_rows.have_no_trades(values)
         self.note("idle", [table.name] * bool(idle.any()))
         keep &= ~remark & ~idle
 
-        def name(rows: np.ndarray, role: str, cause: str, remedy: str = mending.DROPPED) -> None:
+        def name(rows: np.ndarray, role: str, cause: str, remedy: str = bad_rows.DROPPED) -> None:
             for line, cell in chunk[at[role]][rows & keep].items() if role in at and rows.any() else ():
                 column = table.header[at[role]] or role
                 bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)!r}, {cause}. {remedy}.")
-            keep[rows] &= remedy != mending.DROPPED
+            keep[rows] &= remedy != bad_rows.DROPPED
 
         when, beyond = "time" if "time" in at else "date", chunk.iloc[:, len(table.header) :].to_numpy(bool).any(axis=1)
         name(beyond, when, f"in a row with more than the header's {len(table.header)} fields")
         name(day == ABSENT, when, "which gives no date and time like 2024-01-31 09:30 (--column date=NAME)")
         name(np.array([*map(symbols.is_unusable, names)])[codes], "symbol", "which cannot be a symbol")
-        mending.mend(values, self.fields, mark, name)
+        bad_rows.mend(values, self.fields, mark, name)
         if "high" in at and "low" in at:
-            name(mending.swap_high_and_low(values), "high", "which is below the low", "Swapped them")
+            name(bad_rows.swap_high_and_low(values), "high", "which is below the low", "Swapped them")
         numbering = np.zeros(len(texts), np.int32)
         for code in pd.unique(codes[keep]):
             numbering[code] = self.symbols.code(texts[code], table.name)
         span = slice(self.size, self.size + int(keep.sum()))
-        bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], (day * DAY + second)[keep]
+        bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], (day * DAY_SECONDS + second)[keep]
         bars.values[span], self.file[span], self.line[span] = values[keep], number, chunk.index[keep]
         self.size = span.stop

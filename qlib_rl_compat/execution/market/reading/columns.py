@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Mapping, Sequence
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
-from qlib_rl_compat.execution.market.reading.table import Table
+from qlib_rl_compat.execution.market.reading.table import InputTable
 
 _SYMBOL = (
     "symbol instrument ticker tscode code stockcode stockid orderbookid windcode securityid security stock sym ric "
@@ -40,6 +40,7 @@ ORDER_NAMES = {
     "direction": "direction side buysell action ordertype 方向 买卖方向 买卖 操作",
     "start": "starttime start windowstart begintime begin from 开始时间",
     "end": "endtime end windowend deadline until to 结束时间",
+    "risk_aversion": "riskaversion",
 }
 
 
@@ -65,7 +66,7 @@ def check_choices(chosen: Mapping[str, str]) -> dict[str, str]:
     return {roles[_exact(role)]: name for role, name in chosen.items()}
 
 
-def position(table: Table, name: str, flag: str) -> int:
+def position(table: InputTable, name: str, flag: str) -> int:
     """The column that the user named with `flag`."""
     for spelling in (_exact, _plain):
         if spelling(name) in map(spelling, table.header):
@@ -102,7 +103,7 @@ class Roles:
             found[role] = [i for i, name in free.items() if name == best]
         return {role: positions for role, positions in found.items() if positions}
 
-    def assign(self, table: Table) -> Table:
+    def assign(self, table: InputTable) -> InputTable:
         """The table with its `at` filled in."""
         if self.known:
             return self.for_header(table.header).assign(table)

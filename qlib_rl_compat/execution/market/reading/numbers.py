@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.reading.table import Table, distinct
+from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 UNREADABLE = -np.inf
 NO_VALUE = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
@@ -29,7 +29,7 @@ def _read(cell: str, mark: str) -> float:
     return np.nan if text in NO_VALUE else UNREADABLE
 
 
-def find_decimal_mark(table: Table, positions: Sequence[int]) -> str:
+def find_decimal_mark(table: InputTable, positions: Sequence[int]) -> str:
     """The mark of most of the first numbers that can be read in one way only, such as 10,5 or 1,234.5."""
     doubt, ungrouped = None, False
     for chunk in table.chunks():

@@ -12,10 +12,10 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading.table import Table, blaming
+from qlib_rl_compat.execution.market.reading.table import InputTable, blaming
 
 
-def tables(folder: Path, options: Options) -> Iterator[Table]:
+def tables(folder: Path, options: Options) -> Iterator[InputTable]:
     """A table for each instrument, with the days on which it is listed."""
     from qlib.data.storage.file_storage import FileFeatureStorage, FileInstrumentStorage
 
@@ -48,7 +48,7 @@ def tables(folder: Path, options: Options) -> Iterator[Table]:
         fields = sorted(p.name.split(".")[0] for p in (folder / "features" / symbol.lower()).glob(f"*.{freq}.bin"))
         if len(rows) and fields:
             header = ["instrument", "datetime", *(f"${name}" for name in fields)]
-            yield Table(f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows))
+            yield InputTable(f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows))
 
 
 def market_in(folder: Path, options: Options) -> str | None:

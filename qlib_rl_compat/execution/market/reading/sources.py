@@ -20,7 +20,7 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading import columns, qlib_folder, table, text
-from qlib_rl_compat.execution.market.reading.table import Table
+from qlib_rl_compat.execution.market.reading.table import InputTable
 
 Source = Union[Path, pd.DataFrame]
 UNPACK: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
@@ -34,7 +34,7 @@ class Sources:
         self.roles, self.options, self.limit = roles, options, limit
         self.passed_over: dict[str, InputError | None] = {}
 
-    def tables(self, source: Source) -> Iterator[Table]:
+    def tables(self, source: Source) -> Iterator[InputTable]:
         """Every table in the source. A folder, an archive or a workbook may hold other things too."""
         if isinstance(source, pd.DataFrame):
             yield self.roles.assign(_frame_table("the DataFrame", source))
@@ -48,7 +48,7 @@ class Sources:
                 raise next(complaints, InputError(f"{path}: there are no bars there, or none of those asked for."))
             yield from itertools.chain([first], found)
 
-    def _path(self, path: Path) -> Iterator[Table]:
+    def _path(self, path: Path) -> Iterator[InputTable]:
         """Of a folder: its files or, if they hold no data, those below it."""
         if not path.is_dir():
             yield from self._file(path, lambda: path.open("rb"))
@@ -61,7 +61,7 @@ class Sources:
                 self.passed_over.update({str(below): None} if is_leaf else {})
                 yield from () if is_leaf else self._path(below)
 
-    def _file(self, path: Path, opener: text.Opener) -> Iterator[Table]:
+    def _file(self, path: Path, opener: text.Opener) -> Iterator[InputTable]:
         name, suffix = str(path), path.suffix.lower()
         as_text = functools.partial(text.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
         with table.blaming(name):
@@ -87,7 +87,9 @@ class Sources:
             else:
                 yield from self._checked(path, as_text, name, opener, self.options.encoding)
 
-    def _checked(self, path: Path, open_table: Callable[..., Table], name: str, *arguments: object) -> Iterator[Table]:
+    def _checked(
+        self, path: Path, open_table: Callable[..., InputTable], name: str, *arguments: object
+    ) -> Iterator[InputTable]:
         try:
             found = open_table(name, *arguments)
             header = list(self.options.names) if len(self.options.names) == len(found.header) else found.header
@@ -112,7 +114,7 @@ def _unzipped(archive: Path, member: str) -> IO[bytes]:
     return zipfile.ZipFile(archive).open(member)
 
 
-def _frame_table(name: str, frame: pd.DataFrame) -> Table:
+def _frame_table(name: str, frame: pd.DataFrame) -> InputTable:
     if set(frame.index.names) - {None, *frame.columns} or (frame.index.dtype.kind == "M" and not frame.index.name):
         frame = frame.rename_axis([name or "" for name in frame.index.names]).reset_index(allow_duplicates=True)
     if "Ticker" in frame.columns.names:
@@ -120,10 +122,12 @@ def _frame_table(name: str, frame: pd.DataFrame) -> Table:
         return table.by_ticker(_frame_table(name, frame.set_axis(fields, axis=1)), tickers)
     header = [str(next(filter(None, key[::-1]), "") if isinstance(key, tuple) else key) for key in frame.columns]
     starts = range(0, len(frame), table.CHUNK_ROWS)
-    return Table(name, header, len(frame), lambda: (table.numbered(frame[n : n + starts.step], n + 1) for n in starts))
+    return InputTable(
+        name, header, len(frame), lambda: (table.numbered(frame[n : n + starts.step], n + 1) for n in starts)
+    )
 
 
-def _json_table(name: str, opener: text.Opener, encoding: str | None) -> Table:
+def _json_table(name: str, opener: text.Opener, encoding: str | None) -> InputTable:
     with io.TextIOWrapper(opener(), encoding or "utf-8-sig") as file:
         content = file.read()
     if not (kind := re.match(r"\s*(\[|(?P<lines>\{.*\}\s*\{)|\{[^{}\[]*\{)", content)):
@@ -132,7 +136,7 @@ def _json_table(name: str, opener: text.Opener, encoding: str | None) -> Table:
     return _frame_table(name, pd.read_json(io.StringIO(content), **as_written))
 
 
-def _parquet_table(name: str, opener: text.Opener) -> Table:
+def _parquet_table(name: str, opener: text.Opener) -> InputTable:
     import pyarrow.parquet
 
     def read() -> Iterator[pd.DataFrame]:
@@ -144,4 +148,4 @@ def _parquet_table(name: str, opener: text.Opener) -> Table:
 
     with opener() as file:
         parquet = pyarrow.parquet.ParquetFile(file)
-        return Table(name, parquet.schema_arrow.names, parquet.metadata.num_rows, read)
+        return InputTable(name, parquet.schema_arrow.names, parquet.metadata.num_rows, read)

@@ -12,11 +12,11 @@ from typing import Iterable
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market.clock import DAY
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading.file_names import MONTH
-from qlib_rl_compat.execution.market.reading.table import Table, distinct
+from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 DATE_ORDERS = {"ymd": ["%y %m %d"], "dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"]}
 TIME_ROLES = ("date", "time", "start", "end")
@@ -57,7 +57,7 @@ def _clock(text: str) -> tuple[int, int] | None:
     )
     seconds = (hour % 12 + 12 * (match["half"] == "pm") if match["half"] else hour) * 3600 + minute * 60 + second
     offset = int(f"{match['sign'] or ''}1") * (hours * 3600 + minutes * 60) if match["sign"] or match["utc"] else ABSENT
-    return (seconds, offset) if seconds <= DAY else None
+    return (seconds, offset) if seconds <= DAY_SECONDS else None
 
 
 def _split(cell: str) -> tuple[str, str]:
@@ -72,7 +72,7 @@ def _seconds(times: pd.DatetimeIndex) -> np.ndarray:
     return np.asarray(times.to_numpy().astype("datetime64[s]").astype(np.int64))
 
 
-def find_date_order(tables: Iterable[Table]) -> str:
+def find_date_order(tables: Iterable[InputTable]) -> str:
     """The one order of day, month and year under which the dates in the tables are valid."""
     orders, doubt = list(DATE_ORDERS), None
     for table in tables:
@@ -97,7 +97,7 @@ def find_date_order(tables: Iterable[Table]) -> str:
 class StampReader:
     """Reads the time columns of one table. `offsets` collects the offsets from UTC, and ABSENT for unmarked times."""
 
-    def __init__(self, table: Table, order: str, options: Options, offsets: set[int]) -> None:
+    def __init__(self, table: InputTable, order: str, options: Options, offsets: set[int]) -> None:
         self.table, self.order, self.options, self.offsets = table, order, options, offsets
         self._digits = functools.lru_cache(maxsize=None)(self._clock_digits)
 
@@ -111,9 +111,11 @@ class StampReader:
         source, target = self.options.source_timezone, self.options.timezone
         for rows, zone in ((whole & (offset != ABSENT), "UTC"), (whole & (offset == ABSENT), source)):
             if target and zone and rows.any():
-                stamps = (day * DAY + second - np.where(offset == ABSENT, 0, offset))[rows].astype("datetime64[s]")
+                stamps = (day * DAY_SECONDS + second - np.where(offset == ABSENT, 0, offset))[rows].astype(
+                    "datetime64[s]"
+                )
                 times = pd.DatetimeIndex(stamps).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-                local = np.divmod(_seconds(times.tz_convert(target).tz_localize(None)), DAY)
+                local = np.divmod(_seconds(times.tz_convert(target).tz_localize(None)), DAY_SECONDS)
                 day[rows], second[rows] = np.where(times.isna(), ABSENT, local)
         return day, second
 
@@ -124,7 +126,7 @@ class StampReader:
             return np.stack([absent, cells.dt.total_seconds().fillna(ABSENT).to_numpy(np.int64), absent])
         if cells.dtype.kind == "M":
             times = pd.DatetimeIndex(cells)
-            day, second = np.divmod(local := _seconds(times.tz_localize(None)), DAY)
+            day, second = np.divmod(local := _seconds(times.tz_localize(None)), DAY_SECONDS)
             offset = absent if times.tz is None else local - _seconds(times.tz_convert(None))
             return np.where((day >= FIRST_DAY) & (day <= LAST_DAY), [day, second, offset], ABSENT)
         codes, texts = distinct(cells)
@@ -138,11 +140,11 @@ class StampReader:
         """`position` is the cell's column, if a date column stands beside it."""
         date, time = _split(cell)
         if not time and (number := re.fullmatch(r"(\d+)(?:[.,](\d+))?", cell.strip())):
-            whole, part = number[1], float(f"0.{number[2] or 0}") * DAY
+            whole, part = number[1], float(f"0.{number[2] or 0}") * DAY_SECONDS
             # Spreadsheets round the fraction of the day, so a time close to a whole minute is that minute.
             seconds = round(part / 60) * 60 if abs(part - round(part / 60) * 60) < 4.5 else round(part)
             if len(whole) in (10, 13, 16, 19):
-                return (*divmod(int(whole[:10]), DAY), 0)
+                return (*divmod(int(whole[:10]), DAY_SECONDS), 0)
             if position is not None and not int(whole):
                 return ABSENT, seconds, ABSENT
             if position is not None and not part and len(whole) <= 9:

@@ -17,7 +17,7 @@ CHUNK_ROWS = 50_000
 
 
 @dataclass
-class Table:
+class InputTable:
     """`read` yields frames whose columns are positions in `header`, and whose index is the line or row number."""
 
     name: str
@@ -77,7 +77,7 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
     return codes, [*(v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.tolist()), ""]
 
 
-def by_ticker(table: Table, tickers: Sequence[str]) -> Table:
+def by_ticker(table: InputTable, tickers: Sequence[str]) -> InputTable:
     """yfinance has the time, and then each field once for each ticker. Give it one row for each ticker instead."""
     fields = list(dict.fromkeys(table.header[1:]))
     place = {key: position for position, key in enumerate(zip(tickers, table.header))}

@@ -14,7 +14,7 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.reading import table
 from qlib_rl_compat.execution.market.reading.columns import NoTableError, Roles
-from qlib_rl_compat.execution.market.reading.table import Table
+from qlib_rl_compat.execution.market.reading.table import InputTable
 
 Opener = Callable[[], IO[bytes]]
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
@@ -34,7 +34,7 @@ HEADERLESS = {
 
 def text_table(
     name: str, opener: Opener, encoding: str | None, roles: Roles, names: Sequence[str], limit: int
-) -> Table:
+) -> InputTable:
     """The table in a text file. Counting its rows stops past `limit`."""
     lines, quotes, sample = 0, 0, b""
     with opener() as file:
@@ -65,7 +65,7 @@ def text_table(
             for frame in pd.read_csv(text, chunksize=table.CHUNK_ROWS, **layout, **as_written, **dialect):
                 yield frame.set_axis(frame.index + above + 1, axis=0)
 
-    found_table = Table(name, header, lines + unfinished - above, read, None, "line", separator, encoding)
+    found_table = InputTable(name, header, lines + unfinished - above, read, None, "line", separator, encoding)
     return table.by_ticker(found_table, tickers[0]) if tickers else found_table
 
 

@@ -7,7 +7,7 @@ from typing import Callable, Mapping
 import numpy as np
 
 from qlib_rl_compat.execution.market.bars import CLOSE, HIGH, LOW, VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY, stamp_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, stamp_text
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 
 LARGEST = 1e30  # Qlib stores float32, and volumes are summed.
@@ -86,7 +86,7 @@ def sort_without_duplicates(bars: Bars, where: Callable[[int], str], spellings: 
 
 
 def _cure(bars: Bars, spellings: set[str]) -> str:
-    if not (bars.stamp % DAY).any():
+    if not (bars.stamp % DAY_SECONDS).any():
         return "No bar has a time of day: name that column with --column time=NAME."
     if len(spellings) > 1:
         return f"{some(sorted(spellings))} differ only in case, which Qlib's file names ignore. Rename all but one."
