@@ -45,7 +45,6 @@ def left_out(prepared):
         ("09:15-15:30", 5, 25),
         ("09:00-10:15,10:30-11:30,13:30-15:00", 5, 15),
         ("00:00-24:00", 15, 30),
-        ("07:00-23:50", 10, 30),
     ],
 )
 def test_hours_bar_size_and_stamp(hours, size, step):
@@ -57,6 +56,11 @@ def test_hours_bar_size_and_stamp(hours, size, step):
         assert [facts[key] for key in ("hours", "bar_size", "stamp", "step")] == [hours, size, stamp, step]
         data[stamp] = contents("p/data")
     assert data["start"] == data["end"]
+
+
+def test_a_day_whose_length_has_no_divisor_near_half_an_hour():
+    facts = one_stock(range(420, 1430), stamp="start").manifest
+    assert (facts["bars_per_day"], facts["step"]) == (1010, 30)
 
 
 def test_a_decision_on_every_bar():
