@@ -8,6 +8,7 @@ from importlib import metadata
 
 NEWEST_TIANSHOU = "2.1.0"
 _OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "gymnasium": "0.26", "torch": "1.8"}
+_HELD = ("numpy", "pandas", "tianshou")
 
 # capability: (distribution, first release that has it)
 CAPABILITIES = {
@@ -70,6 +71,26 @@ def satisfies(condition: str) -> bool:
 def first_release(capability: str) -> str:
     """For messages, such as ``tianshou 1.1.0``."""
     return " ".join(CAPABILITIES[capability])
+
+
+def unmet(requirement: str) -> str:
+    """Why the installed release does not meet a requirement such as ``pydantic>=2``; empty if it does."""
+    from packaging.requirements import Requirement
+
+    wanted = Requirement(requirement)
+    installed = version(wanted.name)
+    if installed is None:
+        return f"{wanted.name} is not installed"
+    return "" if wanted.specifier.contains(installed, prereleases=True) else f"{wanted.name} {installed} is installed"
+
+
+def install_command(*requirements: str) -> str:
+    """A pip command that holds the rest of the stack in place, which pip would otherwise replace as it likes."""
+    from packaging.requirements import Requirement
+
+    named = {Requirement(requirement).name for requirement in requirements}
+    held = [f"{name}=={version(name)}" for name in _HELD if name not in named and version(name)]
+    return "pip install " + " ".join(f'"{requirement}"' for requirement in (*requirements, *held))
 
 
 @lru_cache(maxsize=None)
