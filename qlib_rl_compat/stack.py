@@ -5,9 +5,10 @@ from __future__ import annotations
 import warnings
 from functools import lru_cache
 from importlib import metadata
+from typing import NamedTuple
 
 NEWEST_TIANSHOU = "2.1.0"
-_OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "gymnasium": "0.26", "torch": "1.8"}
+_OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "pandas": "1.5", "torch": "1.8"}
 _HELD = ("numpy", "pandas", "tianshou")
 
 # capability: (distribution, first release that has it)
@@ -38,6 +39,12 @@ CAPABILITIES = {
     "follows_joblib_rename": ("pyqlib", "0.9.7"),
     "skips_priceless_periods": ("pyqlib", "0.9.7"),
 }
+
+
+class Problem(NamedTuple):
+    cause: str
+    fix: str
+    """The command that mends it."""
 
 
 @lru_cache(maxsize=None)
@@ -108,6 +115,17 @@ def warn_if_unknown() -> None:
 def known_good_command() -> str:
     """The command that installs a tested stack."""
     return f'pip install --upgrade "pyqlib==0.9.7" "tianshou<={NEWEST_TIANSHOU}"'
+
+
+def too_old() -> list[Problem]:
+    """Installed releases from before any that the patches were written for."""
+    return [
+        Problem(f"{distribution} {installed} is too old.", install_command(f"{distribution}>={oldest}"))
+        for distribution, oldest in _OLDEST.items()
+        for installed in [version(distribution)]
+        # A checkout of Qlib without its tags calls itself 0.1.dev1.
+        if installed and _release(installed) < _release(oldest) and not installed.startswith("0.1.dev")
+    ]
 
 
 def problems() -> list[tuple[str, str]]:
