@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator, Mapping
 
 from qlib.log import get_module_logger
 
@@ -107,3 +107,27 @@ def _should_stop(trainer: Trainer, saved: Mapping[str, Any]) -> bool:
         return True
     saved_limit = section_of(saved).get("max_iters", trainer.current_iter)
     return saved_limit is None or bool(trainer.current_iter < saved_limit)
+
+
+@contextlib.contextmanager
+def around_hooks(trainer: Trainer, hook_name: str) -> Iterator[None]:
+    """Around the trainer's call of one hook on all its callbacks."""
+    yield
+    if hook_name == "on_fit_start":
+        after_fit_start(trainer)
+
+
+def load_state_dict(original: Callable[..., None], trainer: Trainer, state_dict: Mapping[str, Any]) -> None:
+    """The wrapper of ``Trainer.load_state_dict``."""
+    saved = checkpoint_files.from_portable(state_dict)
+    section = section_of(saved)
+    callbacks = {name: each for name, each in trainer.named_callbacks().items() if name in saved["callbacks"]}
+    loggers = {name: each for name, each in trainer.named_loggers().items() if name in saved["loggers"]}
+    with shadowing(trainer, "named_callbacks", lambda: callbacks), shadowing(trainer, "named_loggers", lambda: loggers):
+        original(trainer, saved)
+    restore(trainer, section)
+
+
+def same_run(trainer: Trainer) -> ContextManager[None]:
+    """Around a fit by a caller that has checked the seed itself: the generators continue, whatever was drawn before."""
+    return shadowing(trainer, "_is_same_run", True)
