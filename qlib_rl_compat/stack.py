@@ -5,11 +5,16 @@ from __future__ import annotations
 import warnings
 from functools import lru_cache
 from importlib import metadata
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Collection, NamedTuple
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 NEWEST_TIANSHOU = "2.1.0"
 _OLDEST = {"pyqlib": "0.9.6", "tianshou": "0.4.8", "pandas": "1.5", "torch": "1.8"}
 _HELD = ("numpy", "pandas", "tianshou")
+_BUILT_ON_NUMPY = ("pandas", "numba", "scipy", "tianshou")
+_NUMPY_SERIES = [*((1, minor) for minor in range(17, 27)), *((2, minor) for minor in range(30))]
 
 # capability: (distribution, first release that has it)
 CAPABILITIES = {
@@ -33,6 +38,7 @@ CAPABILITIES = {
     "numpy_vector_sort": ("numpy", "1.25"),
     "numpy_weak_scalars": ("numpy", "2.0"),
     "pandas_datetime_units": ("pandas", "2.0"),
+    "pandas_loads_on_numpy_2": ("pandas", "2.2.2"),
     "pandas_copy_on_write": ("pandas", "3.0"),
     "pandas_wide_group_means": ("pandas", "3.1"),
     "torch_honours_unpickler": ("torch", "2.0"),
@@ -106,7 +112,8 @@ def warn_if_unknown() -> None:
     if _release(version("tianshou") or "0") > _release(NEWEST_TIANSHOU):
         warnings.warn(
             f"tianshou {version('tianshou')} is newer than any release that qlib-rl-compat was tested with, "
-            f"so it is treated as {NEWEST_TIANSHOU}. If results look wrong: pip install tianshou=={NEWEST_TIANSHOU}",
+            f"so it is treated as {NEWEST_TIANSHOU}. If results look wrong: "
+            + install_command(f"tianshou=={NEWEST_TIANSHOU}"),
             RuntimeWarning,
             stacklevel=2,
         )
@@ -119,24 +126,51 @@ def known_good_command() -> str:
 
 def too_old() -> list[Problem]:
     """Installed releases from before any that the patches were written for."""
-    return [
-        Problem(f"{distribution} {installed} is too old.", install_command(f"{distribution}>={oldest}"))
-        for distribution, oldest in _OLDEST.items()
-        for installed in [version(distribution)]
-        # A checkout of Qlib without its tags calls itself 0.1.dev1.
-        if installed and _release(installed) < _release(oldest) and not installed.startswith("0.1.dev")
-    ]
-
-
-def problems() -> list[tuple[str, str]]:
-    """Installed versions that cannot work, each with the command that mends it."""
     found = []
-    for distribution, oldest in _OLDEST.items():
-        installed = version(distribution)
+    for name, oldest in _OLDEST.items():
+        installed = version(name)
         # A checkout of Qlib without its tags calls itself 0.1.dev1.
-        if installed is None or (_release(installed) < _release(oldest) and "dev" not in installed):
-            cause = f"{distribution} {installed} is too old" if installed else f"{distribution} is not installed"
-            found.append((f"{cause}.", f'pip install "{distribution}>={oldest}"'))
-    if has("numpy_weak_scalars") and has("keyword_policies") and not has("algorithms"):
-        found.append(("tianshou 1.x does not support NumPy 2.", 'pip install "numpy<2"'))
+        if installed and _release(installed) < _release(oldest) and not installed.startswith("0.1.dev"):
+            found.append(Problem(f"{name} {installed} is too old.", install_command(f"{name}>={oldest}")))
     return found
+
+
+def _numpy_accepted_by(distribution: str) -> SpecifierSet:
+    from packaging.requirements import Requirement
+    from packaging.specifiers import SpecifierSet
+
+    # These were compiled against NumPy 1, and most do not say so.
+    accepted = SpecifierSet("<2" if distribution == "pandas" and not has("pandas_loads_on_numpy_2") else "")
+    for needed in map(Requirement, metadata.requires(distribution) or []):
+        if needed.name == "numpy" and (needed.marker is None or needed.marker.evaluate({"extra": ""})):
+            accepted &= needed.specifier
+    return accepted
+
+
+def _nearest_numpy(installed: str, ranges: Collection[SpecifierSet]) -> str | None:
+    """The series, such as ``1.26``, that is in all the ranges and the fewest series away from the installed one."""
+    here = sum(series < _release(installed)[:2] for series in _NUMPY_SERIES)
+    for _, (major, minor) in sorted(enumerate(_NUMPY_SERIES), key=lambda entry: abs(entry[0] - here)):
+        if all(accepted.contains(f"{major}.{minor}.99") for accepted in ranges):
+            return f"{major}.{minor}"
+    return None
+
+
+def _numpy_misfits() -> list[Problem]:
+    """Another NumPy alone is the smallest mend. If none suits everything, what refuses this one has to move."""
+    numpy = version("numpy")
+    accepted = {name: _numpy_accepted_by(name) for name in _BUILT_ON_NUMPY if version(name)}
+    misfits = [name for name in accepted if numpy and not accepted[name].contains(numpy, prereleases=True)]
+    if not numpy or not misfits:
+        return []
+    cause = f"NumPy {numpy} does not fit {' and '.join(f'{name} {version(name)}' for name in misfits)}."
+    if series := _nearest_numpy(numpy, accepted.values()):
+        return [Problem(cause, f'pip install "numpy=={series}.*"')]
+    floors = {"pandas": f">={CAPABILITIES['pandas_loads_on_numpy_2'][1]}"} if has("numpy_weak_scalars") else {}
+    return [Problem(cause, install_command(*(name + floors.get(name, "") for name in misfits)))]
+
+
+def problems() -> list[Problem]:
+    """Installed versions that cannot work. Nothing is imported, since it might not load."""
+    missing = [Problem(f"{name} is not installed.", install_command(name)) for name in _OLDEST if not version(name)]
+    return missing + too_old() + _numpy_misfits()

@@ -28,9 +28,8 @@ def _import_targets() -> list[tuple[str, str]]:
             if error.name == target and package in sys.modules:
                 continue  # this Qlib has no such module
             if package not in sys.modules:
-                return [
-                    (f"{target} cannot be imported: {error}", f"pip install {_DISTRIBUTIONS.get(package, package)}")
-                ]
+                fix = stack.install_command(_DISTRIBUTIONS.get(package, package))
+                return [(f"{target} cannot be imported: {error}", fix)]
             return [(f"{target} cannot be imported: {error}", _general_fix())]
         except Exception as error:
             return [(f"{target} cannot be imported: {error!r}", _general_fix())]
@@ -54,7 +53,7 @@ def _try_training() -> list[tuple[str, str]]:
 def diagnose() -> dict[str, Any]:
     """Apply every patch, train briefly, and return what ``doctor --json`` prints."""
     hook_active = hook.started and hook.PatchFinder in sys.meta_path
-    problems = stack.problems()
+    problems: list[tuple[str, str]] = [*stack.problems()]
     try:
         installation.install()
     except ValueError as error:
@@ -62,8 +61,8 @@ def diagnose() -> dict[str, Any]:
         outcomes = [registry.Outcome("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)
     else:
         with contextlib.redirect_stdout(sys.stderr):  # keeps --json clean of what libraries print
-            failures = _import_targets() or _try_training()
-        problems = problems or failures
+            # Importing a library that was compiled for another NumPy can end the process.
+            problems = problems or _import_targets() or _try_training()
         outcomes = [registry.outcome(patch) for patch in PATCHES]
     patches = [
         {"name": patch.name, "kind": patch.kind, "target": patch.target, "reason": patch.reason} for patch in PATCHES
