@@ -19,6 +19,11 @@ class PatchFinder:
     def find_spec(
         name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
+        if ("qlib" in sys.modules or "tianshou" in sys.modules) and PatchFinder in sys.meta_path[1:]:
+            add_finders()
+            from qlib_rl_compat.activation import loader
+
+            loader.catch_up()  # with what the finders that were ahead of this one have loaded
         if not name.startswith(("qlib.", "tianshou.")) and name != "tianshou":
             return None
         from qlib_rl_compat.activation import loader
@@ -42,8 +47,8 @@ class FallbackFinder:
 
 def add_finders() -> None:
     """Have modules patched from now on, as they are imported."""
-    if PatchFinder not in sys.meta_path:
-        sys.meta_path.insert(0, PatchFinder)
+    sys.meta_path[:] = [PatchFinder, *(finder for finder in sys.meta_path if finder is not PatchFinder)]
+    if FallbackFinder not in sys.meta_path:
         sys.meta_path.append(FallbackFinder)
 
 

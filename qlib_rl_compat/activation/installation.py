@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import sys
 
-from qlib_rl_compat.activation import hook, registry
-from qlib_rl_compat.activation.table import PATCHES
+from qlib_rl_compat.activation import hook, loader, registry
+from qlib_rl_compat.activation.table import NEEDED_BY_WORKFLOW, PATCHES
 from qlib_rl_compat.envs import startup
 
 
@@ -20,9 +20,7 @@ def install() -> None:
         registry.check_before_training()
     hook.add_finders()
     startup.calls.add(install)
-    # tianshou first: a patch of Qlib may import a module that needs ``tianshou.policy``.
-    for trigger in sorted({patch.trigger for patch in PATCHES} & set(sys.modules), key=lambda n: (n != "tianshou", n)):
-        registry.after_import(trigger)
+    loader.catch_up()
     _adopt_orphans()
 
 
@@ -41,7 +39,12 @@ def uninstall() -> None:
     registry.withdraw_all()
 
 
-def require(purpose: str, *names: str) -> None:
-    """Install the patches, and raise ValueError if the switch leaves out a named row that this stack needs."""
+def require_for_workflow(command: str) -> None:
+    """Install the patches, and raise ValueError if one that the workflow needs on this stack is not applied."""
     install()
-    registry.refuse_without(purpose, [patch for patch in PATCHES if patch.name in names])
+    needed = [patch for patch in PATCHES if patch.name in NEEDED_BY_WORKFLOW]
+    registry.refuse_without(command, needed)
+    with registry.holding_warnings():
+        for patch in needed:  # only then is it known whether a row steps aside
+            importlib.import_module(patch.trigger)
+        registry.refuse_without(command, needed)

@@ -12,6 +12,8 @@ from typing import Any, Sequence
 from qlib_rl_compat.activation import registry
 from qlib_rl_compat.patches._changes import applied
 
+_being_found: set[str] = set()
+
 
 class PatchingLoader:
     """Stands in for a module's real loader until the module has been executed."""
@@ -48,17 +50,42 @@ def run_as_main(name: str, namespace: dict[str, Any]) -> None:
 
 def patched_spec(asking: object, name: str, path: Sequence[str] | None, target: ModuleType | None) -> ModuleSpec | None:
     """The module's usual spec with a `PatchingLoader`, or None if no row waits for it."""
-    if not registry.is_trigger(name):
+    if name not in registry.TRIGGERS or name in _being_found:  # another tool's finder may ask this one in turn
         return None
-    for finder in sys.meta_path:
-        if finder is asking or not hasattr(finder, "find_spec"):
-            continue
-        spec = finder.find_spec(name, path, target)
-        if spec is not None:
-            if hasattr(spec.loader, "exec_module"):
-                spec.loader = PatchingLoader(spec.loader)  # type: ignore[assignment]
-            return spec
-    return None
+    _being_found.add(name)
+    try:
+        finders = [finder for finder in sys.meta_path if finder is not asking and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+    finally:
+        _being_found.discard(name)
+    if spec is not None and hasattr(spec.loader, "exec_module"):
+        spec.loader = PatchingLoader(spec.loader)  # type: ignore[assignment]
+    return spec
+
+
+class _WatchedSpec(ModuleSpec):
+    """Of a module that another tool's loader is running. Python notes on the spec when the module has finished."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value:
+            self.__class__ = ModuleSpec  # type: ignore[assignment]
+            if self.name in sys.modules:
+                registry.after_import(self.name)
+
+
+def catch_up() -> None:
+    """Patch the modules that were imported without a `PatchingLoader`: now, or when they have finished."""
+    # tianshou first: a patch of Qlib may import a module that needs ``tianshou.policy``.
+    loaded = sorted(registry.TRIGGERS & set(sys.modules), key=lambda name: (name != "tianshou", name))
+    specs = {name: getattr(sys.modules[name], "__spec__", None) for name in loaded}
+    running = {name: spec for name, spec in specs.items() if getattr(spec, "_initializing", False)}
+    for spec in running.values():
+        if type(spec) is ModuleSpec:
+            spec.__class__ = _WatchedSpec
+    for name in loaded:
+        if name not in running:
+            registry.after_import(name)
 
 
 class SupplyingLoader:

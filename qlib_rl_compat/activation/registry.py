@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
 import warnings
 from functools import lru_cache
 from types import TracebackType
-from typing import NamedTuple
+from typing import Iterator, NamedTuple
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.activation import switch
-from qlib_rl_compat.activation.table import PATCHES, Patch
+from qlib_rl_compat.activation.table import NEEDED_BY_WORKFLOW, PATCHES, Patch
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError, UnknownCodeError
 
 TRAINER = "qlib.rl.trainer"
+TRIGGERS = {TRAINER, *(patch.trigger for patch in PATCHES)}
+"""The modules whose import sets something off."""
 _SWITCHED_OFF = f"switched off by {switch.VARIABLE}"
 
 
@@ -28,27 +31,43 @@ class Outcome(NamedTuple):
 
 _BY_NAME = {patch.name: patch for patch in PATCHES}
 _outcomes: dict[str, Outcome] = {}
+_faulty: set[str] = set()
+"""The rows that should apply here, and cannot."""
+_held_warnings: list[list[str]] = []
 selection = lru_cache(maxsize=None)(switch.read)
+_too_old = lru_cache(maxsize=None)(stack.too_old)
 
 
-def _obstacle(patch: Patch) -> str:
-    """Why a row that this stack needs cannot be applied; empty if it can."""
-    if patch.kind not in selection().kinds or patch.name in selection().excluded:
-        return _SWITCHED_OFF
-    for needed in map(_BY_NAME.__getitem__, patch.needs):
-        if stack.satisfies(needed.condition) and outcome(needed).state in ("skipped", "failed"):
-            return f"needs {needed.name}, which is not applied"
-    return ""
+def _needs(patch: Patch) -> list[Patch]:
+    return [_BY_NAME[name] for name in patch.needs if stack.satisfies(_BY_NAME[name].condition)]
+
+
+def _depth(patch: Patch) -> int:
+    return max((_depth(_BY_NAME[name]) + 1 for name in patch.needs), default=0)
+
+
+def _is_out(patch: Patch) -> bool:
+    return outcome(patch).state in ("skipped", "failed")
+
+
+def _cause(patch: Patch) -> Patch:
+    """Of a row that is left out: the row that took it along, or itself."""
+    return next((_cause(needed) for needed in _needs(patch) if _is_out(needed)), patch)
 
 
 def outcome(patch: Patch) -> Outcome:
     """What became of a row, or what will when its module is imported."""
     if patch.name in _outcomes:
         return _outcomes[patch.name]
+    if _too_old():
+        return Outcome("skipped", _too_old()[0][0])
     if not stack.satisfies(patch.condition):
         return Outcome("skipped", f"not needed here (only where: {patch.condition})")
-    obstacle = _obstacle(patch)
-    return Outcome("skipped", obstacle) if obstacle else Outcome("pending", f"{patch.trigger} is not imported")
+    if patch.kind not in selection().kinds or patch.name in selection().excluded:
+        return Outcome("skipped", _SWITCHED_OFF)
+    for needed in filter(_is_out, _needs(patch)):
+        return Outcome("skipped", f"needs {needed.name}, which is not applied")
+    return Outcome("pending", f"{patch.trigger} is not imported")
 
 
 def _apply(patch: Patch) -> None:
@@ -56,23 +75,46 @@ def _apply(patch: Patch) -> None:
         return
     _outcomes[patch.name] = Outcome("applied")  # already now, since its imports may set off rows that need it
     try:
-        with _changes.applying(patch.name):
+        with _changes.applying(patch.name, _depth(patch)):
             getattr(importlib.import_module(f"qlib_rl_compat.patches.{patch.target}"), patch.name)()
-        return
     except ShapeError as error:
-        result, matters = Outcome("skipped", str(error)), isinstance(error, UnknownCodeError) and patch.kind != "speed"
+        result, is_fault = Outcome("skipped", str(error)), isinstance(error, UnknownCodeError) and patch.kind != "speed"
     except Exception as error:  # an ordinary backtest imports some of these modules, and must not fail on our account
-        result, matters = Outcome("failed", f"{type(error).__name__}: {error}"), True
+        result, is_fault = Outcome("failed", f"{type(error).__name__}: {error}"), True
+    else:
+        if any(map(_is_out, _needs(patch))):  # its own imports set off a row that it needs, which stepped aside
+            _withdraw(patch)
+        return
     _outcomes[patch.name] = result
     _withdraw_dependants(patch)
-    if matters:
-        message = f"qlib-rl-compat did not apply {patch.name}: {result.detail}. Run `qlib-rl-compat doctor`."
+    if is_fault:
+        _faulty.add(patch.name)
+        _warn(f"qlib-rl-compat did not apply {patch.name}: {result.detail}. Run `qlib-rl-compat doctor`.")
+
+
+def _warn(message: str) -> None:
+    if _held_warnings:
+        _held_warnings[-1].append(message)
+    else:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def holding_warnings() -> Iterator[None]:
+    """Warn of the rows that step aside only if the block ends without an error, which would say the same."""
+    _held_warnings.append([])
+    try:
+        yield
+    finally:
+        messages = _held_warnings.pop()
+    for message in messages:
+        _warn(message)
 
 
 def _withdraw(patch: Patch) -> None:
     _changes.undo(patch.name)
     _outcomes.pop(patch.name, None)
+    _faulty.discard(patch.name)
 
 
 def _withdraw_dependants(patch: Patch) -> None:
@@ -83,14 +125,13 @@ def _withdraw_dependants(patch: Patch) -> None:
             _withdraw_dependants(dependant)
 
 
-def is_trigger(module_name: str) -> bool:
-    """Whether importing this module sets anything off."""
-    return module_name == TRAINER or any(patch.trigger == module_name for patch in PATCHES)
-
-
 def before_import(module_name: str) -> None:
     """Apply the rows that must come before the module's own code. Raises ValueError if the switch rules it out."""
     selection()
+    if _too_old():
+        if module_name == "qlib.rl":
+            _warn("qlib-rl-compat patches nothing here: {} Run: {}".format(*_too_old()[0]))
+        return
     if module_name == TRAINER:
         check_before_training()
     for patch in PATCHES:
@@ -112,17 +153,38 @@ def after_import(module_name: str) -> None:
 def check_before_training() -> None:
     """Raise ValueError if the switch leaves out a row that nothing can train without."""
     stack.warn_if_unknown()
-    refuse_without("Qlib's trainer", [patch for patch in PATCHES if patch.vital and stack.satisfies(patch.vital)])
+    vital = [patch for patch in PATCHES if patch.vital and stack.satisfies(patch.vital)]
+    refuse_without("Qlib's trainer", [patch for patch in vital if outcome(_cause(patch)).detail == _SWITCHED_OFF])
 
 
 def refuse_without(purpose: str, patches: list[Patch]) -> None:
     """Raise ValueError if one of these rows is needed on this stack, and is left out."""
+    for cause, fix in _too_old() if patches else ():
+        raise ValueError(f"{purpose} cannot work here: {cause} Run: {fix}")
     for patch in patches:
-        if stack.satisfies(patch.condition) and _obstacle(patch):
-            raise ValueError(
-                f"{purpose} cannot work on this stack without the patch {patch.name}, which {switch.VARIABLE} leaves "
-                f"out{'' if _obstacle(patch) == _SWITCHED_OFF else f' (it {_obstacle(patch)})'}. Unset that variable."
-            )
+        if stack.satisfies(patch.condition) and _is_out(patch):
+            missing = _cause(patch)
+            problem = f"{purpose} cannot work on this stack without the patch {missing.name}"
+            detail = outcome(missing).detail
+            if detail == _SWITCHED_OFF:
+                raise ValueError(f"{problem}, which {switch.VARIABLE} leaves out. Unset that variable.")
+            raise ValueError(f"{problem}, which is not applied: {detail}. Run: {stack.known_good_command()}")
+
+
+def problems() -> list[tuple[str, str]]:
+    """For ``doctor``: each row that should apply and cannot, with what will not work, and the fix."""
+    found = []
+    for faulty in (patch for patch in PATCHES if patch.name in _faulty):
+        along = [patch for patch in PATCHES if patch is not faulty and _is_out(patch) and _cause(patch) is faulty]
+        lost = [faulty, *(patch for patch in along if stack.satisfies(patch.condition))]
+        lines = [f"The patch {faulty.name} is not applied: {outcome(faulty).detail}."]
+        if any(patch.vital and stack.satisfies(patch.vital) for patch in lost):
+            lines.append("Qlib's trainer will not work.")
+        if any(patch.name in NEEDED_BY_WORKFLOW for patch in lost):
+            lines.append("The commands train and evaluate, and the function load, will refuse to run.")
+        lines += [f"Without {patch.name}: {patch.reason}" for patch in lost]
+        found.append(("\n    ".join(lines), stack.known_good_command()))
+    return found
 
 
 def _left_out() -> list[str]:

@@ -3,7 +3,7 @@
 import os
 
 VARIABLE = "QLIB_RL_COMPAT"
-KINDS = ("compat", "repair", "speed")
+KINDS = ("compat", "repair", "speed", "feature")
 
 
 class Selection:
@@ -28,11 +28,12 @@ def read() -> Selection:
             f"{', '.join(KINDS)}; add -NAME to leave out one patch."
         )
     if excluded:
-        from qlib_rl_compat.activation.table import MERGED, PATCHES, RETIRED
+        from qlib_rl_compat.activation.table import PATCHES
 
         names = [patch.name for patch in PATCHES]
-        unknown = sorted(excluded - {*names, *MERGED, *RETIRED})
+        unknown = sorted(excluded - set(names))
         if unknown:
             raise ValueError(f"{VARIABLE} names no such patch: {unknown[0]}. The patches are {', '.join(names)}.")
-        excluded = {MERGED.get(name, name) for name in excluded}
+    if "repair" in kinds:
+        kinds.add("feature")  # features rest on repairs, and change nothing until a program names them
     return Selection(set(KINDS) if not kinds or "all" in kinds else kinds, excluded)

@@ -24,11 +24,11 @@ _IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind
 
 
 class ShapeError(Exception):
-    """What a row would change is missing or has another signature, so the row steps aside."""
+    """A row has nothing to do here, and steps aside."""
 
 
 class UnknownCodeError(ShapeError):
-    """What a row would replace is not the code that the row was written against."""
+    """What a row would change is missing, or is not the code that the row was written against."""
 
 
 def label(owner: Owner, name: str) -> str:
@@ -38,11 +38,11 @@ def label(owner: Owner, name: str) -> str:
 
 
 def require(owner: Owner, path: str) -> Any:
-    """Return ``owner.path``, or raise ShapeError."""
+    """Return ``owner.path``, or raise UnknownCodeError."""
     try:
         return attrgetter(path)(owner)
     except AttributeError:
-        raise ShapeError(f"{label(owner, path)} does not exist in this release") from None
+        raise UnknownCodeError(f"{label(owner, path)} does not exist in this release") from None
 
 
 def _outline(node: object) -> object:

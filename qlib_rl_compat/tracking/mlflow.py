@@ -64,7 +64,7 @@ class MlflowRun(MetricWriter):
         loglevel: int = LogLevel.PERIODIC,
     ) -> None:
         super().__init__(hparams, loglevel)
-        import_extra("mlflow.tracking", "MlflowWriter", "mlflow")
+        import_extra("mlflow.tracking", "MlflowWriter", "mlflow>=2.8")
         self.experiment, self.tracking_uri = experiment, tracking_uri
         self.run_id: str | None = None
         self._client: Any = None

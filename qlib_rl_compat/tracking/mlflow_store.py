@@ -24,8 +24,10 @@ def open_experiment(name: str, tracking_uri: str | None) -> tuple[MlflowClient, 
     import platformdirs
 
     allow_if_folder(tracking_uri or mlflow.get_tracking_uri())
+    cache = platformdirs.user_cache_path("qlib-rl-compat")
+    cache.mkdir(parents=True, exist_ok=True)
     # Side by side, runs would each set up a new database, and a folder would take two experiments of one name.
-    with filelock.FileLock(platformdirs.user_cache_path("qlib-rl-compat", ensure_exists=True) / "mlflow.lock"):
+    with filelock.FileLock(cache / "mlflow.lock"):
         client = mlflow.tracking.MlflowClient(tracking_uri)
         if client.get_experiment_by_name(name) is None:
             try:

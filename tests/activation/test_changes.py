@@ -2,10 +2,12 @@
 
 import functools
 import inspect
+import itertools
 import sys
 
 import pytest
 from qlib.rl.order_execution import PPO, Recurrent
+from qlib.rl.order_execution.policy import PPOCritic
 from qlib.rl.trainer import Checkpoint, Trainer
 from qlib.rl.utils import vectorize_env
 
@@ -58,11 +60,25 @@ def test_a_function_that_is_held_across_uninstall_runs_qlibs_code():
     assert inspect.unwrap(vectorize_env) is inspect.unwrap(finite_env.vectorize_env)
 
 
-def test_each_function_is_wrapped_once():
-    for function in (Trainer.fit, Trainer.test, Trainer._call_callback_hooks):
-        assert function.__wrapped__.__globals__["__name__"] == "qlib.rl.trainer.trainer"
-    with pytest.raises(RuntimeError, match=r"Trainer\.fit is changed by"), _changes.applying("trial"):
-        _changes.wrap(Trainer, "fit", lambda original, *args: None)
+@pytest.mark.parametrize("rows", list(itertools.permutations(["b", "a", "needs_one", "replaces"]))[::5])
+def test_rows_that_share_a_function_run_in_one_order_however_they_were_applied(rows):
+    for row in rows:
+        with _changes.applying(row, depth=row == "needs_one"):
+            if row == "replaces":
+                _changes.replace(PPOCritic, "forward", lambda self, *args: "body")
+            else:
+                _changes.wrap(PPOCritic, "forward", lambda original, self, *args, row=row: f"{row} {original(self)}")
+    try:
+        assert PPOCritic.forward(None) == "needs_one a b body"
+        assert PPOCritic.forward.__wrapped__.__globals__["__name__"] == "qlib.rl.order_execution.policy"
+        _changes.undo("a")
+        assert PPOCritic.forward(None) == "needs_one b body"
+        with pytest.raises(RuntimeError, match="forward is changed by b, needs_one"), _changes.applying("second"):
+            _changes.replace(PPOCritic, "forward", lambda self, *args: None)
+    finally:
+        for row in rows:
+            _changes.undo(row)
+    assert not hasattr(PPOCritic.forward, "__wrapped__")
 
 
 def test_a_row_that_fails_half_way_changes_nothing():

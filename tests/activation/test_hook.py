@@ -6,6 +6,8 @@ import pytest
 from qlib_rl_compat import stack
 from tests.processes import python, run
 
+pytestmark = pytest.mark.one_stack
+
 
 @pytest.mark.core
 def test_the_hook_is_active_and_imports_next_to_nothing():

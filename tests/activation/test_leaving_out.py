@@ -13,13 +13,15 @@ from qlib.rl.utils import CsvWriter
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.activation import registry
-from qlib_rl_compat.activation.table import MERGED, PATCHES, RETIRED
+from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.patches import _changes
 from tests import task
 from tests.market import Market
 from tests.patches.scenarios import evaluate
 from tests.processes import run
 from tests.switching import switched_to
+
+pytestmark = pytest.mark.one_stack
 
 NEEDED_HERE = [patch for patch in PATCHES if stack.satisfies(patch.condition)]
 VITAL = {patch.name for patch in NEEDED_HERE if patch.vital and stack.satisfies(patch.vital)}
@@ -29,7 +31,6 @@ CURES_AN_ERROR = {
     *("joblib_options", "backtest_concat", "strategy_history_types", "simulator_history_types"),
 }
 CHANGES_NUMBERS = {"ppo_numbers"}
-RELEASED_NAMES = Path(__file__).with_name("released_names.txt").read_text().split()
 
 
 def train():
@@ -92,10 +93,3 @@ def test_a_row_that_nothing_can_train_without_is_refused_by_name(name):
 def test_an_error_that_follows_leaving_a_row_out_names_the_variable():
     with pytest.raises(AssertionError, match=r"ZeroDivisionError.*\nQLIB_RL_COMPAT leaves out last_day"):
         run("import qlib.utils.index_data; 1 / 0", QLIB_RL_COMPAT="-last_day")
-
-
-def test_every_released_name_stays_valid():
-    assert set(RELEASED_NAMES) <= {*(patch.name for patch in PATCHES), *MERGED, *RETIRED}
-    with switched_to(",".join(f"-{name}" for name in (*MERGED, *RETIRED))):
-        assert "array_simulator" not in _changes.applied
-        assert "stock_arrays" in _changes.applied

@@ -35,6 +35,7 @@ def train(market, output, costs=None, **options):
     return torch.cat([weight.flatten() for weight in weights.values()]).numpy(), *tables
 
 
+@pytest.mark.each_numpy
 @pytest.mark.parametrize("envs", [1, 4, 50])
 def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
     batched = evaluate(market, tmp_path / "batched", mode="batched", envs=envs, vol_limit=0.005)

@@ -7,6 +7,8 @@ from qlib.rl.contrib.backtest import backtest
 
 from tests.patches.scenarios import evaluate, order_for, simulate
 
+pytestmark = pytest.mark.two_stacks
+
 OUT = Path("out")
 
 

@@ -15,9 +15,12 @@ from qlib.rl.trainer import Trainer
 from tests.market import MODULE, Market, component
 from tests.patches.scenarios import evaluate
 
+pytestmark = pytest.mark.two_stacks
+
 OUT = Path("out")
 
 
+@pytest.mark.one_stack
 def test_the_backtest_command_with_workers_is_quiet(market):
     Path("config.json").write_text(json.dumps(market.backtest_config("command", generate_report=True)))
     command = [sys.executable, "-m", "qlib.rl.contrib.backtest", "--config_path", "config.json", "--n_jobs", "2"]

@@ -13,6 +13,8 @@ from qlib.utils import resam
 from tests.market import CHINA, HONG_KONG, MODULE, NEW_YORK, TWAP, Market, component
 from tests.patches.scenarios import evaluate
 
+pytestmark = pytest.mark.each_numpy
+
 OUT = Path("out")
 
 

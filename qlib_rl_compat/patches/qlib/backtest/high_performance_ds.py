@@ -22,11 +22,8 @@ def indicator_types() -> None:
     wrap(upstream.PandasSingleMetric, "__init__", init)
 
 
-def quote_ranges() -> None:
-    # Qlib takes 11:29 and 14:59 for the last bars of a session, whatever follows them.
-    from qlib_rl_compat.patches.qlib.rl.data import integration
-
-    integration.wrap_init_qlib()
+def follow_other_hours() -> None:
+    """For ``market_hours``. Qlib takes 11:29 and 14:59 for the last bars of a session, whatever follows them."""
     wrap(upstream.NumpyQuote, "__init__", _init)
     wrap(upstream, "is_single_value", _is_single_value)
 

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 def cheap_validation() -> None:
     def contains(original: Callable[..., None], space: spaces.Space, x: object) -> None:
-        if not _plainly_contains(space, x):
+        # Qlib's function calls itself for a space's parts, so a user's replacement must be reached from there.
+        if upstream._gym_space_contains is not installed or not _plainly_contains(space, x):
             original(space, x)
 
     require_known(upstream, "_gym_space_contains")
     wrap(upstream, "_gym_space_contains", contains)
+    installed = upstream._gym_space_contains
 
 
 def _in_box(space: spaces.Box, value: object) -> bool:

@@ -32,10 +32,8 @@ def benchmark_bars() -> None:
     wrap(upstream, "get_higher_eq_freq_feature", _from_stored_bars)
 
 
-def step_calendar() -> None:
-    from qlib_rl_compat.patches.qlib.rl.data import integration
-
-    integration.wrap_init_qlib()
+def follow_other_hours() -> None:
+    """For ``market_hours``. Qlib groups bars into steps by China's sessions."""
     wrap(upstream, "resam_calendar", _resam_calendar)
 
 

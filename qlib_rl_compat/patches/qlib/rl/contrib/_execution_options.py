@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any, Callable
 
 from qlib.rl.contrib import train_onpolicy as upstream
@@ -10,14 +9,12 @@ from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.rl.trainer.callbacks import EarlyStopping
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.patches._changes import applied
+from qlib_rl_compat.engine import configured
 from qlib_rl_compat.policies import episode_minibatches
 
 if TYPE_CHECKING:
     from qlib.rl import ActionInterpreter, Reward, StateInterpreter
     from tianshou.policy import BasePolicy
-
-_CONFIGURED = "qlib_rl_compat.engine.configured"
 
 
 def train_and_test(
@@ -44,12 +41,8 @@ def train_and_test(
     if not (names_simulator or "minibatches" in trainer_config or "monitor" in trainer_config):
         run(reward)
         return
-    if has_costs and "unfilled_metrics" not in applied:
-        raise ValueError("simulator.costs needs the patch unfilled_metrics, which QLIB_RL_COMPAT leaves out.")
-    configured, stock_train, stock_backtest = importlib.import_module(_CONFIGURED), upstream.train, upstream.backtest
+    stock_train, stock_backtest = upstream.train, upstream.backtest
     update = episode_minibatches.update_kwargs(trainer_config.get("minibatches", "steps"), policy)
-    if update and "episode_minibatches" not in applied:
-        raise ValueError("trainer.minibatches needs the patch episode_minibatches, which QLIB_RL_COMPAT leaves out.")
     changes = {}
     if names_simulator:
         if upstream.SingleAssetOrderExecutionSimple is not SingleAssetOrderExecutionSimple:

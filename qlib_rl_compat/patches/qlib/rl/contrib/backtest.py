@@ -20,6 +20,7 @@ from qlib_rl_compat.patches._changes import assign, replace, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.qlib.rl.contrib._order_checks import check_orders, split_into_jobs
 from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import check_backtest
+from qlib_rl_compat.patches.qlib.rl.order_execution import simulator_qlib
 
 if TYPE_CHECKING:
     from qlib.backtest.report import Indicator
@@ -46,7 +47,8 @@ def cash_limit() -> None:
     wrap(upstream, "get_strategy_executor", _without_benchmark)  # only this module's name
 
 
-def report_without_details() -> None:
+def backtest_report() -> None:
+    simulator_qlib.name_indicators()
     wrap(upstream, "_generate_report", _generate_report)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -14,7 +13,7 @@ from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
 from qlib.rl.data.pickle_styled import load_simple_intraday_backtest_data
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._upstream import require, require_known
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
 from qlib_rl_compat.patches.qlib.rl.contrib import _execution_options
@@ -27,12 +26,12 @@ if TYPE_CHECKING:
 
 def writers_in_yaml() -> None:
     require(upstream, "train")
-    wrap(upstream, "main", _main)
+    wrap(upstream, "main", _with_writers)
 
 
 def quick_start_training() -> None:
-    wrap(upstream, "main", _main)
-    wrap(LazyLoadDataset, "__getitem__", _get_order)
+    wrap(upstream, "main", _with_checked_keys)
+    wrap(LazyLoadDataset, "__getitem__", _in_either_format)
 
 
 def execution_in_yaml() -> None:
@@ -41,13 +40,16 @@ def execution_in_yaml() -> None:
 
 
 def order_list_errors() -> None:
-    wrap(LazyLoadDataset, "__getitem__", _get_order)
+    wrap(LazyLoadDataset, "__getitem__", _read_order)
 
 
-def _main(original: Callable[..., None], config: dict[str, Any], *args: object, **kwargs: object) -> None:
-    if "quick_start_training" in applied:
-        check_data_source(config.get("data", {}).get("source", {}))
-    if "writers_in_yaml" not in applied or not any(key in config.get("trainer", ()) for key in configured.KEYS):
+def _with_checked_keys(original: Callable[..., None], config: dict[str, Any], *args: object, **kwargs: object) -> None:
+    check_data_source(config.get("data", {}).get("source", {}))
+    original(config, *args, **kwargs)
+
+
+def _with_writers(original: Callable[..., None], config: dict[str, Any], *args: object, **kwargs: object) -> None:
+    if not any(key in config.get("trainer", ()) for key in configured.KEYS):
         original(config, *args, **kwargs)
         return
     # A copy, since Qlib puts the live network and spaces into the config.
@@ -61,11 +63,6 @@ def _main(original: Callable[..., None], config: dict[str, Any], *args: object, 
 
     with shadowing(upstream, "train", train):
         original(config, *args, **kwargs)
-
-
-def _get_order(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:
-    read = functools.partial(_in_either_format, original) if "quick_start_training" in applied else original
-    return _read_order(read, self, index) if "order_list_errors" in applied else read(self, index)
 
 
 def _in_either_format(original: Callable[..., Order], self: LazyLoadDataset, index: int) -> Order:

@@ -19,11 +19,6 @@ def file_version(path: str | Path) -> tuple[str, int, int, int, int, int]:
     return os.fspath(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def pickle_path(data_dir: str | Path, stock_id: str, backtest: bool) -> str:
-    """Where Qlib looks for a stock's prices, or for its features."""
-    return f"{os.fspath(data_dir) or os.curdir}{os.sep}{'backtest' if backtest else 'feature'}{os.sep}{stock_id}.pkl"
-
-
 def rekey(module: ModuleType, name: str, key: Callable[..., Hashable], size: int = 100) -> None:
     """Give one of Qlib's cached functions a new cache, with this key."""
     require_known(module, name)

@@ -1,4 +1,4 @@
-"""`init_qlib` takes bars of any size, and forgets the previous data folder."""
+"""`init_qlib` takes bars of any size and any market's hours, and forgets the previous data folder."""
 
 from __future__ import annotations
 
@@ -9,21 +9,19 @@ from qlib.config import C
 from qlib.data.cache import H
 from qlib.rl.data import integration as upstream
 
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.qlib import _trading_hours
+from qlib_rl_compat.patches.qlib.backtest import high_performance_ds
+from qlib_rl_compat.patches.qlib.utils import resam
 
 
-def any_bar_size() -> None:
-    wrap_init_qlib()
-
-
-def provider_caches() -> None:
-    wrap_init_qlib()
-
-
-def wrap_init_qlib() -> None:
-    """For each row that has a part in `init_qlib`."""
+def data_folders() -> None:
     wrap(upstream, "init_qlib", _init_qlib)
+
+
+def market_hours() -> None:
+    resam.follow_other_hours()
+    high_performance_ds.follow_other_hours()
 
 
 def _init_qlib(original: Callable[..., None], qlib_config: dict[str, Any]) -> None:
@@ -31,10 +29,10 @@ def _init_qlib(original: Callable[..., None], qlib_config: dict[str, Any]) -> No
     original(qlib_config)
     matches = (re.fullmatch(r"provider_uri_(\d+min)", key) for key in qlib_config)
     ignored = {m[1]: qlib_config[m[0]] for m in matches if m and m[1] not in C["provider_uri"]}
-    if ignored and "any_bar_size" in applied:
+    if ignored:
         C["provider_uri"] = {**C["provider_uri"], **ignored}
         C["mount_path"] = {**C["mount_path"], **dict.fromkeys(ignored)}
         C.resolve_path()
-    if C["provider_uri"] != before and "provider_caches" in applied:
+    if C["provider_uri"] != before:
         H.clear()
     _trading_hours.note_init_qlib()

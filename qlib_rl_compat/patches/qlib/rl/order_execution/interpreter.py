@@ -16,7 +16,7 @@ from qlib.rl.order_execution.interpreter import (
 )
 from qlib.utils.time import Freq
 
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute, fault_in, unknown_stock
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def action_amounts() -> None:
-    wrap(TwapRelativeActionInterpreter, "interpret", _twap_amount)
+    wrap(TwapRelativeActionInterpreter, "interpret", _widen_action)
     wrap(CategoricalActionInterpreter, "__init__", _widen_shares)
 
 
@@ -40,11 +40,6 @@ def last_step_observation() -> None:
 
 def feature_errors() -> None:
     wrap(FullHistoryStateInterpreter, "interpret", _full_history)
-    wrap_full_history()
-
-
-def wrap_full_history() -> None:
-    """For each row that has a part in calling a FullHistoryStateInterpreter."""
     wrap(FullHistoryStateInterpreter, "__call__", _observe_and_validate)
 
 
@@ -52,11 +47,17 @@ def _twap_amount(
     original: Callable[..., float], self: TwapRelativeActionInterpreter, state: SAOEState, action: float
 ) -> float:
     exchange = getattr(getattr(state, "backtest_data", None), "_exchange", None)
-    if "twap_step_count" in applied and exchange is not None and exchange.freq != "1min":
+    if exchange is not None and exchange.freq != "1min":
         # Under Qlib's backtest, ticks_per_step counts minutes and not bars.
         minutes = Freq.get_min_delta(exchange.freq, "0min")
         state = state._replace(ticks_per_step=max(state.ticks_per_step // minutes, 1))
-    return original(self, state, widen(action) if "action_amounts" in applied else action)
+    return original(self, state, action)
+
+
+def _widen_action(
+    original: Callable[..., float], self: TwapRelativeActionInterpreter, state: SAOEState, action: float
+) -> float:
+    return original(self, state, widen(action))
 
 
 def _widen_shares(
@@ -82,17 +83,10 @@ def _current_step(
 def _observe_and_validate(
     original: Callable[..., object], self: FullHistoryStateInterpreter, simulator_state: SAOEState
 ) -> object:
-    if "array_simulator" in applied:
-        from qlib_rl_compat.patches.qlib.rl.order_execution import _array_states
-
-        observation = _array_states.observe(self, simulator_state)
-        if observation is not None:
-            return observation
-        simulator_state = _array_states.built(simulator_state)
     try:
         return original(self, simulator_state)
     except GymSpaceValidationError:
-        fault = _fault_in_features(self, simulator_state) if "feature_errors" in applied else ""
+        fault = _fault_in_features(self, simulator_state)
         if not fault:
             raise
     raise _explain(self, simulator_state, fault)  # outside the handler: Qlib's error prints the whole observation

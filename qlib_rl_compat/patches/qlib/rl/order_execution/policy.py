@@ -15,7 +15,7 @@ from torch import nn
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.spaces import FAMILIES
-from qlib_rl_compat.patches._changes import applied, assign, replace, wrap
+from qlib_rl_compat.patches._changes import assign, replace, wrap
 from qlib_rl_compat.patches._torch import has_hooks, is_plain
 from qlib_rl_compat.patches._upstream import Untouched, is_library_code, require, runs_library_code_only
 from qlib_rl_compat.policies import episode_minibatches as minibatches
@@ -46,7 +46,7 @@ def weight_file() -> None:
 def shared_trunk() -> None:
     _ACTOR.require()
     _CRITIC.require()
-    wrap(PPO, "learn", _learn)
+    wrap(PPO, "learn", _learn_with_one_trunk)
 
 
 def episode_minibatches() -> None:
@@ -103,16 +103,16 @@ def _learn_from_all_steps(original: Callable[..., object], self: DQN, *args: obj
 
 
 def _learn(original: Callable[..., object], self: PPO, batch: Batch, *args: object, **kwargs: object) -> object:
-    choice = kwargs.pop("minibatches", "steps") if "episode_minibatches" in applied else "steps"
+    choice = kwargs.pop("minibatches", "steps")
     minibatches.check(choice)
     if choice == "steps":
-        return _learn_with_one_trunk(original, self, batch, *args, **kwargs)
+        return original(self, batch, *args, **kwargs)
     with sharing_passes():
-        return _learn_with_one_trunk(original, self, minibatches.EpisodeBatch(batch), *args, **kwargs)
+        return original(self, minibatches.EpisodeBatch(batch), *args, **kwargs)
 
 
 def _learn_with_one_trunk(original: Callable[..., object], self: PPO, *args: object, **kwargs: object) -> object:
-    if "shared_trunk" not in applied or not _can_share(self):
+    if not _can_share(self):
         return original(self, *args, **kwargs)
     actor_forward, critic_forward = self.actor.forward, self.critic.forward
     latest: dict[str, Any] = {}

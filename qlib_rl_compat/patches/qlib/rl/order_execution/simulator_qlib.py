@@ -9,7 +9,9 @@ from qlib.rl.order_execution.simulator_qlib import SingleAssetOrderExecution
 from qlib_rl_compat.patches._changes import wrap
 
 
-def simulator_report() -> None:
+def name_indicators() -> None:
+    """For ``backtest_report``."""
+
     def step(original: Callable[..., None], self: SingleAssetOrderExecution, action: float | None) -> None:
         original(self, action)
         if "indicator_dict" in self.report_dict:

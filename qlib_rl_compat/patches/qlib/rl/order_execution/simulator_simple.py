@@ -1,29 +1,24 @@
-"""The simple simulator: NumPy 1's and pandas 1.5's numbers, metrics for every order, clear errors, and arrays."""
+"""The simple simulator: NumPy 1's and pandas 1.5's numbers, metrics for every order, and clear errors."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Callable
 
 import numpy as np
-from qlib.constant import EPS
 from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.utils import LogLevel
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require
 from qlib_rl_compat.patches.qlib._numbers import widen
-from qlib_rl_compat.patches.qlib.rl import _lazy
 from qlib_rl_compat.patches.qlib.rl._order_errors import backtest_file, cannot_execute, fault_in, unknown_stock
-from qlib_rl_compat.patches.qlib.rl.order_execution import _array_states, _array_steps, interpreter, reward
 from qlib_rl_compat.patches.qlib.rl.order_execution.utils import append_rows
-from qlib_rl_compat.patches.qlib.rl.utils import env_wrapper
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl.data.base import BaseIntradayBacktestData
-    from qlib.rl.order_execution.state import SAOEState
 
 
 def simulator_history_types() -> None:
@@ -35,8 +30,8 @@ def writable_quotes() -> None:
 
 
 def simulator_amounts() -> None:
-    wrap(Simulator, "__init__", _init)
-    wrap(Simulator, "step", _step)
+    wrap(Simulator, "__init__", _init_with_wide_numbers)
+    wrap(Simulator, "step", lambda original, self, amount: original(self, widen(amount)))
 
 
 def unfilled_metrics() -> None:
@@ -45,53 +40,39 @@ def unfilled_metrics() -> None:
 
 
 def simulator_errors() -> None:
-    wrap(Simulator, "__init__", _init)
+    wrap(Simulator, "__init__", _init_or_explain)
     wrap(Simulator, "get_backtest_data", _get_backtest_data)
 
 
-def array_simulator() -> None:
-    for functions in (_array_steps.SIMULATOR, _array_steps.FUNCTIONS, _array_steps.QUOTES, *_array_states.SKIPPED):
-        functions.require()
-    _lazy.allow_in(Simulator, *_array_steps.TABLES, "market_price", "market_vol")
-    wrap(Simulator, "__init__", _init)
-    wrap(Simulator, "step", _step)
-    wrap(Simulator, "get_state", _get_state)
-    env_wrapper.report_running()
-    interpreter.wrap_full_history()
-    reward.wrap_rewards()
+def _init_with_wide_numbers(
+    original: Callable[..., None], self: Simulator, order: Order, *args: object, **kwargs: object
+) -> None:
+    order.amount = widen(order.amount)  # an unpickled order has not been through __post_init__
+    original(self, order, *args, **kwargs)
+    if isinstance(self.vol_threshold, np.floating):
+        self.vol_threshold = float(self.vol_threshold)  # on NumPy 1 it did not widen the float32 volumes
 
 
-def _init(original: Callable[..., None], self: Simulator, order: Order, *args: Any, **kwargs: Any) -> None:
-    if "simulator_amounts" in applied:
-        order.amount = widen(order.amount)  # an unpickled order has not been through __post_init__
+def _init_or_explain(
+    original: Callable[..., None], self: Simulator, order: Order, *args: object, **kwargs: object
+) -> None:
     try:
-        if not ("array_simulator" in applied and _array_steps.start(self, order, *args, **kwargs)):
-            original(self, order, *args, **kwargs)
+        original(self, order, *args, **kwargs)
     except IndexError as error:
-        if "simulator_errors" not in applied or len(getattr(self, "ticks_for_order", [None])):
+        if len(getattr(self, "ticks_for_order", [None])):
             raise
         raise ValueError(
             f"{cannot_execute(order.stock_id, order.start_time)} {backtest_file(self.data_dir, order.stock_id)} "
             f"has no bars from {order.start_time.time()} to {order.end_time.time()}. Change the order's hours."
         ) from error
-    if "simulator_amounts" in applied and isinstance(self.vol_threshold, np.floating):
-        self.vol_threshold = float(self.vol_threshold)  # on NumPy 1 it did not widen the float32 volumes
 
 
 def _step(original: Callable[..., None], self: Simulator, amount: float) -> None:
-    if "simulator_amounts" in applied:
-        amount = widen(amount)
-    on_arrays = "array_simulator" in applied and _array_steps.step(self, amount)
-    if not on_arrays:
-        original(self, amount)
-    was_filled = on_arrays and self.position < EPS
+    original(self, amount)
     # Qlib asks whether it is done before it moves the clock, so it only sees orders that were filled.
-    if was_filled or ("unfilled_metrics" in applied and self.metrics is None and self.done()):
-        _record_metrics(self, on_arrays)
-
-
-def _record_metrics(self: Simulator, on_arrays: bool) -> None:
-    self.metrics = (on_arrays and _array_steps.order_metrics(self)) or self._metrics_collect(
+    if self.metrics is not None or not self.done():
+        return
+    self.metrics = self._metrics_collect(
         self.ticks_index[0],
         *(self.history_exec[name] for name in ("market_volume", "market_price")),
         self.history_steps["amount"].sum(),
@@ -100,21 +81,16 @@ def _record_metrics(self: Simulator, on_arrays: bool) -> None:
     if self.env is None:
         return
     logger = self.env.logger
-    if not (on_arrays and _array_states.LOGGER(logger) and logger._min_loglevel > LogLevel.DEBUG):
-        for name in ("history_steps", "history_exec"):
-            logger.add_any(name, getattr(self, name), loglevel=LogLevel.DEBUG)
+    for name in ("history_steps", "history_exec"):
+        logger.add_any(name, getattr(self, name), loglevel=LogLevel.DEBUG)
     for name, value in self.metrics.items():
         (logger.add_scalar if isinstance(value, float) else logger.add_any)(name, value)
-
-
-def _get_state(original: Callable[..., SAOEState], self: Simulator) -> SAOEState:
-    return _array_states.unbuilt_state(self) or original(self)
 
 
 def _split_exec_vol(original: Callable[..., np.ndarray], self: Simulator, exec_vol_sum: float) -> np.ndarray:
     volumes = original(self, exec_vol_sum)
     for values in (self.market_price, self.market_vol):
-        _array_steps.writable(values)
+        values.flags.writeable = True
     return volumes
 
 

@@ -11,7 +11,6 @@ from qlib.rl.order_execution import interpreter, simulator_simple
 from qlib.rl.trainer import trainer as trainers
 from qlib.rl.utils import EnvWrapper
 
-from qlib_rl_compat.patches._changes import applied
 from qlib_rl_compat.patches._upstream import Owner, ShapeError, require_known
 from qlib_rl_compat.patches.qlib.rl.order_execution import _parts
 
@@ -49,8 +48,6 @@ def require_reproduced() -> None:
 def vector_env(trainer: Trainer) -> FiniteVectorEnv:
     """Raises ValueError for anything that the engine does not reproduce."""
     remedy = 'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'
-    if "batched_mode" not in applied:
-        raise ValueError(f"parallel_mode batched needs the patch batched_mode: see `qlib-rl-compat doctor`. {remedy}")
     try:
         require_reproduced()
     except ShapeError as error:

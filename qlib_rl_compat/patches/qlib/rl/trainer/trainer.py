@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Callable, ContextManager, Iterable
 
 from qlib.rl.trainer import trainer as upstream
 from qlib.rl.trainer.trainer import Trainer
-from qlib.rl.utils import DataQueue, EnvWrapper
+from qlib.rl.utils import DataQueue, EnvWrapper, LogCollector
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs import finite
 from qlib_rl_compat.envs.fleet import fleet_of
-from qlib_rl_compat.patches._changes import applied, replace, wrap
+from qlib_rl_compat.patches._changes import replace, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
+from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
 from qlib_rl_compat.tracking.stages import stage_writers
-from qlib_rl_compat.training import checkpoint_files, resume, weights
+from qlib_rl_compat.training import weights
 from qlib_rl_compat.training.initial_states import read_in_parent
 from qlib_rl_compat.training.pool import Pool, Recipe, inherits_memory
 
 if TYPE_CHECKING:
-    from qlib.rl.trainer import TrainingVesselBase
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
 _pools: dict[int, Pool] = {}
@@ -40,80 +39,80 @@ def safe_weights() -> None:
 def dealt_states() -> None:
     require_known(Trainer, "venv_from_iterator")
     wrap(Trainer, "venv_from_iterator", _venv_from_iterator)
-    _wrap_runs()
+    wrap(Trainer, "fit", _run_with_workers)
+    wrap(Trainer, "test", _run_with_workers)
+    wrap(Trainer, "_call_callback_hooks", _end_stage)
 
 
 def batched_mode() -> None:
     from qlib_rl_compat.patches.qlib.rl.trainer import _batched
 
     _batched.require_reproduced()
-    wrap(Trainer, "venv_from_iterator", _venv_from_iterator)
+    wrap(Trainer, "venv_from_iterator", _batched_venv)
+
+
+def _batched_venv(original, self, iterator):
+    from qlib_rl_compat.patches.qlib.rl.trainer import _batched
+
+    if self.finite_env_type == "batched" and is_library_code(upstream.vectorize_env):
+        return _dealing(_batched.vector_env(self), self, iterator)
+    return original(self, iterator)
 
 
 def exact_resume() -> None:
-    wrap(Trainer, "state_dict", _state_dict)
-    wrap(Trainer, "load_state_dict", _load_state_dict)
-    _wrap_runs()
+    _resuming.wrap_trainer()
 
 
 def writer_events() -> None:
     from qlib_rl_compat.patches.qlib.rl.trainer import vessel
 
     vessel.wrap_log()
-    _wrap_runs()
-
-
-def _wrap_runs() -> None:
-    wrap(Trainer, "fit", _fit)
-    wrap(Trainer, "test", _test)
-    wrap(Trainer, "_call_callback_hooks", _call_callback_hooks)
+    wrap(Trainer, "fit", _run_with_writers)
+    wrap(Trainer, "test", _run_with_writers)
+    wrap(Trainer, "_call_callback_hooks", _tell_writers)
 
 
 def _init(original: Callable[..., None], self: Trainer, *, loggers: finite.Loggers = None, **kwargs: object) -> None:
     original(self, loggers=list(loggers) if isinstance(loggers, (list, tuple)) else loggers, **kwargs)
 
 
-def _fit(
-    original: Callable[..., None], self: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None = None
-) -> None:
-    with _running(self):
-        if "exact_resume" in applied:
-            with resume.starting_from(ckpt_path, self, vessel):
-                original(self, vessel)
-        else:
-            original(self, vessel, ckpt_path)
-
-
-def _test(original: Callable[..., None], self: Trainer, vessel: TrainingVesselBase) -> None:
-    with _running(self):
-        original(self, vessel)
-
-
-@contextlib.contextmanager
-def _running(trainer: Trainer) -> Iterator[None]:
-    """However a fit or a test ends, its workers end with it, and the writers close their files."""
-    outer = _pools.get(id(trainer))  # a callback may run a test in the middle of a fit
-    pool = _pools[id(trainer)] = Pool()
+def _run_with_writers(original: Callable[..., None], self: Trainer, *args: object, **kwargs: object) -> None:
     try:
-        with _telling_own_envs_the_stage(trainer):
-            yield
-        pool.close()
+        original(self, *args, **kwargs)
     except BaseException:
-        for writer in stage_writers(trainer) if "writer_events" in applied else ():
+        for writer in stage_writers(self):
             with contextlib.suppress(Exception):  # the first error is the one to report
                 writer.close(failed=True)
         raise
+
+
+def _tell_writers(
+    original: Callable[..., None], self: Trainer, hook_name: str, *args: object, **kwargs: object
+) -> None:
+    for writer in stage_writers(self):
+        writer.on_trainer_hook(hook_name, self)
+    original(self, hook_name, *args, **kwargs)
+
+
+def _run_with_workers(original: Callable[..., None], self: Trainer, *args: object, **kwargs: object) -> None:
+    """However a fit or a test ends, its workers end with it."""
+    outer = _pools.get(id(self))  # a callback may run a test in the middle of a fit
+    pool = _pools[id(self)] = Pool()
+    try:
+        with _telling_own_envs_the_stage(self):
+            original(self, *args, **kwargs)
+        pool.close()
     finally:
-        del _pools[id(trainer)]
+        del _pools[id(self)]
         if outer:
-            _pools[id(trainer)] = outer
+            _pools[id(self)] = outer
         pool.abort()
 
 
 def _telling_own_envs_the_stage(trainer: Trainer) -> ContextManager[None]:
     """A trainer that builds its own vector envs must not lose validation states to a collector's resets either."""
     make = trainer.venv_from_iterator
-    if "dealt_states" not in applied or is_library_code(make):
+    if is_library_code(make):
         return contextlib.nullcontext()
 
     def make_for_stage(*args: object, **kwargs: object) -> object:
@@ -126,28 +125,20 @@ def _telling_own_envs_the_stage(trainer: Trainer) -> ContextManager[None]:
     return shadowing(trainer, "venv_from_iterator", make_for_stage)
 
 
-def _call_callback_hooks(
-    original: Callable[..., None], self: Trainer, hook_name: str, *args: object, **kwargs: object
-) -> None:
+def _end_stage(original: Callable[..., None], self: Trainer, hook_name: str, *args: object, **kwargs: object) -> None:
     if id(self) in _pools and hook_name in ("on_train_end", "on_validate_end", "on_test_end"):
         _pools[id(self)].end_stage()
-    if "writer_events" in applied:
-        for writer in stage_writers(self):
-            writer.on_trainer_hook(hook_name, self)
     original(self, hook_name, *args, **kwargs)
-    if "exact_resume" in applied and hook_name == "on_fit_start":
-        resume.after_fit_start(self)
 
 
 def _venv_from_iterator(
     original: Callable[..., FiniteVectorEnv], self: Trainer, iterator: Iterable[object] | None
 ) -> FiniteVectorEnv:
-    if self.finite_env_type == "batched" and is_library_code(upstream.vectorize_env):
-        from qlib_rl_compat.patches.qlib.rl.trainer import _batched
-
-        return _dealing(_batched.vector_env(self), self, iterator)
-    if not is_library_code(upstream.vectorize_env) or upstream.EnvWrapper is not EnvWrapper:
+    is_qlibs = upstream.EnvWrapper is EnvWrapper and upstream.LogCollector is LogCollector
+    if not (is_qlibs and is_library_code(upstream.vectorize_env)):
         return original(self, iterator)  # the user builds the environments, and they read the states themselves
+    if self.finite_env_type == "batched":
+        raise ValueError("parallel_mode batched needs the patch batched_mode. Use dummy, or see qlib-rl-compat doctor.")
     vessel, mode, pool = self.vessel, self.finite_env_type, _pools.get(id(self)) or Pool()
     state, action, reward = vessel.state_interpreter, vessel.action_interpreter, vessel.reward
     with contextlib.ExitStack() as hidden:
@@ -174,18 +165,3 @@ def _dealing(vector_env: FiniteVectorEnv, trainer: Trainer, iterator: Iterable[o
     elif iterator is not None:
         fleet.initial_states = iter(iterator)
     return vector_env
-
-
-def _state_dict(original: Callable[..., dict[str, Any]], self: Trainer) -> dict[str, Any]:
-    return {**original(self), resume.SECTION: resume.capture(self)}
-
-
-def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: Mapping[str, Any]) -> None:
-    saved = checkpoint_files.from_portable(state_dict)
-    section = resume.section_of(saved)
-    # Callbacks and loggers that the saved run did not have start afresh.
-    callbacks = {name: each for name, each in self.named_callbacks().items() if name in saved["callbacks"]}
-    loggers = {name: each for name, each in self.named_loggers().items() if name in saved["loggers"]}
-    with shadowing(self, "named_callbacks", lambda: callbacks), shadowing(self, "named_loggers", lambda: loggers):
-        original(self, saved)
-    resume.restore(self, section)

@@ -13,7 +13,7 @@ from tianshou.data import Batch
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.finite import as_vector_env
 from qlib_rl_compat.envs.fleet import fleet_of
-from qlib_rl_compat.patches._changes import applied, assign, wrap
+from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._torch import has_hooks
 from qlib_rl_compat.patches._upstream import require, require_known, runs_library_code_only
 from qlib_rl_compat.patches.tianshou.data import collector
@@ -29,33 +29,30 @@ if TYPE_CHECKING:
 
 def native_algorithms() -> None:
     require_known(TrainingVessel, "train")
-    _wrap_stages()
+    wrap(TrainingVessel, "train", _train_any_policy)
 
 
 def whole_buffer() -> None:
     require(upstream, "VectorReplayBuffer")
     assign(upstream, "VectorReplayBuffer", IterationBuffer)
     collector.wrap_collect()
-    _wrap_stages()
+    wrap(TrainingVessel, "train", _warn_of_overflow)
 
 
 def light_collection() -> None:
     require_known(TrainingVessel, "train", "validate", "test")
-    _wrap_stages()
+    wrap(TrainingVessel, "train", _train_lightly)
+    wrap(TrainingVessel, "validate", _evaluate_lightly)
+    wrap(TrainingVessel, "test", _evaluate_lightly)
 
 
 def vessel_single_env() -> None:
-    _wrap_stages()
+    for stage in ("train", "validate", "test"):
+        wrap(TrainingVessel, stage, lambda original, self, vector_env: original(self, as_vector_env(vector_env)))
 
 
 def vessel_weights() -> None:
     wrap(TrainingVesselBase, "load_state_dict", _load_state_dict)
-
-
-def _wrap_stages() -> None:
-    wrap(TrainingVessel, "train", _train)
-    wrap(TrainingVessel, "validate", _evaluate)
-    wrap(TrainingVessel, "test", _evaluate)
 
 
 def wrap_log() -> None:
@@ -63,12 +60,16 @@ def wrap_log() -> None:
     wrap(TrainingVesselBase, "log", _log)
 
 
-def _train(original: Callable[..., dict[str, Any]], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    train = native.train if "native_algorithms" in applied and not is_classic(self.policy) else original
-    with _prepared(self, vector_env) as prepared:
-        result = train(self, prepared)
+def _train_any_policy(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
+    return original(self, vector_env) if is_classic(self.policy) else native.train(self, as_vector_env(vector_env))
+
+
+def _warn_of_overflow(
+    original: Callable[..., dict[str, Any] | None], self: TrainingVessel, vector_env: FiniteVectorEnv
+) -> object:
+    result = original(self, vector_env)
     steps = (result or {}).get("n/st", 0)
-    if "whole_buffer" in applied and steps > self.buffer_size and not vars(self).get("_warned_of_overflow"):
+    if steps > self.buffer_size and not vars(self).get("_warned_of_overflow"):
         self._warned_of_overflow = True
         warnings.warn(
             f"This iteration collected {steps} steps, but buffer_size is {self.buffer_size}, so the earliest "
@@ -79,29 +80,36 @@ def _train(original: Callable[..., dict[str, Any]], self: TrainingVessel, vector
     return result
 
 
-def _evaluate(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    with _prepared(self, vector_env) as prepared:
-        fleet = fleet_of(prepared)
-        # All the code that would run is then the libraries' own, and nobody can see the collector's buffer.
-        if fleet and fleet.drops_infos and type(prepared).__name__ == "BatchedVectorEnv":
-            return prepared.evaluate(self.policy)
-        return original(self, prepared)
+def _train_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
+    with _lightened(self, vector_env):
+        return original(self, vector_env)
+
+
+def _evaluate_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
+    with _lightened(self, vector_env) as is_all_library_code:
+        if is_all_library_code and hasattr(vector_env, "evaluate"):  # nobody can see the collector's buffer
+            return vector_env.evaluate(self.policy)
+        return original(self, vector_env)
 
 
 @contextlib.contextmanager
-def _prepared(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> Iterator[FiniteVectorEnv]:
-    if "vessel_single_env" in applied:
-        vector_env = as_vector_env(vector_env)
+def _lightened(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> Iterator[bool]:
+    """Yields whether all the code that handles a step is the libraries' own."""
     fleet = fleet_of(vector_env)
-    with contextlib.ExitStack() as changes:
-        collecting = vector_env, upstream.Collector, upstream.VectorReplayBuffer, Batch
-        if fleet and "light_collection" in applied and all(map(runs_library_code_only, collecting)):
-            changes.enter_context(shadowing(fleet, "batches_observations", True))
-            changes.enter_context(shadowing(fleet, "drops_infos", _never_reads_infos(vessel.policy)))
-        yield vector_env
+    if not (fleet and runs_library_code_only(vector_env) and collects_with_library_code()):
+        yield False
+        return
+    drops_infos = never_reads_infos(vessel.policy)
+    with shadowing(fleet, "batches_observations", True), shadowing(fleet, "drops_infos", drops_infos):
+        yield drops_infos
 
 
-def _never_reads_infos(policy: BasePolicy) -> bool:
+def collects_with_library_code() -> bool:
+    """Whether the collector and the buffer of Qlib's vessel have no method of a user's."""
+    return all(map(runs_library_code_only, (upstream.Collector, upstream.VectorReplayBuffer, Batch)))
+
+
+def never_reads_infos(policy: BasePolicy) -> bool:
     """True of Qlib's own policies, while no part that is given the infos is a user's. Log writers still get them."""
     parts = [policy, *(getattr(policy, name) for name in ("actor", "model", "model_old") if hasattr(policy, name))]
     return all(

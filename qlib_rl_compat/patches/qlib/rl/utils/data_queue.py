@@ -26,10 +26,10 @@ def data_queue() -> None:
 
 
 def _activate(original: Callable[..., DataQueue], self: DataQueue) -> DataQueue:
-    """A user's own producer or `put`, and a torch IterableDataset, keep Qlib's thread."""
+    """A user's own producer or what it calls, and a torch IterableDataset, keep Qlib's thread."""
     from torch.utils.data import IterableDataset
 
-    is_customised = not (is_library_code(self._producer) and is_library_code(self.put))
+    is_customised = not all(map(is_library_code, (self._producer, self.put, self.mark_as_done)))
     if self._activated or vars(self).get("_was_put") or is_customised or isinstance(self.dataset, IterableDataset):
         return original(self)
     self._cursor = Cursor(len(self.dataset), self.repeat, self.shuffle)

@@ -12,13 +12,12 @@ from qlib.rl.utils import env_wrapper as upstream
 from qlib.rl.utils.env_wrapper import EnvWrapper
 
 from qlib_rl_compat.envs.errors import describe, stray_stop_iteration
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import wrap
 
 if TYPE_CHECKING:
     from gym import Space
 
-running: ContextVar[tuple[EnvWrapper | None, object]] = ContextVar("running", default=(None, None))
-"""For ``array_simulator``: the environment whose `reset` or `step` is under way, and the simulator it is leaving."""
+_is_resetting = ContextVar("is_resetting", default=False)
 
 
 def stray_stop() -> None:
@@ -30,16 +29,10 @@ def reward_values() -> None:
     wrap(EnvWrapper, "step", _step)
 
 
-def report_running() -> None:
-    """Keep `running` up to date."""
-    wrap(EnvWrapper, "reset", _reset)
-    wrap(EnvWrapper, "step", _step)
-
-
 def _reset(original: Callable[..., object], self: EnvWrapper, **kwargs: object) -> object:
     source = self.seed_iterator
     # Qlib catches StopIteration around the simulator and the interpreter too. So it gets an iterator that cannot end.
-    takes_ahead = "stray_stop" in applied and source is not None and not isinstance(source, str)
+    takes_ahead = source is not None and not isinstance(source, str)
     if takes_ahead:
         try:
             self.seed_iterator = ahead = iter([next(source)])
@@ -47,18 +40,18 @@ def _reset(original: Callable[..., object], self: EnvWrapper, **kwargs: object) 
             self.seed_iterator = None
         if self.seed_iterator is None:
             return upstream.generate_nan_observation(self.observation_space)
-    token = running.set((self, getattr(self, "simulator", None)))
+    token = _is_resetting.set(True)
     try:
         return original(self, **kwargs)
     finally:
-        running.reset(token)
+        _is_resetting.reset(token)
         if takes_ahead and self.seed_iterator in (ahead, None):
             self.seed_iterator = source
 
 
 def _marker(original: Callable[..., object], obs_space: Space) -> object:
     caught = sys.exc_info()[1]
-    if isinstance(caught, StopIteration) and running.get()[0] is not None:
+    if isinstance(caught, StopIteration) and _is_resetting.get():
         raise stray_stop_iteration() from caught
     return original(obs_space)
 
@@ -66,18 +59,14 @@ def _marker(original: Callable[..., object], obs_space: Space) -> object:
 def _step(
     original: Callable[..., tuple[Any, ...]], self: EnvWrapper, policy_action: object, **kwargs: object
 ) -> object:
-    checks = "reward_values" in applied
-    token = running.set((self, None))
     try:
         observation, reward, *rest = original(self, policy_action, **kwargs)
     except (TypeError, ValueError, RuntimeError):
-        paid = self.status["reward_history"] if checks and self.status else ()
+        paid = self.status["reward_history"] if self.status else ()
         if paid:  # Qlib may have failed to log the last
             _as_reward(paid[-1], self)
         raise
-    finally:
-        running.reset(token)
-    return (observation, _as_reward(reward, self) if checks else reward, *rest)
+    return (observation, _as_reward(reward, self), *rest)
 
 
 def _as_reward(value: Any, env: EnvWrapper) -> object:
