@@ -127,31 +127,23 @@ def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs
             stacklevel=2,
         )
     fleet: Fleet = self._fleet
-    observations, infos = zip(*fleet.reset(_slots(self, id if env_id is None else env_id), kwargs, self._logger))
-    stacked = stacking.stack(observations, fleet.batches_observations)
+    stacked, infos = fleet.reset(_slots(self, id if env_id is None else env_id), kwargs, self._logger)
     if not stack.has("reset_returns_info"):
         return stacked
-    return results.ResetResult(
-        (stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else list(infos))
-    )
+    return results.ResetResult((stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else infos))
 
 
 def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any, ...]:
     """Step these environments. One that has run out answers with filler."""
     fleet: Fleet = self._fleet
-    slots = _slots(self, id)
-    actions = stacking.unstack(action)
-    if len(actions) != len(slots):
-        raise ValueError(f"Got {len(actions)} actions for {len(slots)} environments.")
-    observations, rewards, terminated, truncated, infos = zip(*fleet.step(slots, actions, self._logger))
+    *head, terminated, truncated, infos = fleet.step(_slots(self, id), action, self._logger)
     if fleet.drops_infos:
-        infos = tuple({} for _ in infos)
-    head = stacking.stack(observations, fleet.batches_observations), stacking.stack(rewards)
+        infos = [{} for _ in infos]
     if stack.has("reset_returns_info"):
-        return results.StepResult((*head, np.array(terminated), np.array(truncated), stacking.object_array(infos)))
-    if any(truncated):
+        return results.StepResult((*head, terminated, truncated, stacking.object_array(infos)))
+    if truncated.any():
         for info, ended, cut in zip(infos, terminated, truncated):
-            info["TimeLimit.truncated"] = cut and not ended
+            info["TimeLimit.truncated"] = bool(cut and not ended)
     return (*head, np.logical_or(terminated, truncated), stacking.object_array(infos))
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
+from qlib_rl_compat.envs import stacking
 from qlib_rl_compat.envs.errors import exhaustion
 
 if TYPE_CHECKING:
@@ -25,6 +26,16 @@ def fleet_of(vector_env: object) -> Fleet | None:
 def _as_stacked(observation: object) -> object:
     """What writers get from stock Qlib: a row of the stacked observations, which is a NumPy value and a copy."""
     return np.array(observation)[()] if isinstance(observation, (np.ndarray, int, float)) else observation
+
+
+class Steps(NamedTuple):
+    """One step of several environments, with a row for each."""
+
+    observations: Any
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: Sequence[dict[str, Any]]
 
 
 class Fleet:
@@ -46,10 +57,13 @@ class Fleet:
         """Set during ``collect(n_episode=...)``, which retires slots as it nears its end."""
         self.real_rows: list[bool] | None = None
         """Of the latest step; None if all were real."""
+        self.only_collect: int | None = None
+        """The episodes of a collector that is known to collect once, and then to be dropped."""
         self.batches_observations = False
         self.drops_infos = False
         self._seats = list(range(len(workers)))
-        self._unplayed: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._unplayed: dict[int, Any] = {}
+        """The workers that are at the start of an episode, with its observation and info."""
         self._filler: tuple[Any, ...] = ()
         self._filler_reward: Any = 0.0
 
@@ -62,11 +76,13 @@ class Fleet:
         for worker in self.workers:
             worker.abort()
 
-    def _check_alive(self) -> None:
+    def _seated(self, slots: list[int]) -> list[int]:
         if not self.alive:
             raise RuntimeError("This vector env has run all its initial states. Make a new one with vectorize_env.")
+        return [self._seats[slot] for slot in slots]
 
-    def _begin_episodes(self, indices: list[int], options: dict[str, Any]) -> Iterator[int]:
+    def _deal(self, indices: list[int]) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Each of these workers that is to begin an episode, with its initial state if the parent deals them."""
         for index in indices:
             # Collectors reset more often than they play, which must not cost an evaluation any initial state.
             if index not in self.alive or (index in self._unplayed and self.stage in ("val", "test")):
@@ -77,15 +93,36 @@ class Fleet:
             except StopIteration:
                 self.alive.remove(index)
                 continue
-            self.workers[index].begin("reset", dealt, options)
-            yield index
+            yield index, dealt
 
-    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> list[tuple[Any, Any]]:
-        """The observation and info of each slot. Raises `exhaustion` when every worker has run out."""
-        self._check_alive()
-        indices = [self._seats[slot] for slot in slots]
+    def _reseat(self, slots: list[int], indices: list[int]) -> list[int]:
+        """After a reset: the worker of each slot. Raises `exhaustion` when every worker has run out."""
+        if not self.alive:
+            if self.stage == "train" and not self._filler:
+                raise ValueError("There is nothing to train on: the collection of initial states is empty.")
+            raise exhaustion()
+        if self.episodes_wanted is not None and 0 < self.episodes_wanted() < len(self.workers):
+            # The collector retires the first of these slots, so those should be the ones with nothing to run.
+            indices = sorted(indices, key=self.alive.__contains__)
+            for slot, index in zip(slots, indices):
+                self._seats[slot] = index
+        return indices
+
+    def _relieve(self, idle: list[int], active: list[int]) -> None:
+        """The collector may have retired a worker with an episode to run, and would wait on an idle slot for ever."""
+        if self.episodes_wanted is not None:
+            retired = sorted(set(range(len(self._seats))) - set(active))
+            for slot, other in zip(idle, [other for other in retired if self._seats[other] in self._unplayed]):
+                self._seats[slot], self._seats[other] = self._seats[other], self._seats[slot]
+
+    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> tuple[Any, list[Any]]:
+        """The stacked observations, and the info of each slot."""
+        indices, begun = self._seated(slots), []
         try:
-            starts = [(index, self.workers[index].finish()) for index in list(self._begin_episodes(indices, options))]
+            for index, dealt in self._deal(indices):
+                self.workers[index].begin("reset", dealt, options)
+                begun.append(index)
+            starts = [(index, self.workers[index].finish()) for index in begun]
         except BaseException:
             self.abort()
             raise
@@ -93,25 +130,25 @@ class Fleet:
             if start is None:
                 self.alive.remove(index)
                 continue
-            self._unplayed[index] = start
-            self._filler = self._filler or (copy.deepcopy(start[0]),)
+            self._note_start(index, start)
             for logger in loggers:
                 logger.on_env_reset(type(slots[0])(index), _as_stacked(start[0]))
-        if not self.alive:
-            if self.stage == "train" and not self._filler:
-                raise ValueError("There is nothing to train on: the collection of initial states is empty.")
-            raise exhaustion()
-        if self.episodes_wanted is not None and 0 < self.episodes_wanted() < len(self.workers):
-            # The collector retires the first of these slots, so those should be the ones with nothing to run.
-            indices.sort(key=self.alive.__contains__)
-            for slot, index in zip(slots, indices):
-                self._seats[slot] = index
-        return [self._unplayed[index] if index in self.alive else (*self._filler, {}) for index in indices]
+        observations, infos = zip(*map(self._start_of, self._reseat(slots, indices)))
+        return stacking.stack(observations, self.batches_observations), list(infos)
 
-    def step(self, slots: list[int], actions: Sequence[object], loggers: Sequence[LogWriter]) -> list[Step]:
+    def _note_start(self, index: int, start: tuple[Any, dict[str, Any]]) -> None:
+        self._unplayed[index] = start
+        self._filler = self._filler or (copy.deepcopy(start[0]),)
+
+    def _start_of(self, index: int) -> tuple[Any, ...]:
+        start: tuple[Any, ...] = self._unplayed.get(index) or (*self._filler, {})
+        return start
+
+    def step(self, slots: list[int], action: np.ndarray, loggers: Sequence[LogWriter]) -> Steps:
         """One answer for each slot. The log writers hear of the real ones."""
-        self._check_alive()
-        indices = [self._seats[slot] for slot in slots]
+        indices, actions = self._seated(slots), stacking.unstack(action)
+        if len(actions) != len(slots):
+            raise ValueError(f"Got {len(actions)} actions for {len(slots)} environments.")
         live = [(row, index) for row, index in enumerate(indices) if index in self.alive]
         try:
             for row, index in live:
@@ -129,23 +166,20 @@ class Fleet:
             results[row] = observation, reward, terminated, truncated, info
             for logger in loggers:
                 logger.on_env_step(env_id, observation, reward, done, info)
-        if len(live) == len(slots):
-            self.real_rows = None
-            return list(results.values())
-        self.real_rows = [row in results for row in range(len(slots))]
-        info = {}
-        if live:  # filler must have the shape of the real rows, or they cannot be stacked together
-            _, reward, _, _, info = results[live[0][0]]
-            self._filler_reward = np.zeros_like(reward)[()]
-        return [results.get(row) or self._filler_step(slot, slots, info) for row, slot in enumerate(slots)]
+        self.real_rows = None if len(live) == len(slots) else [row in results for row in range(len(slots))]
+        answers = list(results.values()) if self.real_rows is None else self._with_filler(slots, results)
+        observations, paid, terminated, truncated, infos = zip(*answers)
+        stacked = stacking.stack(observations, self.batches_observations), stacking.stack(paid)
+        return Steps(*stacked, np.array(terminated), np.array(truncated), infos)
 
-    def _filler_step(self, slot: int, active: list[int], info: dict[str, Any]) -> Step:
-        observation = self._filler[0]
-        if self.episodes_wanted is not None:
-            # The collector may have retired a worker with an episode to run, and would wait on this slot for ever.
-            for other, index in enumerate(self._seats):
-                if index in self._unplayed and other not in active:
-                    self._seats[slot], self._seats[other] = index, self._seats[slot]
-                    observation = self._unplayed[index][0]
-                    break
-        return observation, self._filler_reward, False, False, {**info, "env_id": self._seats[slot]}
+    def _with_filler(self, slots: list[int], results: dict[int, Step]) -> list[Step]:
+        self._relieve([slot for row, slot in enumerate(slots) if row not in results], slots)
+        info: dict[str, Any] = {}
+        if results:  # filler must have the shape of the real rows, or they cannot be stacked together
+            _, reward, _, _, info = next(iter(results.values()))
+            self._filler_reward = np.zeros_like(reward)[()]
+
+        def filler(index: int) -> Step:
+            return self._start_of(index)[0], self._filler_reward, False, False, {**info, "env_id": index}
+
+        return [results.get(row) or filler(self._seats[slot]) for row, slot in enumerate(slots)]
