@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import importlib
 import inspect
 import sys
 from pathlib import Path
-from typing import Iterator
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.project.schema import TrainerSection
@@ -36,8 +33,8 @@ VESSEL_ARGUMENTS = (
 )
 
 
-def check_components(config: Config, path: Path) -> None:
-    """Every class must exist and take its kwargs. `config` is `located`, and `own_modules` is in force."""
+def check_components(config: Config, path: Path | str) -> None:
+    """Every class must exist and take its kwargs. `config` is `located`, and its own code is importable."""
     for name, supplied in COMPONENTS.items():
         if config.get(name):
             _check_component(config[name], supplied, f"{path}: {name}")
@@ -48,32 +45,6 @@ def check_components(config: Config, path: Path) -> None:
     for key in configured.KEYS:
         for number, entry in enumerate(config["trainer"].get(key, ())):
             _check_component(entry, (), f"{path}: trainer.{key}[{number}]")
-
-
-@contextlib.contextmanager
-def own_modules(config: Config, project: Path) -> Iterator[None]:
-    """In the block, modules are found in the project's folder first, and in ``env.extra_module_paths`` last.
-
-    Spawned and Ray workers are given this process's path. The project's modules are forgotten afterwards, since
-    the next project may have others of the same names.
-    """
-    sys.path.extend(path for path in config["env"].get("extra_module_paths", ()) if path not in sys.path)
-    known = set(sys.modules)
-    sys.path.insert(0, str(project))
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        own = {name for name in sys.modules.keys() - known if "." not in name and _lies_in(name, project)}
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
-            del sys.modules[name]
-        sys.path.remove(str(project))
-
-
-def _lies_in(name: str, project: Path) -> bool:
-    spec = getattr(sys.modules[name], "__spec__", None)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return any(place and Path(place).parent == project for place in places)
 
 
 def _check_component(component: Config, supplied: tuple[str, ...], where: str) -> None:

@@ -6,19 +6,18 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any, Union
+from typing import Any, Iterable, Union
 
 from qlib_rl_compat import files
 from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project import migration
 
 PathLike = Union[str, "os.PathLike[str]"]
 
-FORMAT = 2
-"""Of project.json. Format 2 added order windows, signals, night sessions and reading.json."""
-RUN_FORMAT = 2
-"""Of a run's JSON files. Format 2 added valid.csv, the baselines beside TWAP, and each order's schedule."""
-ADDED_IN_FORMAT_2: dict[str, object] = {"exchange": None, "clock_shift": 0, "signals": []}
+FORMAT = 3
+"""Of the JSON files of a project and its runs. `migration` says what each format added."""
 MANIFEST = "project.json"
+MANIFEST_KEYS = ("synthetic", "symbols", "bar_size", "bars_per_day", "hours", "stamp", "step", "splits")
 REPORT, EVALUATION = "report.html", "evaluation.html"
 READING = "reading.json"
 SAMPLE_BARS = "data/sample_bars.csv"
@@ -34,8 +33,8 @@ def write_text(path: Path, text: str) -> None:
 
 
 def json_text(content: dict[str, Any]) -> str:
-    """The text of a JSON file, with a run's format unless `content` names another."""
-    return json.dumps({"format": RUN_FORMAT, **content}, indent=1, default=str) + "\n"
+    """The text of a JSON file, with today's format."""
+    return json.dumps({"format": FORMAT, **content}, indent=1, default=str) + "\n"
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
@@ -50,30 +49,41 @@ def clear_drafts(folder: Path, name: str, below: bool = False) -> None:
             draft.unlink()
 
 
-def read_json(path: Path, newest: int = RUN_FORMAT) -> dict[str, Any]:
-    """The contents of a JSON file of this or an earlier format."""
+def damaged(path: Path) -> InputError:
+    """The error for a stored file that cannot be read."""
+    return InputError(f"{path} is damaged, or was not written by qlib-rl-compat. Put back a whole copy.")
+
+
+def read_json(path: Path, keys: Iterable[str] = ()) -> dict[str, Any]:
+    """The contents of a JSON file of this or an earlier format, which must have those `keys`."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
-        newer = content["format"] > newest
+        newer = content["format"] > FORMAT
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. Put back a copy.") from None
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged, or was not written by qlib-rl-compat.") from None
+        raise damaged(path) from None
     if newer:
         raise InputError(
-            f"{path} has format {content['format']}, and this release reads {newest}. Upgrade qlib-rl-compat."
+            f"{path} has format {content['format']}, and this release reads {FORMAT}. Upgrade qlib-rl-compat."
         )
+    if any(key not in content for key in keys):
+        raise damaged(path)
     return content
 
 
 def read_manifest(project: Path) -> dict[str, Any]:
-    """The contents of project.json. Raises InputError if the folder is no project."""
+    """The contents of project.json, in today's format. Raises InputError if the folder is no project."""
     if not is_project(project):
+        if (project / MANIFEST).is_file() and (project / "data" / "orders").is_dir():
+            raise damaged(project / MANIFEST)
         raise InputError(f"{project} is not a project. Make one with: qlib-rl-compat prepare BARS --out DIR")
-    return {**ADDED_IN_FORMAT_2, **read_json(project / MANIFEST, FORMAT)}
+    return migration.manifest(read_json(project / MANIFEST, MANIFEST_KEYS))
 
 
-def read_habits(project: Path) -> dict[str, Any]:
-    """How the project's bars were read. Format 1 does not say."""
-    return read_json(project / READING, FORMAT) if (project / READING).exists() else {}
+def read_reading(project: Path) -> dict[str, Any]:
+    """How the project's bars were read, as far as it says."""
+    return {} if migration.lacks(read_manifest(project), READING) else read_json(project / READING)
 
 
 def is_project(folder: Path) -> bool:

@@ -1,6 +1,7 @@
 """Keeping commands on one project apart, and clearing what a killed one left.
 
-`prepare` and `report` hold the project's lock while they work. `train` holds it only to take the locks of its runs.
+`prepare` holds the project's lock while it works. Other commands hold it only to take locks of their own, which keep
+`prepare` out: `train` one for each run, and `report`, `evaluate` and `load` one as a reader.
 The system frees a lock when its process ends, however it ends.
 """
 
@@ -8,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import uuid
 from pathlib import Path
 from typing import Iterator
 
@@ -17,7 +19,8 @@ from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, runs, staging
 
 PROJECT_LOCK = ".project.lock"
-PATIENCE = 5.0  # seconds; enough for a report, or for several trains that start together
+READER_LOCKS = ".reader-*.lock"
+PATIENCE = 5.0  # seconds; enough for a report, or for many commands that start together
 
 
 @contextlib.contextmanager
@@ -37,7 +40,7 @@ def _alone_in(project: Path) -> Iterator[list[runs.Run]]:
         try:
             locks.enter_context(_held(project / PROJECT_LOCK, PATIENCE))
         except filelock.Timeout:
-            raise InputError(f"Another process is preparing or reading {project}. Wait until it ends.") from None
+            raise InputError(f"Another process is preparing {project}. Wait until it ends.") from None
         staging.clear_leftovers(project)
         running = []
         if folder.is_project(project):
@@ -47,9 +50,22 @@ def _alone_in(project: Path) -> Iterator[list[runs.Run]]:
                         run.clear_leftovers()
                 except filelock.Timeout:
                     running.append(run)
-            for page in (folder.REPORT, folder.EVALUATION):
-                folder.clear_drafts(project, page)
+            if not _has_readers(project, 0):
+                for page in (folder.REPORT, folder.EVALUATION):
+                    folder.clear_drafts(project, page)
         yield running
+
+
+def _has_readers(project: Path, timeout: float) -> bool:
+    """Removes the locks of those that have ended or were killed."""
+    found = False
+    for path in list(project.glob(READER_LOCKS)):
+        try:
+            with _held(path, 0 if found else timeout):
+                pass
+        except filelock.Timeout:
+            found = True
+    return found
 
 
 @contextlib.contextmanager
@@ -63,6 +79,8 @@ def for_preparing(project: Path) -> Iterator[None]:
         with _alone_in(project) as running:
             if running:
                 raise InputError(f"Another process is training {running[0].path}. Stop it, or choose another --out.")
+            if _has_readers(project, PATIENCE):
+                raise InputError(f"Another process is reading {project}. Wait until it ends.")
             yield
     finally:
         with contextlib.suppress(OSError):
@@ -72,7 +90,17 @@ def for_preparing(project: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def for_opening(project: Path) -> Iterator[None]:
-    """Keep `prepare` out of an existing project. One that cannot be written to is opened without a lock."""
+    """Keep `prepare` out of an existing project, and let every other command in."""
+    with contextlib.ExitStack() as locks:
+        with for_starting(project), contextlib.suppress(OSError):
+            if folder.is_project(project):
+                locks.enter_context(_held(project / READER_LOCKS.replace("*", uuid.uuid4().hex), 0))
+        yield
+
+
+@contextlib.contextmanager
+def for_starting(project: Path) -> Iterator[None]:
+    """Have an existing project to oneself for a moment. One that cannot be written to is opened without a lock."""
     with contextlib.ExitStack() as locks:
         if folder.is_project(project) or any(project.glob(f"{staging.SCRATCH}-*")) or (project / PROJECT_LOCK).exists():
             with contextlib.suppress(OSError):
@@ -82,7 +110,7 @@ def for_opening(project: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def for_training(run: runs.Run) -> Iterator[None]:
-    """Keep other commands away from the run. Enter this inside `for_opening`."""
+    """Keep other commands away from the run. Enter this inside `for_starting`."""
     with contextlib.ExitStack() as locks:
         run.lock.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
+import io
 import math
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import folder, settings
+from qlib_rl_compat import files
+from qlib_rl_compat.execution.market.errors import InputError, counted, some
+from qlib_rl_compat.execution.project import folder, migration, settings
+from qlib_rl_compat.execution.project.plans import Plan, read_plan
 from qlib_rl_compat.execution.project.runs import Run, find_runs
 
 ORDER_KEY = ["date", "symbol", "direction", "amount"]
 TEXT_COLUMNS = ["date", "symbol", "direction", "start", "end"]
+FIGURES = ("pa", "ffr", "cost_bp", "net_pa", "score")
+"""Those that the policy and each baseline have in every run."""
 
 
 @dataclass
@@ -25,37 +31,68 @@ class Result:
     run: Run
     config: dict[str, Any]
     record: dict[str, Any]
-    test: pd.DataFrame
+    test: pd.DataFrame | None
+    """None if the test days were left untouched."""
     valid: pd.DataFrame | None
-    """A run of format 1 has none."""
+    """None if the run stored only its mean."""
     stands_alone: bool = False
     """Whether a walk-forward window is judged without the others."""
 
     @property
     def valid_score(self) -> float:
-        """The best checkpoint's mean net PA on the validation days."""
+        """The best checkpoint's mean score on the validation days."""
         if self.valid is not None:
-            return float(self.valid["net_pa"].mean())
-        return float(self.record["best"].get("val/net_pa", self.record["best"].get("val/pa", -math.inf)))
+            return float(self.valid["score"].mean())
+        return float(self.record["best"].get("val/score", -math.inf))
 
     def changed_settings(self) -> list[str]:
         """Those in which the project's config file now differs from what the run was trained with."""
         try:
             now = settings.read_config(settings.find_config(self.run.project, self.run.config_name))
-        except InputError:  # The file is gone, or is being edited.
+        except InputError:  # The run is a trial, or the file is gone or is being edited.
             return []
-        return settings.differences(self.config, json.loads(json.dumps(now, default=str)))
+        return settings.differences(self.config, settings.as_stored(now))
 
     def period(self, split: str, manifest: dict[str, Any]) -> dict[str, Any]:
         """The first and the last date of a split, and its numbers of days and orders."""
-        return dict(self.record.get("splits", manifest["splits"])[split])
+        return dict(self.record["splits"].get(split) or manifest["splits"][split])
+
+
+def write_result(run: Run, plan: Plan, record: dict[str, Any], valid: pd.DataFrame, test: pd.DataFrame | None) -> None:
+    """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
+    texts = {run.result: folder.json_text(record), run.validation: _csv_text(valid), run.config: plan.json_text()}
+    if test is not None:
+        texts[run.orders] = _csv_text(test)
+    for path in (*texts, run.best):
+        if path.exists():
+            # On Windows this fails if another program has the file open, and nothing has changed yet.
+            path.replace(path)
+    with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
+        for path, text in texts.items():
+            drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
+        if run.next_best.exists():
+            shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
+    run.next_best.unlink(missing_ok=True)
+    if test is None:
+        run.orders.unlink(missing_ok=True)  # It would be of earlier weights.
+
+
+def _csv_text(orders: pd.DataFrame) -> str:
+    return str(orders.to_csv(index=False).replace("\r\n", "\n"))
 
 
 def read_result(run: Run) -> Result:
-    """Raises InputError if a file is damaged."""
-    config, record = folder.read_json(run.config)["config"], folder.read_json(run.result)
-    valid = _read_orders(run.validation) if record["format"] > 1 else None
-    return Result(run, config, record, _read_orders(run.orders), valid)
+    """In today's format, whichever it was stored in. Raises InputError if a file is damaged."""
+    config = read_plan(run).config
+    stored = folder.read_json(run.result, ["history", "best", "examples"])
+    paths = {"valid": run.validation, "test": run.orders}
+    if "test" not in stored.get("splits", paths):
+        del paths["test"]
+    tables = {split: _read_orders(path) for split, path in paths.items() if not migration.lacks(stored, path.name)}
+    record, tables = migration.result(stored, tables, lambda: _listed_splits(run, config))
+    for split, orders in tables.items():
+        _check_whole(orders, paths[split], record["splits"][split]["orders"], record["baselines"])
+    return Result(run, config, record, tables.get("test"), tables.get("valid"))
 
 
 def finished_runs(project: Path, config: str | None = None) -> tuple[list[Run], list[Run]]:
@@ -73,17 +110,36 @@ def finished_runs(project: Path, config: str | None = None) -> tuple[list[Run], 
     return finished, unfinished
 
 
+def _listed_splits(run: Run, config: settings.Config) -> dict[str, Any]:
+    """The project's splits, with as many test orders as the run's config lists, which may be a user's own."""
+    splits: dict[str, Any] = folder.read_manifest(run.project)["splits"]
+    listed = run.project / config["data"]["source"]["order_dir"] / "test"
+    with contextlib.suppress(Exception):  # A pickle can fail in any way, and a report does not need these.
+        splits["test"]["orders"] = sum(len(pd.read_pickle(path)) for path in listed.iterdir())
+    return splits
+
+
 def _read_orders(path: Path) -> pd.DataFrame:
     try:
-        orders = pd.read_csv(path, dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False)
-        needed = (*ORDER_KEY, "pa", "ffr", "twap_pa", "twap_ffr")
-        if absent := [name for name in needed if name not in orders]:
-            raise ValueError(f"it has no column {absent[0]}")
-        orders = orders.astype({name: float for name in orders if name not in TEXT_COLUMNS})
-    except (ValueError, FileNotFoundError) as error:
-        raise InputError(f"{path} is damaged ({error}). Write it again with train --resume.") from None
-    for prefix in ("", "twap_"):
-        if f"{prefix}net_pa" not in orders:  # Format 1 has no costs.
-            orders[f"{prefix}cost_bp"] = 0.0
-            orders[f"{prefix}net_pa"] = orders[f"{prefix}pa"] * orders[f"{prefix}ffr"]
-    return orders
+        content = path.read_bytes()
+        if not content.endswith(b"\n"):
+            raise ValueError("it ends within a row")
+        orders = pd.read_csv(io.BytesIO(content), dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False)
+        return orders.astype({name: float for name in orders if name not in TEXT_COLUMNS})
+    except FileNotFoundError:
+        raise _damaged(path, "it is missing") from None
+    except ValueError as error:
+        raise _damaged(path, str(error).strip()) from None
+
+
+def _check_whole(orders: pd.DataFrame, path: Path, count: int, baselines: list[dict[str, str]]) -> None:
+    prefixes = ["", *(f"{baseline['name']}_" for baseline in baselines)]
+    for name in (*ORDER_KEY, *(prefix + figure for prefix in prefixes for figure in FIGURES)):
+        if name not in orders:
+            raise _damaged(path, f"it has no column {name}")
+    if len(orders) != count:
+        raise _damaged(path, f"it has {counted(len(orders), 'row')}, and the run had {counted(count, 'order')}")
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged ({cause}). Write it again with train --resume.")

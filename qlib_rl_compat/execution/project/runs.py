@@ -81,6 +81,11 @@ class Run:
         return self.path / "result.json"
 
     @property
+    def code(self) -> Path:
+        """The user's own modules, as they were when the run was trained."""
+        return self.path / "code"
+
+    @property
     def events(self) -> Path:
         """TensorBoard's folder."""
         return self.path / "tensorboard"
@@ -111,6 +116,7 @@ class Run:
             folder.clear_drafts(run.path, "*", below=True)
         if not self.holds_work:
             shutil.rmtree(self.events, ignore_errors=True)
+            shutil.rmtree(self.code, ignore_errors=True)
             for remove in (self.next_best.unlink, self.config.unlink, self.latest.parent.rmdir, self.path.rmdir):
                 with contextlib.suppress(OSError):
                     remove()

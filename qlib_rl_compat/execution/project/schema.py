@@ -3,11 +3,14 @@
 # pydantic evaluates these annotations, so they are spelt as Python 3.8 can.
 from typing import Any, Dict, List, Literal, Mapping, Optional, Type, get_args
 
-import pydantic
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
-
 from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
+from qlib_rl_compat.extras import import_extra
+
+import_extra("pydantic", "Reading a config", "pydantic>=2")
+
+import pydantic  # noqa: E402
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr  # noqa: E402
 
 LARGEST_SEED = 2**32 - 1
 

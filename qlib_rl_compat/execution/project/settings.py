@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+import json
 import math
+import os
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, Iterable, Mapping
 
+import numpy as np
 from ruamel.yaml import YAML, YAMLError
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
@@ -27,34 +31,96 @@ _MAY_CHANGE_ON_RESUME = (
 )
 
 
-def find_config(project: Path, name: str) -> Path:
-    """The file of a config, given by its name in the project or by its path."""
-    known = {path.stem: path for path in sorted((project / "configs").glob("*.y*ml")) if not path.name.startswith(".")}
-    given = Path(name)
+def config_files(project: Path) -> dict[str, Path]:
+    """The project's configs by name."""
+    return {path.stem: path for path in sorted((project / "configs").glob("*.y*ml")) if not path.name.startswith(".")}
+
+
+def find_config(project: Path, name: str, also: Iterable[str] = ()) -> Path:
+    """The file of a config, given by its name in the project or by its path. `also` are names to suggest."""
+    known, given = config_files(project), Path(name)
     if given.suffix in (".yml", ".yaml") and given.is_file() and not given.name.startswith("."):
         return given
     found = known.get(name) or known.get(given.stem if given.suffix in (".yml", ".yaml") else name)
     if found is None:
-        raise InputError(f"{project / 'configs'} has no config {name!r}. {did_you_mean(name, known)}")
+        raise InputError(f"{project / 'configs'} has no config {name!r}. {did_you_mean(name, [*known, *also])}")
     return found
 
 
-def read_config(path: Path) -> Config:
-    """The config in the file, with its keys and values checked."""
+def read_yaml(path: Path) -> Config:
+    """The training config in the file, unchecked."""
     try:
-        config: Config = YAML(typ="safe", pure=True).load(path.read_bytes())
+        config = YAML(typ="safe", pure=True).load(path.read_bytes())
     except YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    if isinstance(config, dict) and "strategies" in config:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} must be a mapping with keys such as trainer and policy.")
+    if "strategies" in config:
         raise InputError(
             f"{path} describes a backtest, and has nothing to train. In the project folder, run: "
             f"python -m qlib.rl.contrib.backtest --config_path configs/{path.name}"
         )
+    return config
+
+
+def read_config(path: Path) -> Config:
+    """The config in the file, with its keys and values checked."""
+    config = read_yaml(path)
     try:
-        _check_fit(schema.validate(config))
+        return checked(config)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def checked(config: Config) -> Config:
+    """The same config. Raises InputError for the first key or value that is wrong."""
+    _check_fit(schema.validate(config))
     return config
+
+
+def as_stored(config: Config) -> Config:
+    """As it comes back from a run's JSON."""
+    return dict(json.loads(json.dumps(config, default=str)))
+
+
+def plain_changes(changes: Mapping[str, object]) -> dict[str, object]:
+    """With the values that a YAML could hold, in place of NumPy's, tuples and paths."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, (np.generic, np.ndarray)):
+            return value.tolist()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        raise InputError(f"changes holds {value!r}, which a run cannot store. Use numbers, text, lists and mappings.")
+
+    if not isinstance(changes, Mapping) or not all(isinstance(key, str) for key in changes):
+        raise InputError(f'changes is {changes!r}, but must be a mapping such as {{"policy.kwargs.lr": 0.001}}.')
+    return dict(json.loads(json.dumps(dict(changes), default=plain)))
+
+
+def with_changes(config: Config, changes: Mapping[str, object]) -> Config:
+    """A copy in which each dotted key has its new value. A number in a key is a position in a list."""
+    changed = mapped(config, lambda key, text: text)
+    for key, value in changes.items():
+        _put(changed, key.split("."), copy.deepcopy(value), key)
+    return changed
+
+
+def _put(holder: object, path: list[str], value: object, key: str) -> None:
+    name, *below = path
+    if isinstance(holder, list) and name.isdecimal() and int(name) < len(holder):
+        if below:
+            _put(holder[int(name)], below, value, key)
+        else:
+            holder[int(name)] = value
+    elif not isinstance(holder, dict) or not name:
+        raise InputError(f"{key!r} names no setting. Write keys like policy.kwargs.lr.")
+    elif below:
+        if holder.get(name) is None:
+            holder[name] = {}
+        _put(holder[name], below, value, key)
+    else:
+        holder[name] = value
 
 
 def _check_fit(settings: schema.Settings) -> None:
@@ -93,7 +159,7 @@ def _check_fit(settings: schema.Settings) -> None:
 
 def located(config: Config, project: Path) -> Config:
     """A copy whose paths hold from any working directory."""
-    return _mapped(
+    return mapped(
         with_module_files(config, project), lambda key, text: str(project / text) if key in PATH_KEYS else text
     )
 
@@ -109,7 +175,7 @@ def on_data(config: Config, project: Path, data: Path) -> Config:
             )
         return str(data / FOLDERS[key]) if key in FOLDERS else text
 
-    return _mapped(config, move)
+    return mapped(config, move)
 
 
 def with_module_files(config: Config, project: Path) -> Config:
@@ -119,13 +185,30 @@ def with_module_files(config: Config, project: Path) -> Config:
         is_own = key == "module_path" and text.endswith(".py") and (project / text).is_file()
         return str(project / text) if is_own else text
 
-    return _mapped(config, locate)
+    return mapped(config, locate)
 
 
-def _mapped(config: Config, change: Callable[[str, str], str]) -> Config:
+def module_names(config: Config) -> list[str]:
+    """The modules and files in which the config names a class."""
+    found = []
+
+    def note(key: str, text: str) -> str:
+        if key == "module_path":
+            found.append(text)
+        elif key == "class" and "." in text:
+            found.append(text.rpartition(".")[0])
+        return text
+
+    mapped(config, note)
+    return found
+
+
+def mapped(config: Config, change: Callable[[str, str], str]) -> Config:
+    """A copy in which `change` was applied to each text, with its key."""
+
     def visit(key: str, value: object) -> object:
         if isinstance(value, dict):
-            return _mapped(value, change)
+            return mapped(value, change)
         if isinstance(value, list):
             return [visit(key, item) for item in value]
         return change(key, value) if isinstance(value, str) else value

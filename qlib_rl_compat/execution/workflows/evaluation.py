@@ -19,10 +19,11 @@ from qlib_rl_compat.execution.market.order_file import read_orders
 from qlib_rl_compat.execution.project import folder, locks, qlib_data
 from qlib_rl_compat.execution.project.orders import generate
 from qlib_rl_compat.execution.project.results import Result, finished_runs, read_result
+from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.reporting import findings
 from qlib_rl_compat.execution.reporting.findings import Report
 from qlib_rl_compat.execution.workflows import needed_patches
-from qlib_rl_compat.execution.workflows.summary import with_baselines
+from qlib_rl_compat.execution.workflows.attempts import Attempts
 
 BAD_ROWS_SHOWN = 10
 
@@ -31,7 +32,6 @@ def evaluate(
     project: folder.PathLike,
     bars: Given | Sequence[Given],
     orders: Given | None = None,
-    *,
     config: str | None = None,
     out: folder.PathLike | None = None,
     **reading: object,
@@ -51,10 +51,11 @@ def evaluate(
         newest = [run for run in finished if run.fold is None or run.fold.number == run.fold.total]
         if not newest:
             raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
-        results = [read_result(run) for run in newest]
+        attempts = Attempts()
+        results = attempts.on_each(newest, read_result)
         last_seen = max(result.period("valid", manifest)["last"] for result in results)
 
-        reader = LaterBars(manifest, folder.read_habits(root), reading, may_select=True)
+        reader = LaterBars(manifest, folder.read_reading(root), reading, may_select=True)
         market, wanted, notes = _read(reader, bars, orders)
         is_seen = wanted["day"] <= day_number("", last_seen)
         seen_days = wanted.loc[is_seen, "day"].nunique()
@@ -72,7 +73,8 @@ def evaluate(
         wanted = wanted[~is_seen]
         notes += _remarks(market, wanted, last_seen, manifest)
         needed_patches.install("evaluate")
-        results = _run([with_baselines(result, manifest) for result in results], market, wanted, manifest)
+        results = _run(results, market, wanted, manifest, attempts)
+        notes += attempts.notes
         notes += ["The policy was trained on synthetic bars."] * manifest["synthetic"]
         facts = {**manifest, "synthetic": False, "symbols": sorted(set(wanted["symbol"]))}
         found = findings.write(path, f"{root.resolve().name}, on later bars", facts, results, notes)
@@ -119,21 +121,30 @@ def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dic
     return notes
 
 
-def _run(results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any]) -> list[Result]:
+def _run(
+    results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any], attempts: Attempts
+) -> list[Result]:
     from qlib_rl_compat.execution.workflows import later_data, scoring, stored_agent
 
     ordered = set(orders["symbol"])
     market = dataclasses.replace(market, stocks=[stock for stock in market.stocks if stock.symbol in ordered])
-    evaluated, shift = [], manifest["clock_shift"]
+    shift, stored = manifest["clock_shift"], {result.run: result for result in results}
+
+    def on_later_bars(run: Run) -> Result:
+        result = stored[run]
+        if "static" not in result.record:  # What the run lacks is fitted on its validation days.
+            with stored_agent.trained(run, result.config) as trained:
+                scores = scoring.score(trained, shift, test=False)
+            result = dataclasses.replace(result, record={**result.record, **scores.record}, valid=scores.valid)
+        with stored_agent.trained(run, result.config, Path(scratch)) as trained:
+            listed = trained.orders("test")
+            table = scoring.order_table(trained, listed, result.record["static"], shift)
+            examples = scoring.examples(trained, listed, table, shift)
+        splits = {**result.record["splits"], "test": listed.period()}
+        record = {**result.record, "examples": examples, "splits": splits}
+        return dataclasses.replace(result, record=record, test=table, stands_alone=True)
+
     with tempfile.TemporaryDirectory() as scratch:
         later_data.write(Path(scratch), market, results[0].run.project, manifest)
         qlib_data.write_orders(Path(scratch, "orders", "test", "orders.pkl"), orders, with_windows=True)
-        for result in results:
-            with stored_agent.trained(result.run, result.config, Path(scratch)) as trained:
-                listed = trained.orders("test")
-                table = scoring.order_table(trained, listed, result.record["static"], shift)
-                examples = scoring.examples(trained, listed, table, shift)
-            splits = {**result.record["splits"], "test": listed.period()}
-            record = {**result.record, "examples": examples, "splits": splits}
-            evaluated.append(dataclasses.replace(result, record=record, test=table, stands_alone=True))
-    return evaluated
+        return attempts.on_each(list(stored), on_later_bars)

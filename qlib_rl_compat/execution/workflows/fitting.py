@@ -1,11 +1,10 @@
-"""One run, from its config to its result."""
+"""One run, from its config to its scores."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import math
-import shutil
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -13,16 +12,14 @@ from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
-from qlib_rl_compat import files
 from qlib_rl_compat.engine.configured import monitor
 from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.project import components, folder, schema, settings
+from qlib_rl_compat.execution.project import folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.workflows.agent import Agent, torch_threads
-from qlib_rl_compat.execution.workflows.scoring import score
-from qlib_rl_compat.execution.workflows.vessel import Format1Vessel
+from qlib_rl_compat.execution.workflows.scoring import Scores, score
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
@@ -83,25 +80,8 @@ class Exploration(Callback):
         vessel.policy.set_eps(0.0)
 
 
-def fit(run: Run, written: settings.Config, afresh: bool) -> None:
-    """Train from the start or from the run's latest checkpoint, then evaluate the best."""
-    config = settings.located(written, run.project)
-    try:
-        with components.own_modules(config, run.project):
-            _fit(run, written, config, afresh)
-    except checkpoint_files.DamagedCheckpointError as error:
-        raise InputError(f"{error}{'' if afresh else ' To start the run again, pass --overwrite.'}") from None
-    except checkpoint_files.UntrustedCheckpointError as error:
-        raise InputError(str(error)) from None
-    except OSError as error:
-        if error.errno and not error.filename:  # as from a writer on a full disk
-            error.filename = str(run.path)
-        raise
-    if run.is_replacement:
-        Run(run.project, run.name, run.seed).take_replacement()
-
-
-def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool) -> None:
+def fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool, test: bool) -> Scores:
+    """Train from the start or from the run's latest checkpoint, then score the best. `config` is `written`, located."""
     checked = schema.validate(config)
     options = checked.trainer
     agent = Agent(config, run.seed, run.fold)
@@ -122,16 +102,14 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     if options.earlystop_patience is not None:
         callbacks.append(EarlyStopping(record.monitor, patience=options.earlystop_patience))
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
-    if afresh and run.is_replacement and run.path.exists():
-        shutil.rmtree(run.path)
-    with_own_files = settings.with_module_files(hparams, run.project)
+    with_own_files = {**hparams, "trainer": config["trainer"]}
     added = {key: configured.build(with_own_files, key, run.path) for key in configured.KEYS}
     callbacks += added["callbacks"]
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     callbacks.append(PublishBest(run))
     manifest = folder.read_manifest(run.project)
-    vessel = (Format1Vessel if manifest["format"] == 1 else TrainingVessel)(
+    vessel = TrainingVessel(
         simulator_fn=agent.simulator,
         train_initial_states=agent.orders("train"),
         val_initial_states=agent.orders("valid"),
@@ -140,11 +118,8 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
         update_kwargs=update,
         **agent.parts,
     )
-    run.path.mkdir(parents=True, exist_ok=True)
     if not afresh:
         Trainer.get_policy_state_dict(_best_so_far(run))  # Damage is better found now than after the training.
-    if not run.result.exists():
-        folder.write_json(run.config, {"config": written})
     trainer = Trainer(
         max_iters=options.max_epoch,
         val_every_n_iters=options.val_every_n_epoch,
@@ -156,32 +131,12 @@ def _fit(run: Run, written: settings.Config, config: settings.Config, afresh: bo
     with _without_qlib_chatter(), torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        scores = score(agent, manifest["clock_shift"])
-    texts = {
-        run.result: folder.json_text({**record.state_dict(), **scores.record}),
-        run.orders: scores.test.to_csv(index=False).replace("\r\n", "\n"),
-        run.validation: scores.valid.to_csv(index=False).replace("\r\n", "\n"),
-        run.config: folder.json_text({"config": written}),
-    }
-    _publish(run, texts)
+        scores = score(agent, manifest["clock_shift"], test)
+    return scores._replace(record={**record.state_dict(), "monitor": record.monitor, **scores.record})
 
 
 def _best_so_far(run: Run) -> Path:
     return run.next_best if run.next_best.exists() else run.best
-
-
-def _publish(run: Run, texts: dict[Path, str]) -> None:
-    """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
-    for path in (*texts, run.best):
-        if path.exists():
-            # On Windows this fails if another program has the file open, and nothing has changed yet.
-            path.replace(path)
-    with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
-        for path, text in texts.items():
-            drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
-        if run.next_best.exists():
-            shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
-    run.next_best.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

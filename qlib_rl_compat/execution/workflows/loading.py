@@ -32,7 +32,7 @@ def load(
     root = Path(project)
     with locks.for_opening(root):
         manifest = folder.read_manifest(root)
-        reader = LaterBars(manifest, folder.read_habits(root), reading)
+        reader = LaterBars(manifest, folder.read_reading(root), reading)
         runs, _ = finished_runs(root.resolve(), config)
         latest = max((run.fold for run in runs if run.fold), key=lambda fold: fold.number / fold.total, default=None)
         runs = [run for run in runs if run.name == config] or [run for run in runs if run.fold == latest]

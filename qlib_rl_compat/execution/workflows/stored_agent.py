@@ -9,7 +9,7 @@ from typing import Iterator
 from qlib.rl.trainer import Trainer
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.project import components, settings
+from qlib_rl_compat.execution.project import components, own_code, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.workflows.agent import Agent, same_random_state, torch_threads
@@ -27,11 +27,13 @@ def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Age
     config["runtime"]["use_cuda"] = False
     config["policy"].get("kwargs", {}).pop("weight_file", None)  # where training started from
     threads = config["runtime"].get("threads")
-    with components.own_modules(config, run.project), same_random_state(), torch_threads(threads):
+    with own_code.as_trained(run, config) as config, same_random_state(), torch_threads(threads):
         components.check_components(config, run.config)
         agent = Agent(config, run.seed, None if data else run.fold)
         try:
             agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))
+        except FileNotFoundError:
+            raise InputError(f"{run.best} is missing. Put back a copy, or train with --overwrite.") from None
         except (checkpoint_files.DamagedCheckpointError, checkpoint_files.UntrustedCheckpointError) as error:
             raise InputError(str(error)) from None
         agent.policy.eval()

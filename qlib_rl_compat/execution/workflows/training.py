@@ -3,84 +3,144 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import html
+import math
+import numbers
+import shutil
 import signal
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Iterable
+from typing import Any, Iterable, Mapping
 
 import pandas as pd
 
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import components, folder, folds, locks, schema, settings
+from qlib_rl_compat.execution.project import components, folder, folds, locks, own_code, plans, schema, settings
+from qlib_rl_compat.execution.project.results import Result, read_result
 from qlib_rl_compat.execution.project.runs import Run
-from qlib_rl_compat.execution.workflows import needed_patches
+from qlib_rl_compat.execution.workflows import needed_patches, on_ray, one_run
 
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """What `train` achieved. Printing it gives the command's output."""
+    """What `train` achieved. Printing it gives the command's output. docs/api.md lists the columns."""
 
     path: Path
     """The folder with one run for each seed. With `walk_forward`, that of the last window."""
     table: pd.DataFrame
-    """By seed, and with `walk_forward` by window too: iterations, best_iteration, valid_pa, test_pa and test_ffr."""
+    """By seed, and with `walk_forward` by window too."""
+    name: str
+    """The config or the trial, as `load` and `evaluate` take it."""
+    monitor: str
+    """The validation figure that chose the best checkpoint. The table has it as ``valid_best``."""
 
     def __repr__(self) -> str:
-        headings = [*self.table.index.names, "iterations", "best at", "valid PA (bp)", "test PA (bp)", "test FFR"]
-        formats = {"valid_pa": "{:+.2f}".format, "test_pa": "{:+.2f}".format, "test_ffr": "{:.1%}".format}
-        table = self.table.reset_index().to_string(index=False, header=headings, formatters=formats, na_rep="-")
-        return f"{table}\nCheckpoints and results are in {self.path}"
+        return f"{self._shown().to_string(index=False)}\n{self._closing_line()}"
+
+    def _repr_html_(self) -> str:
+        return f"{self._shown().to_html(index=False)}<p>{html.escape(self._closing_line())}</p>"
+
+    def _shown(self) -> pd.DataFrame:
+        shown = self.table.index.to_frame(index=False)
+        for column, heading, layout in (
+            ("iterations", "iterations", "{}"),
+            ("best_iteration", "best at", "{}"),
+            ("valid_best", f"best {self.monitor}", "{:+.5g}"),
+            ("valid_score", "valid score (bp)", "{:+.3f}"),
+            ("test_score", "test score (bp)", "{:+.3f}"),
+            ("test_pa", "test PA (bp)", "{:+.2f}"),
+            ("test_ffr", "test FFR", "{:.1%}"),
+        ):
+            if self.table[column].notna().any():
+                shown[heading] = ["-" if math.isnan(value) else layout.format(value) for value in self.table[column]]
+        return shown
+
+    def _closing_line(self) -> str:
+        untouched = "The test days were left untouched. " if self.table["test_pa"].isna().all() else ""
+        return f"{untouched}Checkpoints and results are in {self.path}"
 
 
 def train(
     project: folder.PathLike,
-    config: str = "opds",
-    *,
+    config: str = plans.DEFAULT_CONFIG,
     seeds: Iterable[int] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     ray: bool = False,
     walk_forward: int | None = None,
+    *,
+    changes: Mapping[str, object] | None = None,
+    name: str | None = None,
+    test: bool = True,
 ) -> Trained:
-    """Train ``configs/<config>.yml`` with each seed, and evaluate each run's best checkpoint on the test orders.
+    """Train ``configs/<config>.yml`` with each seed, and score each run's best checkpoint.
 
     `seeds` defaults to the config's own. A run that exists is continued with `resume`, started again with
     `overwrite`, and otherwise left alone. With `ray`, the seeds train side by side on a Ray cluster.
     With `walk_forward`, each seed is trained on that many rolling windows, whose test periods `report` joins.
+    `changes`, such as ``{"policy.kwargs.lr": 1e-3}``, make a trial, whose `name` then serves as that of a config.
+    Without `test`, no test order is run until the run is resumed with it.
     A run's results stay until the new ones are complete. Bad input raises ValueError.
     """
     if resume and overwrite:
         raise InputError("Pass either --resume or --overwrite.")
+    if walk_forward is not None and not test:
+        raise InputError("--walk-forward trains its later windows on test days, so it cannot go with --no-test.")
     root = Path(project).resolve()
     with contextlib.ExitStack() as held:
-        with locks.for_opening(Path(project)):
+        with locks.for_starting(Path(project)):
             manifest = folder.read_manifest(Path(project))
-            path = settings.find_config(Path(project), config)
-            written = settings.read_config(path)
-            names = [path.stem + suffix for suffix in _suffixes(walk_forward, manifest)]
-            runs = [Run(root, name, seed) for seed in _seeds(written, seeds) for name in names]
+            name, plan = plans.choose(Path(project), str(config), changes, name, resume)
+            earlier = plans.trial_runs(root).get(name, [])
+            if seeds is None and resume and earlier:
+                seeds = [run.seed for run in earlier]
+            names = [name + suffix for suffix in _suffixes(walk_forward, manifest)]
+            runs = [Run(root, each, seed) for seed in _seeds(plan.config, seeds) for each in names]
+            _check_same_trial([run for run in earlier if run not in runs], plan)
             for run in runs:
                 held.enter_context(locks.for_training(run))
-        starts = [_start(run, written, resume, overwrite) for run in runs]
+        starts = [_start(run, plan.config, resume, overwrite) for run in runs]
+        jobs = [one_run.Job(run, plan, afresh, test) for run, afresh in starts]
         needed_patches.install("train")
         cluster = _connect() if ray else None
-        located = settings.located(written, root)
-        held.enter_context(components.own_modules(located, root))
-        components.check_components(located, path)
+        for job in jobs:
+            _get_ready(job)
         if cluster is None:
-            from qlib_rl_compat.execution.workflows.fitting import fit
-
-            for run, afresh in starts:
-                fit(run, written, afresh)
+            for job in jobs:
+                one_run.finish(job)
         else:
-            from qlib_rl_compat.execution.workflows.on_ray import fit_all
+            on_ray.finish_all(cluster, jobs)
+        results = [read_result(run) for run in runs]
+    table = pd.DataFrame(map(_summary, results)).set_index("seed" if walk_forward is None else ["seed", "window"])
+    return Trained(Path(project) / "runs" / names[-1], table, name, results[0].record["monitor"])
 
-            fit_all(cluster, starts, written)
-        table = pd.DataFrame(map(_summary, runs)).set_index("seed" if walk_forward is None else ["seed", "window"])
-        return Trained(Path(project) / "runs" / names[-1], table)
+
+def _get_ready(job: one_run.Job) -> None:
+    """Check the config's classes, and copy the user's code before any run starts, since it may be edited meanwhile."""
+    run = job.run
+    if job.afresh:
+        shutil.rmtree(run.path if run.is_replacement else run.code, ignore_errors=True)
+    elif edited := own_code.edited(run):
+        warnings.warn(
+            f"{some(edited)} changed after {run.path} began. The run goes on with its copy in {run.code.name}/. "
+            "To train the new code, pass --overwrite.",
+            stacklevel=3,
+        )
+    with own_code.as_trained(run, settings.located(job.plan.config, run.project)) as config:
+        components.check_components(config, run.config_name)
+        own_code.keep(run, config)
+
+
+def _check_same_trial(others: list[Run], plan: plans.Plan) -> None:
+    for run in others:
+        if changed := settings.differences(plans.read_plan(run).config, settings.as_stored(plan.config)):
+            raise InputError(
+                f"{run.path} was trained with another {some(changed)}, and a trial's runs share their settings. "
+                "Choose another --name, or train all of its seeds with --overwrite."
+            )
 
 
 def _suffixes(walk_forward: int | None, manifest: dict[str, Any]) -> list[str]:
@@ -91,10 +151,14 @@ def _suffixes(walk_forward: int | None, manifest: dict[str, Any]) -> list[str]:
 
 
 def _seeds(config: settings.Config, seeds: Iterable[int] | None) -> list[int]:
-    chosen = [config["runtime"].get("seed", 1)] if seeds is None else list(dict.fromkeys(map(int, seeds)))
-    if not chosen or not all(0 <= seed <= schema.LARGEST_SEED for seed in chosen):
-        raise InputError(f"--seeds: give one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
-    return chosen
+    if seeds is None:
+        return [config["runtime"].get("seed", 1)]
+    chosen = list(seeds) if isinstance(seeds, Iterable) else []
+    if not chosen or not all(
+        isinstance(each, numbers.Integral) and 0 <= each <= schema.LARGEST_SEED for each in chosen
+    ):
+        raise InputError(f"--seeds: give a list of one or more whole numbers from 0 to {schema.LARGEST_SEED}.")
+    return list(dict.fromkeys(map(int, chosen)))
 
 
 def _connect() -> ModuleType:
@@ -125,9 +189,8 @@ def _start(run: Run, config: settings.Config, resume: bool, overwrite: bool) -> 
         raise InputError(
             f"{run.path} holds a run. Pass --resume to continue it, --overwrite to start it again, or other --seeds."
         )
-    as_stored = json.loads(json.dumps(config, default=str))
     for each in resumable:
-        changed = settings.differences(folder.read_json(each.config)["config"], as_stored)
+        changed = settings.differences(plans.read_plan(each).config, settings.as_stored(config))
         if not changed:
             return each, False
     raise InputError(
@@ -136,14 +199,16 @@ def _start(run: Run, config: settings.Config, resume: bool, overwrite: bool) -> 
     )
 
 
-def _summary(run: Run) -> dict[str, Any]:
-    result, orders = folder.read_json(run.result), pd.read_csv(run.orders)
+def _summary(result: Result) -> dict[str, float]:
+    run, best = result.run, result.record["best"]
+    on_test = {} if result.test is None else result.test[["score", "pa", "ffr"]].mean()
     return {
         "seed": run.seed,
         **({"window": run.fold.number} if run.fold else {}),
-        "iterations": len(result["history"]),
-        "best_iteration": result["best"]["iteration"],
-        "valid_pa": result["best"].get("val/pa", float("nan")),
-        "test_pa": orders["pa"].mean(),
-        "test_ffr": orders["ffr"].mean(),
+        "iterations": len(result.record["history"]),
+        "best_iteration": best["iteration"],
+        "valid_best": best.get(result.record["monitor"], math.nan),
+        "valid_score": result.valid_score,
+        "valid_pa": best.get("val/pa", math.nan),
+        **{f"test_{figure}": on_test.get(figure, math.nan) for figure in ("score", "pa", "ffr")},
     }
