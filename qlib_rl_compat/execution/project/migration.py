@@ -17,7 +17,11 @@ BASELINES = (
     ("vwap", "VWAP", "In proportion to the symbol's mean volume curve over its earlier days."),
     ("twap", "TWAP", "The same amount in every bar."),
     ("almgren_chriss", "Almgren-Chriss", "Holdings fall as sinh(x), where x is the share of the window that is left."),
-    ("static", "its own average schedule", "What the policy asked for in each step on the validation days, on average."),
+    (
+        "static",
+        "its own average schedule",
+        "What the policy asked for in each step on the validation days, on average.",
+    ),
 )
 """Those of format 2. Format 1 has TWAP alone."""
 

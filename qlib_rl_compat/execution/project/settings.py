@@ -139,17 +139,20 @@ def _check_fit(settings: schema.Settings) -> None:
         raise InputError(f"an order takes up to {steps} steps of {step} minutes. Set every max_step to {steps}.")
     if settings.action_interpreter.name == "VolumePaceActionInterpreter":
         given, length = settings.action_interpreter.kwargs, math.ceil(end / step)
-        if (
-            given.get("bars_per_step") != step // size
-            or not isinstance(curve := given.get("curve"), list)
-            or len(curve) < length
-        ):
+        curve = given.get("curve")
+        if given.get("bars_per_step") != step // size or (isinstance(curve, list) and len(curve) < length):
             raise InputError(
                 f"with steps of {step} minutes, the action interpreter needs bars_per_step: {step // size}, and a "
                 f"curve with a number for each of the day's {length} steps. Or prepare again with --step {step}."
             )
-    if trainer.monitor == "val/net_pa" and settings.simulator.costs is None:
-        raise InputError("trainer.monitor is val/net_pa, but there are no simulator.costs. Set it to val/pa.")
+    simulator = settings.simulator
+    if simulator.costs is None:
+        if trainer.monitor in ("val/net_pa", "val/score"):
+            raise InputError(f"trainer.monitor is {trainer.monitor}, but there are no simulator.costs. Use val/pa.")
+        if simulator.objective != "cost" or simulator.lot_size is not None:
+            raise InputError("simulator.objective and lot_size need simulator.costs. For free trading, set those to 0.")
+    if trainer.floor and trainer.val_every_n_epoch is None:
+        raise InputError("trainer.floor is decided in validation, but val_every_n_epoch is null. Set it to a number.")
     if trainer.buffer_size < trainer.episode_per_collect * steps:
         raise InputError(
             f"one collect makes up to {trainer.episode_per_collect * steps} steps, and the buffer would lose some. "

@@ -134,7 +134,7 @@ def _run(
         result = stored[run]
         if "static" not in result.record:  # What the run lacks is fitted on its validation days.
             with stored_agent.trained(run, result.config) as trained:
-                scores = scoring.score(trained, shift, test=False)
+                scores = scoring.score(trained, shift)
             result = dataclasses.replace(result, record={**result.record, **scores.record}, valid=scores.valid)
         with stored_agent.trained(run, result.config, Path(scratch)) as trained:
             listed = trained.orders("test")

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import logging
 import math
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any
 
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
@@ -128,24 +126,15 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
         finite_env_type=checked.env.parallel_mode,
         concurrency=checked.env.concurrency,
     )
-    with _without_qlib_chatter(), torch_threads(checked.runtime.threads):
+    with torch_threads(checked.runtime.threads):
         trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        scores = score(agent, manifest["clock_shift"], test)
+        scores = score(agent, manifest["clock_shift"])
+    if not test:
+        splits = {split: period for split, period in scores.record["splits"].items() if split != "test"}
+        scores = scores._replace(test=None, record={**scores.record, "splits": splits, "examples": []})
     return scores._replace(record={**record.state_dict(), "monitor": record.monitor, **scores.record})
 
 
 def _best_so_far(run: Run) -> Path:
     return run.next_best if run.next_best.exists() else run.best
-
-
-@contextlib.contextmanager
-def _without_qlib_chatter() -> Iterator[None]:
-    """Qlib logs a dozen lines in every iteration. Warnings still show."""
-    logger = logging.getLogger("qlib")
-    level = logger.level
-    logger.setLevel(max(level, logging.WARNING))
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

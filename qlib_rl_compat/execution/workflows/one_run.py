@@ -9,6 +9,7 @@ from qlib_rl_compat.execution.project import folder, own_code, settings
 from qlib_rl_compat.execution.project.plans import Plan
 from qlib_rl_compat.execution.project.results import write_result
 from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.execution.workflows.qlib_logs import only_warnings
 
 
 class Job(NamedTuple):
@@ -27,7 +28,7 @@ def finish(job: Job) -> None:
 
     run = job.run
     try:
-        with own_code.as_trained(run, settings.located(job.plan.config, run.project)) as config:
+        with own_code.as_trained(run, settings.located(job.plan.config, run.project)) as config, only_warnings():
             if not run.result.exists():
                 run.path.mkdir(parents=True, exist_ok=True)
                 folder.write_text(run.config, job.plan.json_text())

@@ -13,6 +13,7 @@ from qlib_rl_compat.execution.project import components, own_code, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.workflows.agent import Agent, same_random_state, torch_threads
+from qlib_rl_compat.execution.workflows.qlib_logs import only_warnings
 from qlib_rl_compat.training import checkpoint_files
 
 
@@ -27,7 +28,7 @@ def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Age
     config["runtime"]["use_cuda"] = False
     config["policy"].get("kwargs", {}).pop("weight_file", None)  # where training started from
     threads = config["runtime"].get("threads")
-    with own_code.as_trained(run, config) as config, same_random_state(), torch_threads(threads):
+    with own_code.as_trained(run, config) as config, same_random_state(), torch_threads(threads), only_warnings():
         components.check_components(config, run.config)
         agent = Agent(config, run.seed, None if data else run.fold)
         try:
