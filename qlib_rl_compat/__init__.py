@@ -1,7 +1,7 @@
 """Run unchanged Qlib RL code on every tianshou, gym, NumPy, pandas and torch release."""
 
 # This module runs at every interpreter start, so it imports nothing, not even typing.
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

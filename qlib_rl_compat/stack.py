@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from functools import lru_cache
 from importlib import metadata
@@ -120,8 +121,12 @@ def warn_if_unknown() -> None:
 
 
 def known_good_command() -> str:
-    """The command that installs a tested stack."""
-    return f'pip install --upgrade "pyqlib==0.9.7" "tianshou<={NEWEST_TIANSHOU}"'
+    """The command that puts back the files of a tested Qlib and tianshou, and moves nothing else."""
+    qlib = "pyqlib==0.9.6" if version("pyqlib") == "0.9.6" else "pyqlib==0.9.7"
+    if sys.version_info >= (3, 13):  # no wheels
+        qlib = "git+https://github.com/microsoft/qlib@v0.9.7"
+    tianshou = min(version("tianshou") or NEWEST_TIANSHOU, NEWEST_TIANSHOU, key=_release)
+    return f'pip install --force-reinstall --no-deps "{qlib}" "tianshou=={tianshou}"'
 
 
 def too_old() -> list[Problem]:

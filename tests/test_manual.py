@@ -16,9 +16,11 @@ from qlib_rl_compat.execution.project import configs
 from tests import task
 from tests.processes import ROOT, python
 
-PAGES = {path.name: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))}
+pytestmark = pytest.mark.one_stack
+
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 # These install, download or run the tests and benchmarks themselves, or need files from Qlib's repository.
-NOT_RUN = r"-m pip |python scripts/|git clone |-m benchmarks|example-orders|exp_configs/"
+NOT_RUN = r"-m pip |python scripts/|git clone |-m nbconvert |-m benchmarks|example-orders|exp_configs/"
 
 
 def blocks(page):

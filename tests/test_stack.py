@@ -63,6 +63,12 @@ def test_the_smallest_command_mends_a_stack(installed, changes, fixes):
     assert [problem.fix for problem in stack.problems()] == [f"pip install {fix}" for fix in fixes]
 
 
+@pytest.mark.parametrize(("tianshou", "tested"), [("0.4.10", "0.4.10"), ("10.0", stack.NEWEST_TIANSHOU)])
+def test_going_back_to_tested_code_keeps_a_tested_tianshou(installed, tianshou, tested):
+    installed(pyqlib=["0.9.9"], tianshou=[tianshou])
+    assert re.fullmatch(f'pip install .*--no-deps ".*0.9.7" "tianshou=={tested}"', stack.known_good_command())
+
+
 def test_doctor_starts_where_numpy_and_pandas_do_not_load(installed):
     installed(**NUMPY_2)
     for name in ("numpy", "pandas"):

@@ -60,17 +60,16 @@ def diagnose() -> dict[str, Any]:
         problems.append((str(error), f"unset {switch.VARIABLE}"))
         outcomes = [registry.Outcome("skipped", f"{switch.VARIABLE} is misspelt")] * len(PATCHES)
     else:
-        with contextlib.redirect_stdout(sys.stderr):  # keeps --json clean of what libraries print
-            # Importing a library that was compiled for another NumPy can end the process.
-            problems = problems or _import_targets() or _try_training()
+        if not problems:  # importing a library that was compiled for another NumPy can end the process
+            with contextlib.redirect_stdout(sys.stderr):  # keeps --json clean of what libraries print
+                failures = _import_targets() or _try_training()
+            problems = registry.problems() + failures
         outcomes = [registry.outcome(patch) for patch in PATCHES]
     patches = [
         {"name": patch.name, "kind": patch.kind, "target": patch.target, "reason": patch.reason} for patch in PATCHES
     ]
     for patch, (state, detail) in zip(patches, outcomes):
         patch.update(state="skipped" if state == "pending" else state, detail=detail)
-        if state == "failed":
-            problems.append((f"The patch {patch['name']} failed: {detail}", stack.known_good_command()))
     versions = {"qlib-rl-compat": __version__, "python": platform.python_version()}
     return {
         "ok": not problems,
