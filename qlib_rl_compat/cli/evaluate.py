@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--orders", metavar="FILE", help="your own orders (default: a buy and a sell for each symbol and day)")
     add("--config", metavar="NAME", help="only the runs of this config (default: all)")
     add("--out", metavar="FILE", help="the page (default: DIR/evaluation.html)")
+    add("--baseline", metavar="NAME", help="the baseline that the verdict is against (default: vwap)")
     add("--bar-size", type=int, metavar="MINUTES", help="merge shorter bars into the project's size")
     add("--stamp", choices=("start", "end"), help="the end of a bar that its time names (default: as in the project)")
     add_reading_options(parser, "reading the files, if not as prepare did")

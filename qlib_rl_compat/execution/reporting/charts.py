@@ -10,10 +10,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.clock import clock, parse_hours
-from qlib_rl_compat.execution.reporting.comparison import Comparison
-from qlib_rl_compat.execution.reporting.intervals import Estimate
-from qlib_rl_compat.execution.reporting.wording import LABELS
+from qlib_rl_compat.execution.reporting.comparison import Comparison, Standing
+from qlib_rl_compat.execution.reporting.grids import digits_of
+from qlib_rl_compat.execution.reporting.text import capital, mean_and_interval
+
+TAIL = 0.005
+"""The share of the orders at each end of a histogram that is counted in its outermost bar."""
 
 
 @dataclass
@@ -30,8 +34,8 @@ class Axis:
     def around(cls, values: Iterable[float], start: float, end: float) -> Axis:
         """An axis that holds the values with a margin."""
         finite = [value for value in values if math.isfinite(value)]
-        low, high = min(finite), max(finite)
-        margin = (high - low) * 0.08 if high - low > 1e-9 * max(1, abs(high)) else abs(high) / 100 + 0.01
+        low, high = min(finite, default=0), max(finite, default=0)
+        margin = (high - low) * 0.08 if high - low > NOISE_BP * max(1, abs(high)) else abs(high) / 100 + 0.01
         return cls(low - margin, high + margin, start, end)
 
     def __call__(self, value: float) -> float:
@@ -49,37 +53,37 @@ def _points(x: Axis, y: Axis, pairs: Iterable[tuple[float, float]]) -> str:
     return " ".join(f"{x(a)},{y(b)}" for a, b in pairs)
 
 
-class Gain(NamedTuple):
-    """A row of the chart of intervals."""
+class Interval(NamedTuple):
+    """A row of the chart of gains."""
 
     label: str
     found: Estimate
+    figures: tuple[str, str]
+    standing: Standing
     valid: list[float]
-    """The figure on validation days, if there is one."""
+    """The gain on validation days, if there is one."""
     seeds: list[tuple[int, float]]
-    is_main: bool = False
+    is_main: bool
 
 
-def gains(each: Comparison) -> list[Gain]:
-    """Over the chosen baseline, over it on each side, and over each other baseline."""
-
-    def in_validation(name: str, side: str | None = None) -> list[float]:
-        if each.valid is None:
-            return []
-        orders = each.valid if side is None else each.valid[each.valid["direction"] == side]
-        return [float((orders["net_pa"] - orders[f"{name}_net_pa"]).mean())] if len(orders) else []
-
-    chosen = list(dict.fromkeys(each.chosen))
+def intervals(each: Comparison) -> list[Interval]:
+    """The gain over each baseline, with each seed's over the one that matters."""
     seeds = [(seed.number, each.gain_of(seed)) for seed in each.seeds if len(each.seeds) > 1]
-    rival = LABELS[chosen[0]] if len(chosen) == 1 else "each window's baseline"
-    rows = [Gain(f"Over {rival}", each.gain, in_validation("baseline"), seeds, is_main=True)]
-    for side, *found in each.sides[["net_gain", "net_low", "net_high"]].itertuples():
-        rows.append(Gain(f"{side.capitalize()}s only", Estimate(*found), in_validation("baseline", side), []))
-    others = {name: lead for name, lead in each.leads.items() if chosen != [name]}
-    return rows + [Gain(f"Over {LABELS[name]}", lead, in_validation(name), []) for name, lead in others.items()]
+    return [
+        Interval(
+            label=capital(baseline.label),
+            found=lead.gain.plain,
+            figures=mean_and_interval(lead.gain.plain, digits_of(each)),
+            standing=each.standing(lead),
+            valid=[] if each.valid is None else [each.valid_gain_over(baseline)],
+            seeds=seeds if baseline == each.baseline else [],
+            is_main=baseline == each.baseline,
+        )
+        for baseline, lead in each.leads.items()
+    ]
 
 
-def interval_axis(rows: list[Gain]) -> Axis:
+def interval_axis(rows: list[Interval]) -> Axis:
     """In percent of the chart's width, so that its text keeps its size on a narrow screen."""
     values = [value for row in rows for value in (*row.found, *row.valid, *(gain for _, gain in row.seeds))]
     return Axis.around([0, *values], 2, 98)
@@ -87,7 +91,8 @@ def interval_axis(rows: list[Gain]) -> Axis:
 
 def histogram(values: pd.Series) -> dict[str, Any]:
     """The bars' places, and whether each lies below 0. No bar holds both signs."""
-    values = values.round(6)
+    ends = values.quantile(TAIL, interpolation="lower"), values.quantile(1 - TAIL, interpolation="higher")
+    values = values.clip(*ends).mask(values.abs() <= NOISE_BP, 0)
     whole = Axis.around([0, values.min(), values.max()], 0, 1)
     edges = MaxNLocator(36, steps=[1, 2, 2.5, 5, 10]).tick_values(whole.low * (values.min() < 0), whole.high)
     counts = np.histogram(values, edges)[0]
@@ -114,13 +119,21 @@ def schedules(orders: pd.DataFrame, hours: str, step: int) -> dict[str, Any]:
         "median": _points(x, y, lines[50]),
         "even": _points(x, y, [(0, 0), (edges[-1], 100)]),
         "times": [(x(edge), clock(minutes[edge])) for edge in edges[:: math.ceil(len(edges) / 7)]],
-        "commonest": int(np.unique(shares.round(2), axis=0, return_counts=True)[1].max()),
+        "commonest": int(pd.DataFrame(shares.round(2)).value_counts().max()),
     }
+
+
+def measures(comparison: Comparison) -> list[tuple[str, str]]:
+    """The measures that get a learning curve, and their captions: the nearest to the score, and the reward."""
+    logged = {name.rpartition("/")[2] for row in comparison.results[0].record["history"] for name in row}
+    in_bp = {"score": "Score", "net_pa": "Net PA", "pa": "PA"}
+    found = [(name, f"{label} in basis points") for name, label in in_bp.items() if name in logged][:1]
+    return [*found, ("reward", "Reward for one order")] if "reward" in logged else found
 
 
 def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:
     """The axes and lines of `measure` by iteration, in training and validation."""
-    records = [result.record for seed in comparison.seeds for result in seed.windows]
+    records = [result.record for result in comparison.results]
 
     def series(name: str) -> list[list[tuple[float, float]]]:
         histories = (record["history"] for record in records)
@@ -128,8 +141,8 @@ def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:
 
     train, valid = series(measure), series(f"val/{measure}")
     pairs = [pair for line in train + valid for pair in line]
-    x = Axis(0, max((a for a, _ in pairs), default=1), 48, 468, whole=True)
-    y = Axis.around([0, *(b for _, b in pairs)], 186, 8)
+    x = Axis(0, max([1, *(a for a, _ in pairs)]), 48, 468, whole=True)
+    y = Axis.around([b for _, b in pairs], 186, 8)
     key, best = f"val/{measure}", [record["best"] for record in records]
     return {
         "x": x,

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import glob
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 import pandas as pd
 
-from qlib_rl_compat.execution.market.errors import InputError, some
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
 from qlib_rl_compat.execution.project import folder
 from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.reporting import page, wording
-from qlib_rl_compat.execution.reporting.comparison import compare, leading
+from qlib_rl_compat.execution.reporting import conditions, grids, page, terminal
+from qlib_rl_compat.execution.reporting.comparison import Comparison, parts_table
+from qlib_rl_compat.execution.reporting.groups import Group, rank, sort_runs
+from qlib_rl_compat.execution.reporting.text import SYNTHETIC
+from qlib_rl_compat.execution.reporting.verdict import remarks, verdict
 
-FEW_DAYS = 20
+NO_VERDICT = "No verdict: no run has been scored on the test days."
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,17 +31,23 @@ class Report:
     synthetic: bool
     notes: list[str]
     verdict: str
-    """One sentence on the config that did best in validation, which the next three tables are of too."""
-    baselines: pd.DataFrame
-    sides: pd.DataFrame
-    orders: pd.DataFrame
+    """On the config that did best in validation, which the next five tables are of too."""
+    baselines: pd.DataFrame = field(default_factory=pd.DataFrame)
+    sides: pd.DataFrame = field(default_factory=pd.DataFrame)
+    orders: pd.DataFrame = field(default_factory=pd.DataFrame)
     """Each test order, at its mean over the seeds."""
+    symbols: pd.DataFrame = field(default_factory=pd.DataFrame)
+    sizes: pd.DataFrame = field(default_factory=pd.DataFrame)
     seen_days: int = 0
     """The days that `evaluate` left out because the policy has seen them."""
     _text: str = field(default="", compare=False)
+    _html: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
         return self._text
+
+    def _repr_html_(self) -> str:
+        return self._html
 
 
 def page_path(path: Path) -> Path:
@@ -50,40 +58,96 @@ def page_path(path: Path) -> Path:
     return path
 
 
-def write(path: Path, title: str, manifest: dict[str, Any], results: Sequence[Result], notes: list[str]) -> Report:
-    """Compare the results, and write the page."""
-    comparisons, apart = compare(results)
-    if not comparisons:
-        raise InputError(f"{' '.join(apart)} Run: qlib-rl-compat train DIR --walk-forward N --resume")
-    first = leading(comparisons)
-    ranked = [first, *(each for each in comparisons if each is not first)]
-    notes = [*(remark for each in ranked for remark in wording.remarks(each)), *notes, *apart]
-    for each in ranked:
-        if changed := each.seeds[0].windows[0].changed_settings():
-            notes.append(
-                f"The config of {each.name} now has another {some(changed)}. The figures are for the settings that it "
-                "was trained with. To use the new ones, train with --overwrite."
-            )
-    if len(comparisons) > 1:
-        notes.append(f"{first.name} comes first because of its result on validation days.")
-    if min(each.figures["days"] for each in comparisons) < FEW_DAYS:
-        notes.append(f"With fewer than {FEW_DAYS} test days, intervals tend to be too narrow.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    folder.clear_drafts(path.parent, glob.escape(path.name))
-    folder.write_text(path, page.render(title, manifest, ranked, notes))
+def check_baseline(baseline: str | None, results: Sequence[Result]) -> None:
+    """Raises InputError if no run has a baseline of that name."""
+    names = {each["name"] for result in results for each in result.record["baselines"]}
+    if baseline is not None and not (isinstance(baseline, str) and baseline in names):
+        raise InputError(f"--baseline: there is no baseline {baseline!r}. {did_you_mean(baseline, names)}")
 
-    verdicts = [wording.verdict(each)[1] for each in ranked]
-    lines = [*verdicts, *[wording.SYNTHETIC] * manifest["synthetic"]]
-    for grid in (wording.overview(ranked), wording.contenders(first), wording.sides(first)):
-        lines += ["", *wording.as_text(grid)]
+
+def write(
+    path: Path,
+    title: str,
+    manifest: dict[str, Any],
+    results: Sequence[Result],
+    notes: list[str],
+    baseline: str | None = None,
+) -> Report:
+    """Compare the results with the baseline of that name, or else with their first, and write the page."""
+    check_baseline(baseline, results)
+    seeds_by_name, apart = sort_runs(results)
+    if not seeds_by_name:
+        raise InputError(f"{' '.join(apart)} Run: qlib-rl-compat train DIR --walk-forward N --resume")
+    groups = [
+        Comparison(name, seeds, baseline) if seeds[0].is_tested else Group(name, seeds, baseline)
+        for name, seeds in seeds_by_name.items()
+    ]
+    ranked = sorted(groups, key=lambda group: (isinstance(group, Comparison), rank(group)), reverse=True)
+    judged = [group for group in ranked if isinstance(group, Comparison)]
+    cautions = [*conditions.mismatches(ranked), *(remark for each in judged for remark in remarks(each))]
+    notes = [*cautions, *notes, *apart, *_on_runs(ranked, baseline)]
+    if len(judged) > 1:
+        notes.append(f"{judged[0].name} comes first because of its result on validation days.")
+    verdicts = [verdict(each) for each in judged] or [NO_VERDICT]
+    opening = [*verdicts, SYNTHETIC] if manifest["synthetic"] else verdicts
+
+    content = {"title": title, "project": manifest, "groups": ranked, "comparisons": judged, "notes": notes}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder.write_text(path, page.render("report", no_verdict=NO_VERDICT, **content))
+
+    closing = [*notes, f"Wrote {path}"]
+    tables = [*grids.overview(ranked), *map(grids.leads, judged[:1])]
     return Report(
         path=path,
-        table=pd.DataFrame([each.figures for each in comparisons]).set_index("config"),
+        table=_table(groups),
         synthetic=manifest["synthetic"],
         notes=notes,
         verdict=verdicts[0],
-        baselines=first.baselines(),
-        sides=first.sides,
-        orders=first.test.assign(window=first.test["window"] + 1),
-        _text="\n".join([*lines, "", wording.TERMS, *notes, f"Wrote {path}"]),
+        **(_details(judged[0]) if judged else {}),
+        _text="\n".join([*opening, "", terminal.body(ranked), *closing]),
+        _html=page.render("notebook", opening=opening, tables=tables, closing=closing),
     )
+
+
+def _on_runs(groups: Sequence[Group], baseline: str | None) -> Iterator[str]:
+    if untested := [group.name for group in groups if not isinstance(group, Comparison)]:
+        yield f"Not scored on the test days: {some(untested)}. To score one, run: train DIR --config NAME --resume"
+    for group in groups:
+        if baseline not in (None, group.baseline.name):
+            yield f"{group.name} has no baseline {baseline!r}, and is compared with {group.baseline.label}."
+        if len(group.baselines) == 1:
+            is_old = group.valid is None
+            cause = "its run is of format 1" if is_old else "the engine cannot stand for its simulator or its data"
+            fix = " To store the other baselines, use train --resume." if is_old else ""
+            yield f"{group.name} is compared with {group.baseline.label} alone: {cause}.{fix}"
+        if changed := group.results[0].changed_settings():
+            yield (
+                f"The config of {group.name} now has another {some(changed)}. The figures are for the settings that "
+                "it was trained with. To use the new ones, train with --overwrite."
+            )
+
+
+def _table(groups: Sequence[Group]) -> pd.DataFrame:
+    rows = [
+        {
+            "config": group.name,
+            "seeds": len(group.seeds),
+            **(group.row() if isinstance(group, Comparison) else {}),
+            "baseline": group.baseline.name,
+            "valid_gain": group.valid_gain,
+            "best_seed": group.best_seed.number,
+            "objective": group.objective,
+        }
+        for group in groups
+    ]
+    return pd.DataFrame(rows).assign(**conditions.differing_settings(groups)).set_index("config")
+
+
+def _details(each: Comparison) -> dict[str, pd.DataFrame]:
+    return {
+        "baselines": each.baseline_table(),
+        "sides": parts_table(each.sides, "direction"),
+        "symbols": parts_table(each.symbols, "symbol"),
+        "sizes": parts_table(each.sizes, "size"),
+        "orders": each.test.assign(window=each.test["window"] + 1),
+    }

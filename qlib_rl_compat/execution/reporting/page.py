@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jinja2
 
 from qlib_rl_compat.execution.market.errors import counted, some
-from qlib_rl_compat.execution.reporting import charts, wording
-from qlib_rl_compat.execution.reporting.comparison import Comparison
-from qlib_rl_compat.execution.reporting.intervals import RESAMPLES
+from qlib_rl_compat.execution.reporting import charts, conditions, grids, text, verdict
 
 
-def render(title: str, manifest: dict[str, Any], comparisons: list[Comparison], notes: list[str]) -> str:
-    """The page's HTML. It opens with the first comparison."""
+def render(template: str, **content: object) -> str:
+    """The HTML of a file in ``templates``, with all of its content escaped."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -21,6 +17,6 @@ def render(title: str, manifest: dict[str, Any], comparisons: list[Comparison], 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(charts=charts, wording=wording, signed=wording.signed, counted=counted, some=some)
-    page = templates.get_template("report.html.j2")
-    return str(page.render(title=title, project=manifest, comparisons=comparisons, notes=notes, resamples=RESAMPLES))
+    templates.globals.update(charts=charts, conditions=conditions, grids=grids, text=text, verdict=verdict)
+    templates.globals.update(signed=text.signed, counted=counted, some=some)
+    return str(templates.get_template(f"{template}.html.j2").render(**content))

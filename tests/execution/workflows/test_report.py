@@ -1,6 +1,5 @@
-"""report, on the stored project with results written to order."""
+"""report, on runs whose results are written to order."""
 
-import json
 import re
 import shutil
 from html.parser import HTMLParser
@@ -13,46 +12,23 @@ import pytest
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import report
 from tests.execution.project.bars import contents
+from tests.execution.workflows.made_up_runs import DAYS, LABELS, STORED, add_run, change, orders, start_project
 
 pytestmark = [pytest.mark.one_stack, pytest.mark.two_stacks]
 
-STORED = Path(__file__).parents[1] / "project" / "format_1"
-DAYS = pd.bdate_range("2024-03-01", periods=40).strftime("%Y-%m-%d")
+NOISE = np.repeat([9.0, -9.0] * 20, 2)
 
 
 @pytest.fixture(autouse=True)
 def project(scratch_folder):
-    shutil.copytree(STORED, "p", ignore=shutil.ignore_patterns("runs", "data"))
-
-
-def add_run(pa, dates=DAYS, seed=1, name="opds", **columns):
-    run = Path(shutil.copytree(STORED / "runs/opds/seed-1", f"p/runs/{name}/seed-{seed}"))
-    orders = {"date": dates, "symbol": "NA", "direction": "buy", "amount": 1, "pa": pa}
-    pd.DataFrame({**orders, "ffr": 1, "twap_pa": 0, "twap_ffr": 1, **columns}).to_csv(run / "test.csv", index=False)
-    return run
-
-
-def add_judged_run(test, valid, seed=1, name="opds"):
-    """Each maps the policy ("") and some baselines to their net PA. The other baselines have -9."""
-    run = Path(shutil.copytree(STORED.with_name("format_2") / "runs/opds/seed-1", f"p/runs/{name}/seed-{seed}"))
-    for file, figures in (("test.csv", test), ("valid.csv", valid)):
-        orders = pd.read_csv(run / file).iloc[[0] * 80].assign(date=np.repeat(DAYS, 2), direction=["buy", "sell"] * 40)
-        for each in ("", "twap", "vwap", "almgren_chriss", "static"):
-            orders[f"{each}_pa".lstrip("_")] = orders[f"{each}_net_pa".lstrip("_")] = figures.get(each, -9)
-        orders.to_csv(run / file, index=False)
-
-
-def change(path, edit):
-    content = json.loads(Path(path).read_text())
-    edit(content)
-    Path(path).write_text(json.dumps(content))
+    start_project()
 
 
 class Page(HTMLParser):
-    def __init__(self, path="p/report.html"):
+    def __init__(self, html=None):
         super().__init__()
         self.tags, self.attributes, self.text = [], [], ""
-        self.feed(Path(path).read_text(encoding="utf-8"))
+        self.feed(html or Path("p/report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
@@ -62,147 +38,246 @@ class Page(HTMLParser):
         self.text += data
 
 
+def is_said(found, *texts):
+    page = " ".join(Page().text.split())
+    return all(text in str(found) and text in page for text in texts)
+
+
 def test_the_difference_is_paired():
-    market = np.random.RandomState(0).normal(0, 50, len(DAYS))
-    add_run(market + 2, twap_pa=market)
-    found = report("p")
-    assert found.table.loc["opds", ["pa_gain", "pa_low", "pa_high"]].tolist() == pytest.approx([2, 2, 2])
-    assert str(found).startswith("opds is better than TWAP with no costs charged: +2.00 bp (95% interval +2.00 to")
-    assert "opds seed 1 cannot be run again for the baselines" in str(found)
-
-
-def test_a_run_with_costs_is_judged_after_them():
-    add_run(np.full(len(DAYS), 2.0), cost_bp=6, net_pa=-4, twap_cost_bp=1, twap_net_pa=-1)
-    add_run(np.full(len(DAYS), 2.0), name="free")
-    found = report("p")
-    assert found.table.loc["opds", ["pa_gain", "cost_bp", "net_pa", "net_gain"]].tolist() == [2, 6, -4, -3]
-    assert "opds is worse than TWAP after costs: -3.00 bp" in str(found)
-    assert "opds is worse than TWAP after costs: -3.00 bp" in Page().text
-    assert "free is better than TWAP with no costs charged: +2.00 bp" in str(found)
-
-
-def test_the_baseline_is_chosen_on_validation_days():
-    add_judged_run({"": 1, "vwap": -1, "static": 3}, {"": 7, "vwap": 2, "static": 1})
-    found = report("p")
-    assert found.table.loc["opds", ["baseline", "net_gain", "valid_gain"]].tolist() == ["vwap", 2, 5]
-    assert found.baselines["net_pa"].to_dict() == {"twap": -9, "vwap": -1, "almgren_chriss": -9, "static": 3}
-    assert list(found.baselines) == ["pa", "cost_bp", "net_pa", "ffr"]
-    assert found.verdict == (
-        "opds is better than the best baseline (VWAP) after costs: +2.00 bp (95% interval +2.00 to +2.00)."
-    )
-    assert str(found).startswith(found.verdict) and Page().text.split("}\n")[-1].strip().startswith(found.verdict)
-    assert "not shown to be better than its own average schedule" in str(found)
-
-
-def test_the_first_verdict_is_of_the_config_that_did_best_in_validation():
-    add_judged_run({"": 5, "twap": 0}, {"": 1, "twap": 0}, name="lucky")
-    add_judged_run({"": -5, "twap": 0}, {"": 2, "twap": 0}, name="tuned")
-    assert report("p").verdict.startswith("tuned is worse")
-
-
-def test_seeds_must_beat_the_best_of_their_static_schedules():
-    add_judged_run({"": 1, "static": -3}, {"static": -3})
-    add_judged_run({"": 1, "static": 1}, {"static": 1}, seed=2)
-    assert report("p").table.loc["opds", ["baseline", "net_gain"]].tolist() == ["static", 0]
-
-
-def test_a_walk_forward_run_does_not_come_first():
-    add_judged_run({}, {"": 9}, name="a.walk-1-of-1")
-    add_judged_run({}, {"": 1}, name="b")
-    assert " between b and " in report("p").verdict
-
-
-def test_each_walk_forward_window_has_its_own_baseline():
-    add_judged_run({"": 0, "twap": -1, "vwap": 50}, {"twap": 0}, name="opds.walk-1-of-2")
-    add_judged_run({"": 0, "vwap": -3}, {"vwap": 50}, name="opds.walk-2-of-2")
-    assert report("p").table.iloc[0][["baseline", "net_gain", "orders"]].tolist() == ["twap, vwap", 2, 160]
-
-
-def test_drift_is_shown():
-    add_judged_run({"": [5.7, -5.1] * 40, "twap": 0}, {"twap": 0})
-    found = report("p")
-    assert found.sides["net_gain"].to_dict() == pytest.approx({"buy": 5.7, "sell": -5.1})
-    assert "+5.70 bp on buys and -5.10 bp on sells. Opposite signs point to the market's drift" in Page().text
-    assert "40 of 40 orders have the most common schedule" in Page().text
-
-
-def test_a_run_of_format_1_gets_all_baselines_and_stays_as_it_is():
-    shutil.copytree(STORED, "old")
-    found = report("old")
-    assert len(found.baselines) == 4 and found.table.loc["opds", "cost_bp"] == 0
-    assert contents("old/runs") == contents(STORED / "runs")
-    path = "old/runs/opds/seed-1/test.csv"
-    pd.read_csv(path, dtype={"symbol": str}).assign(pa=3).to_csv(path, index=False)
-    assert "no longer gives the results in its test.csv" in str(report("old"))
-
-
-def test_days_are_resampled_not_orders():
-    by_day = np.random.RandomState(1).normal(0, 10, len(DAYS))
-    add_run(np.repeat(by_day, 25), np.repeat(DAYS, 25))
+    market = np.random.RandomState(0).normal(0, 50, 80)
+    add_run({"": market + 2, "vwap": market, "twap": market - 1})
     row = report("p").table.loc["opds"]
-    assert (row["orders"], row["days"]) == (1000, 40)
-    assert row["pa_high"] - row["pa_low"] == pytest.approx(2 * 1.96 * by_day.std() / np.sqrt(40), rel=0.05)
+    assert row[["net_gain", "net_low", "net_high"]].tolist() == pytest.approx([2, 2, 2])
+    assert row[["pa_gain", "pa_low", "pa_high"]].tolist() == pytest.approx([3, 3, 3])
 
 
-def test_spread_over_seeds():
-    for seed, pa in ((1, 1.0), (2, 2.0), (10, 6.0)):
-        add_run(pa, seed=seed)
+def test_better_than_all_baselines_only_if_it_beats_each():
+    add_run({"": 1, "vwap": -1})
     found = report("p")
-    assert found.table.loc["opds", ["seeds", "pa", "seed_min", "seed_max", "seed_std"]].tolist() == pytest.approx(
-        [3, 3, 1, 6, 7**0.5]
+    assert found.verdict == (
+        "opds is better than VWAP after costs: +2.00 bp (95% interval +2.00 to +2.00). "
+        "It is better than all 4 baselines."
     )
-    assert "+1.00 to +6.00" in str(found)
+    assert str(found).startswith(found.verdict) and is_said(found, found.verdict)
+    assert list(found.baselines)[:4] == ["pa", "cost_bp", "net_pa", "ffr"]
+
+
+def test_otherwise_it_says_which_it_beats_and_which_match_it():
+    add_run({"": 1, "vwap": -1, "dynamic_vwap": 1 + NOISE, "static": 3}, {"": 7, "vwap": 2, "twap": 6})
+    found = report("p")
+    assert found.verdict.endswith(
+        "+2.00). It also beats TWAP. It loses to its own average schedule. "
+        "Dynamic VWAP matches it, as far as these days can show."
+    )
+    assert found.table.loc["opds", ["baseline", "net_gain", "valid_gain"]].tolist() == ["vwap", 2, 5]
+    assert found.baselines["standing"].tolist() == ["better", "better", "unclear", "worse"]
+
+
+def test_the_user_names_the_baseline(capsys):
+    add_run({"": 1, "vwap": -1, "mine": 3}, labels={**LABELS, "mine": "our desk's algo"})
+    add_run({"": 1, "vwap": 0}, name="other")
+    found = report("p", None, "mine")
+    assert found.verdict.startswith("opds is worse than our desk's algo after costs: -2.00 bp")
+    assert "It beats VWAP, TWAP, dynamic VWAP and its own" in found.verdict
+    assert found.table["baseline"].tolist() == ["mine", "vwap"] and set(found.orders["baseline_score"]) == {3}
+    assert is_said(found, "other has no baseline 'mine'") and "About our desk's algo." in Page().text
+    assert main(["report", "p", "--baseline", "vwpa"]) == 1
+    assert "Did you mean 'vwap'?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("run", "verdict"),
+    ("test", "verdict"),
     [
-        ({"pa": -3}, "is worse than TWAP"),
-        ({"pa": [9, -8] * 20}, "No difference shown"),
-        ({"pa": 1e-12}, "No difference shown"),
-        ({"pa": 50, "dates": DAYS[:4]}, "no interval on fewer than 5 test days"),
-        ({"pa": 5, "ffr": 0.8}, "No difference shown between opds and TWAP"),
+        (orders({"": -3, "vwap": 0}), "opds is worse than VWAP after costs: -3.00 bp"),
+        (orders({"": 1 + NOISE, "vwap": 0}), "No difference shown between opds and VWAP after costs: +1.00 bp"),
+        (orders({"": 0.003, "vwap": 0}), "opds is better than VWAP after costs: +0.0030 bp"),
+        (orders({"": 3.204 + NOISE, "vwap": 0}), "(95% interval +0.001 to +6.407)"),
+        (orders({"": 3.202 + NOISE, "vwap": 0}), "No difference shown"),
+        (orders({"": 1e-6, "vwap": 0}), "No difference: opds equals VWAP after costs."),
+        (orders({"": 50, "vwap": 0}, DAYS[:4]), "+50.00 bp, with no interval on fewer than 5 test days."),
     ],
 )
-def test_verdicts(run, verdict):
-    add_run(**run)
-    assert verdict in str(report("p"))
-    page = Page()
-    assert verdict in page.text
-    assert not any(re.search(r"\b(nan|inf)\b", value or "") for _, value in page.attributes)
+def test_verdicts(test, verdict):
+    add_run(test)
+    found = report("p")
+    assert verdict in found.verdict and is_said(found, verdict)
+    assert not re.search(r"\b(nan|inf)\b", Path("p/report.html").read_text("utf-8") + str(found))
+
+
+def test_without_costs_a_gain_is_not_bought_with_unfilled_shares():
+    add_run(orders({"": 5, "vwap": 0}, ffr=0.8, cost_bp=0), costs=None)
+    found = report("p")
+    assert found.verdict.startswith("No difference shown between opds and VWAP with no costs charged")
+    assert "fills 20.0 points less" in found.verdict and "beats" not in found.verdict
+
+
+def test_a_run_that_kept_its_start():
+    add_run({"": -1, "vwap": -1}, best=0)
+    assert "equals VWAP after costs. It kept its VWAP start, as training" in report("p").verdict
+    add_run({"": 1, "vwap": -1}, seed=2)
+    assert "It kept its VWAP start in 1 of 2 runs" in report("p").verdict
+    add_run({"": 1, "vwap": -1}, seed=3, best=0)
+    assert "It kept its starting policy in 2 of 3 runs" in report("p").verdict
+
+
+def test_the_objective_decides_and_the_errors_of_seeds_do_not_cancel():
+    for seed, error in ((1, 3), (2, -3)):
+        test = orders({"": -3, "vwap": -4}, net_pa=-50, tracking_bp=error, vwap_tracking_bp=[1, -7] * 40)
+        add_run(test, seed=seed, objective="tracking")
+    found = report("p")
+    assert found.verdict.startswith("opds is better than VWAP at tracking the market's VWAP: +1.00 bp")
+    assert (found.table["tracking_error"].item(), found.baselines.loc["vwap", "tracking_error"]) == (3, 5)
+    assert found.table["gain_share"].item() == 0.25 and is_said(found, "Tracking error", "5.00")
+
+
+def test_the_gain_by_value_in_money_and_by_kind_of_order():
+    is_large = np.arange(80) % 2 == 1
+    test = orders(
+        {"": np.where(is_large, 1, -2), "vwap": 0},
+        symbol=np.where(is_large, "BIG", "001"),
+        value=np.where(is_large, 9e6, 1e6),
+        size=np.where(is_large, 0.1, 0.002),
+    )
+    add_run(test)
+    found = report("p")
+    figures = found.table.loc["opds", ["net_gain", "gain_share", "weighted_gain", "money_gain"]]
+    assert figures.tolist() == pytest.approx([-0.5, -0.25, 0.7, 28_000])
+    assert found.symbols["money_gain"].to_dict() == pytest.approx({"001": -8000, "BIG": 36_000})
+    assert list(found.sizes["net_gain"].items()) == [("0.1% to 0.5%", -2), ("5% to 10%", 1)]
+    assert is_said(found, "+28,000", "-25.0%", "5% to 10%", "BIG", "has the other sign: +0.70 bp")
+
+
+def test_avoided_penalty_is_told_apart():
+    add_run(orders({"": -2, "vwap": -5}, vwap_pa=0, vwap_ffr=0.5, vwap_penalty_bp=4))
+    found = report("p")
+    assert found.table.loc["opds", ["net_gain", "avoided_penalty", "gain_share"]].tolist() == [3, 4, 0.6]
+    assert is_said(found, "Of the 3.00 bp that opds gains, 4.00 bp is avoided penalty")
+    assert re.search(r"Prices +0.00 .*\nFees, spread and impact +-1.00 .*\nAvoided penalty +\+4.00", str(found))
+
+
+def test_costs_are_stated_and_so_is_a_mismatch():
+    costs = {"fee_bp": 13.37, "half_spread_bp": 42.42, "by_symbol": {"NA": {"half_spread_bp": 7.125}}}
+    add_run({}, costs=costs)
+    add_run({}, name="same", costs={**costs, "impact": 0.142})
+    found = report("p")
+    assert is_said(found, "fee of 13.37 bp", "a half spread of 42.42 bp", "impact of 0.142", "7.125")
+    assert re.search(r"NA +13.37 +0 +7.125", str(found)) and "do not compare" not in str(found)
+    add_run({}, name="wide", costs={**costs, "by_symbol": {"NA": {"half_spread_bp": 9}}})
+    assert is_said(report("p"), "were charged differently, so their figures do not compare with each other: opds, same")
+    add_run({}, name="z", objective="shortfall", risk_aversion=2.5)
+    assert is_said(report("p"), "have different objectives", "The risk aversion is 2.5")
+
+
+def test_the_table_shows_the_settings_that_differ():
+    def edit(name, section, **values):
+        change(add_run({}, name=name) / "config.json", lambda saved: saved["config"][section].update(values))
+
+    edit("a", "trainer", max_epoch=77, checkpoint_path="elsewhere")
+    edit("b", "policy", kwargs={"lr": 0.0123, "gae_lambda": 0.8})
+    edit("c", "network", **{"class": "Mine", "module_path": "mine.py", "kwargs": {"depth": 3}})
+    found = report("p")
+    assert found.table.filter(like=".").to_dict("list") == {
+        "trainer.max_epoch": [77, 1, 1],
+        "network.class": ["Recurrent", "Recurrent", "Mine"],
+        "policy.kwargs.lr": [0.003, 0.0123, 0.003],
+    }
+    assert is_said(found, "policy.kwargs.lr", "0.0123")
+
+
+def test_runs_that_left_the_test_days_untouched():
+    add_run(None, {"": 4, "vwap": 1}, name="trial")
+    found = report("p")
+    assert found.verdict.startswith("No verdict") and found.table["valid_gain"].to_dict() == {"trial": 3}
+    assert is_said(found, "+3.00", "Not scored on the test days: trial") and found.orders.empty
+    add_run({"": 1, "vwap": 0})
+    found = report("p")
+    assert found.verdict.startswith("opds is better") and found.table["net_gain"].isna().tolist() == [False, True]
+
+
+def test_the_first_verdict_is_of_the_config_that_did_best_in_validation():
+    add_run({"": 5, "vwap": 0}, {"": 1, "vwap": 0}, name="lucky")
+    add_run({"": -5, "vwap": 0}, {"": 2, "vwap": 0}, name="tuned")
+    add_run({}, {"": 9, "vwap": 0}, name="a.walk-1-of-1")
+    assert report("p").verdict.startswith("tuned is worse")
+
+
+def test_seeds_must_beat_the_fitted_baseline_that_is_best_in_each_windows_validation():
+    for window, seed, on_test, on_valid in ((1, 1, -3, -1), (1, 2, 7, -2), (2, 1, 5, -2), (2, 2, -1, -1)):
+        add_run({"": 1, "static": on_test}, {"static": on_valid}, name=f"opds.walk-{window}-of-2", seed=seed)
+    found = report("p", baseline="static")
+    assert found.orders.groupby("window")["net_gain"].mean().to_dict() == {1: 4, 2: 2}
+
+
+def test_drift_is_shown():
+    add_run({"": [5.7, -5.1] * 40, "vwap": 0})
+    found = report("p")
+    assert found.sides["net_gain"].to_dict() == pytest.approx({"buy": 5.7, "sell": -5.1})
+    assert is_said(found, "+5.70 bp on buys and -5.10 bp on sells. Opposite signs point to the market's drift")
+
+
+@pytest.mark.parametrize(("stored", "baseline"), [("format_1", "twap"), ("format_2", "vwap")])
+def test_older_runs_report_their_stored_results(stored, baseline):
+    shutil.copytree(STORED / stored, "old")
+    found, test = report("old"), pd.read_csv("old/runs/opds/seed-1/test.csv")
+    row = found.table.loc["opds"]
+    assert (row["baseline"], row["pa"]) == (baseline, pytest.approx(test["pa"].mean()))
+    assert row["net_gain"] == pytest.approx(test.get("net_pa", test["pa"]).mean() - found.baselines["net_pa"].iloc[0])
+    assert ("TWAP alone" in str(found)) == (stored == "format_1") and found.sizes.empty
+    assert not re.search(r"\bnan\b", found.path.read_text("utf-8") + str(found))
+    assert contents("old/runs") == contents(STORED / stored / "runs")
+
+
+def test_spread_over_seeds():
+    for seed, score in ((1, 1.0), (2, 2.0), (10, 6.0)):
+        add_run({"": score, "twap": 0, "vwap": 0}, seed=seed)
+    found = report("p")
+    spread = found.table.loc["opds", ["seeds", "score", "seed_min", "seed_max", "seed_std"]]
+    assert spread.tolist() == pytest.approx([3, 3, 1, 6, 7**0.5])
+    assert "+1.00 to +6.00" in str(found)
 
 
 def test_unlike_and_unfinished_runs_are_not_pooled():
-    add_run(1)
-    change(add_run(5, seed=2) / "config.json", lambda saved: saved["config"]["simulator"].update(vol_limit=0.1))
-    add_run(7, DAYS[:30], seed=3)
-    (add_run(9, seed=4) / "result.json").unlink()
+    add_run({"": 1})
+    add_run({"": 5}, seed=2, vol_limit=0.1)
+    add_run(orders({"": 7}, DAYS[:30]), seed=3)
+    (add_run({"": 9}, seed=4) / "result.json").unlink()
     found = report("p")
-    assert found.table["pa"].to_dict() == {"opds": 1, "opds (2)": 5, "opds (3)": 7}
+    assert found.table["score"].to_dict() == {"opds": 1, "opds (2)": 5, "opds (3)": 7}
     assert "unfinished: opds seed 4" in str(found)
 
 
-def test_the_page_is_self_contained_and_escapes_users_text():
-    attack = '"><script>alert(1)</script><img src=x>'
-    run = add_run(1, name="a&lt;b' onload='x")
-    change(run / "result.json", lambda result: result["examples"][0].update(symbol=attack))
-    change(run / "config.json", lambda saved: saved["config"]["policy"].update({"class": attack}))
-    change("p/project.json", lambda manifest: manifest.update(symbols=[attack]))
-    report("p")
-    page = Page()
-    assert page.text.count(attack) == 4 and "a&lt;b' onload='x" in page.text
-    assert not {"script", "img", "link", "iframe"} & set(page.tags)
-    assert not {"src", "href", "onload"} & {name for name, _ in page.attributes}
-    assert not re.search(r"url\(|@import", page.text)
+def test_the_page_does_not_grow_with_orders_and_symbols():
+    random, dates = np.random.RandomState(0), np.repeat(DAYS, 100)
+    steps = {f"step_{n}": random.rand(8000) / 5 for n in range(1, 11)}
+    add_run(orders({"": random.normal(size=8000)}, dates, symbol=[f"S{n % 500}" for n in range(8000)], **steps))
+    found = report("p")
+    assert len(found.symbols) == 500 and "480 more" in Page().text
+    assert found.path.stat().st_size < 80_000 and len(str(found).splitlines()) < 70
+
+
+def test_the_page_and_the_notebook_escape_users_text_and_fetch_nothing():
+    markup = '"><script>alert(1)</script><img src=x>'
+    labels = {**LABELS, "vwap": markup}
+    run = add_run(orders({}, symbol=markup), name="a&lt;b' onload='x", labels=labels, costs={"by_symbol": {markup: {}}})
+    add_run({})
+    change(run / "result.json", lambda result: result["examples"][0].update(symbol=markup))
+    change(run / "config.json", lambda saved: saved["config"]["policy"].update({"class": markup}))
+    change("p/project.json", lambda manifest: manifest.update(symbols=[markup]))
+    for page in (Page(report("p")._repr_html_()), Page()):
+        assert markup in page.text and "a&lt;b' onload='x" in page.text and "table" in page.tags
+        assert not {"script", "img", "link", "iframe"} & set(page.tags)
+        assert not {"src", "href", "onload"} & {name for name, _ in page.attributes}
+        assert not re.search(r"url\(|@import", page.text)
     assert {("class", kind) for kind in ("valid", "train", "price", "traded")} <= set(page.attributes)
 
 
 @pytest.mark.parametrize("synthetic", [True, False])
 def test_synthetic_data_is_marked(synthetic, capsys):
-    add_run(1)
+    add_run({})
     change("p/project.json", lambda manifest: manifest.update(synthetic=synthetic))
     assert main(["report", "p", "--out", "pages/a.html"]) == 0
-    assert ("Synthetic data" in capsys.readouterr().out) == ("Synthetic data" in Page("pages/a.html").text) == synthetic
+    page = Path("pages/a.html").read_text("utf-8")
+    assert ("Synthetic data" in capsys.readouterr().out) == ("Synthetic data" in page) == synthetic
 
 
 def test_refusals(capsys):
@@ -210,6 +285,6 @@ def test_refusals(capsys):
     assert "no finished run" in capsys.readouterr().err
     with pytest.raises(ValueError, match=r"ends in \.html"):
         report("p", out="p/project.json")
-    (add_run(1) / "test.csv").write_text("date\n")
+    (add_run({}) / "test.csv").write_text("date\n")
     with pytest.raises(ValueError, match=r"test\.csv is damaged"):
         report("p")

@@ -1,0 +1,140 @@
+"""What configs were judged under: the objective, the costs, and the settings in which they differ."""
+
+from __future__ import annotations
+
+from typing import Callable, Iterator, NamedTuple, Sequence
+
+from qlib_rl_compat.execution.market.errors import counted, some
+from qlib_rl_compat.execution.project.schema import CostsSection, SimulatorSection
+from qlib_rl_compat.execution.project.settings import Config
+from qlib_rl_compat.execution.reporting.groups import Group
+
+
+class Objective(NamedTuple):
+    """How a report speaks of one."""
+
+    phrase: str
+    """Completes "is better than a baseline ..."."""
+    loss: str
+    """What a gain is a share of."""
+    score: str
+
+
+OBJECTIVES = {
+    "cost": Objective(
+        "after costs",
+        "cost",
+        "least cost. The score is the net PA: the price advantage less costs and the penalty for unfilled shares",
+    ),
+    "tracking": Objective(
+        "at tracking the market's VWAP",
+        "loss",
+        "tracking the market's VWAP. The score is minus the distance from that price, less the penalty",
+    ),
+    "shortfall": Objective(
+        "in shortfall with risk",
+        "loss",
+        "least shortfall against the arrival price. The score is minus that, a charge for risk and the penalty",
+    ),
+}
+SYMBOL_COSTS = {"fee_bp": "Fee", "sell_tax_bp": "Tax on sells", "half_spread_bp": "Half spread"}
+_NO_SETTINGS = {"trainer.checkpoint_path", "runtime.seed"}
+"""They follow from a run's name and seed."""
+
+
+def _simulator(group: Group) -> SimulatorSection:
+    return SimulatorSection(**group.config["simulator"])
+
+
+def exact(value: float) -> str:
+    """A setting as it was given."""
+    return f"{value:,.10g}"
+
+
+def objective(group: Group) -> str:
+    """What the scores measure."""
+    text = f"{OBJECTIVES[group.objective].score}."
+    if group.objective == "shortfall":
+        text += f" The risk aversion is {exact(_simulator(group).risk_aversion)}, unless an order has its own."
+    return text
+
+
+def costs(group: Group) -> str:
+    """What the policy and the baselines were charged."""
+    charged = _simulator(group).costs
+    if charged is None:
+        return "none. Trades are free, and so is leaving shares unfilled."
+    text = (
+        f"a fee of {exact(charged.fee_bp)} bp, a tax of {exact(charged.sell_tax_bp)} bp on sells, a half spread of "
+        f"{exact(charged.half_spread_bp)} bp, and an impact of {exact(charged.impact)} x daily volatility x "
+        f"participation ^ {exact(charged.impact_exponent)}. An unfilled share is charged "
+        f"{exact(charged.unfilled_bp)} bp more than the worst way to trade it."
+    )
+    if charged.by_symbol:
+        text += f" Other fees, taxes or spreads hold for {counted(len(charged.by_symbol), 'symbol')}."
+    return text
+
+
+def costs_by_symbol(group: Group) -> dict[tuple[float, ...], list[str]]:
+    """The symbols with costs of their own, under their SYMBOL_COSTS."""
+    charged = _simulator(group).costs or CostsSection(by_symbol={})
+    found: dict[tuple[float, ...], list[str]] = {}
+    for symbol, own in sorted(charged.by_symbol.items()):
+        values = {**charged.model_dump(include=set(SYMBOL_COSTS)), **own.model_dump(exclude_none=True)}
+        found.setdefault(tuple(values[name] for name in SYMBOL_COSTS), []).append(symbol)
+    return found
+
+
+def limits(group: Group) -> str:
+    """What the policy and the baselines had to keep to."""
+    simulator = _simulator(group)
+    text = f"a decision every {simulator.time_per_step} minutes, and "
+    if simulator.vol_limit is None:
+        text += "no limit on the share of a bar's volume."
+    else:
+        text += f"at most {exact(100 * simulator.vol_limit)}% of each bar's volume."
+    return text + (f" Amounts are whole lots of {simulator.lot_size:,}." if simulator.lot_size else "")
+
+
+def alike(groups: Sequence[Group], *aspects: Callable[[Group], object]) -> list[list[Group]]:
+    """The groups, with those together that agree in each aspect."""
+    found: dict[str, list[Group]] = {}
+    for group in groups:
+        found.setdefault(repr([aspect(group) for aspect in aspects]), []).append(group)
+    return list(found.values())
+
+
+def mismatches(groups: Sequence[Group]) -> Iterator[str]:
+    """Why the rows of one table may not be compared with each other."""
+    faults = {
+        "were charged differently": alike(groups, costs, costs_by_symbol),
+        "have different objectives": alike(groups, objective),
+    }
+    for fault, kinds in faults.items():
+        if len(kinds) > 1:
+            names = " against ".join(some(group.name for group in kind) for kind in kinds[:3])
+            yield f"The configs {fault}, so their figures do not compare with each other: {names}."
+
+
+def differing_settings(groups: Sequence[Group]) -> dict[str, list[object]]:
+    """Each group's value, by the setting's dotted name. Arguments are compared between parts of one class only."""
+    configs = [dict(_flattened({**group.config, "simulator": _simulator(group).model_dump()})) for group in groups]
+    found = {}
+    for key in dict.fromkeys(key for config in configs for key in config):
+        part, is_argument, _ = key.replace(".module_path", ".kwargs.").partition(".kwargs.")
+        values_by_class: dict[str, list[object]] = {}
+        for config in configs:
+            kind = repr(config.get(f"{part}.class")) if is_argument else ""
+            values_by_class.setdefault(kind, []).append(config.get(key))
+        differs = any(value != values[0] for values in values_by_class.values() for value in values)
+        if differs and key not in _NO_SETTINGS:
+            found[key] = [config.get(key) for config in configs]
+    return found
+
+
+def _flattened(section: Config, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in section.items():
+        if isinstance(value, dict) and key != "by_symbol":
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value != {}:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,188 @@
+"""Runs in groups that differ only in their seeds, and what is chosen for a group on validation days."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Sequence
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.project import settings
+from qlib_rl_compat.execution.project.results import ORDER_KEY, Result
+
+FIGURES = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "penalty_bp", "tracking_bp")
+"""The columns that a baseline has too, with its name in front."""
+
+
+class Baseline(NamedTuple):
+    """As a run's result.json lists it."""
+
+    name: str
+    label: str
+    description: str
+
+
+@dataclass
+class Seed:
+    """One seed's run or, walk-forward, its run in each window."""
+
+    windows: list[Result]
+
+    @property
+    def number(self) -> int:
+        """The seed itself."""
+        return self.windows[0].run.seed
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether it has been scored on the test days."""
+        return all(result.test is not None for result in self.windows)
+
+    @functools.cached_property
+    def test(self) -> pd.DataFrame:
+        """The test orders of all windows."""
+        return _joined([result.test for result in self.windows])
+
+    @functools.cached_property
+    def valid(self) -> pd.DataFrame:
+        """The validation orders of all windows."""
+        return _joined([result.valid for result in self.windows])
+
+    @property
+    def valid_score(self) -> float:
+        """The mean score on validation days."""
+        return float(np.mean([result.valid_score for result in self.windows]))
+
+
+def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat([table.assign(window=n) for n, table in enumerate(tables)], join="inner", ignore_index=True)
+
+
+class Group:
+    """Runs with the same settings and orders. `baseline` is the one that is asked for, or else their first."""
+
+    def __init__(self, name: str, seeds: list[Seed], baseline: str | None) -> None:
+        self.name, self.seeds = name, seeds
+        self.results = [result for seed in seeds for result in seed.windows]
+        self.config = self.results[0].config
+        self.objective: str = self.results[0].record["objective"]
+        self.baselines = _shared_baselines(self.results)
+        self.baseline = next((each for each in self.baselines if each.name == baseline), self.baselines[0])
+        self._is_validated = all(result.valid is not None for result in self.results)
+
+    @functools.cached_property
+    def valid(self) -> pd.DataFrame | None:
+        """The validation orders. A run of format 1 has stored none."""
+        return self.pooled([seed.valid for seed in self.seeds]) if self._is_validated else None
+
+    @property
+    def best_seed(self) -> Seed:
+        """On validation days."""
+        return max(self.seeds, key=lambda seed: seed.valid_score)
+
+    @property
+    def valid_gain(self) -> float:
+        """The lead over `baseline` on validation days. The checkpoint was chosen there, so this flatters."""
+        return self.valid_gain_over(self.baseline)
+
+    def valid_gain_over(self, baseline: Baseline) -> float:
+        """The lead over any baseline on validation days."""
+        if self.valid is None:
+            return math.nan
+        return float((self.valid["score"] - self.valid[f"{baseline.name}_score"]).mean())
+
+    def pooled(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """Each order once, from a table for each seed: the policy's mean figures, and the strongest baselines'."""
+        shared = [name for name in tables[0] if all(name in table for table in tables)]
+        columns = {name: tables[0][name].to_numpy() for name in shared}
+        for name in shared:
+            if columns[name].dtype.kind == "f" and name not in ORDER_KEY:
+                columns[name] = np.mean([table[name].to_numpy() for table in tables], axis=0)
+        for baseline in self.baselines:
+            strongest = self._strongest_seeds(baseline)[columns["window"]]
+            for name in {f"{baseline.name}_{figure}" for figure in FIGURES} & set(shared):
+                by_seed = np.array([table[name].to_numpy() for table in tables])
+                columns[name] = by_seed[strongest, np.arange(len(strongest))]
+        return pd.DataFrame(columns)
+
+    def _strongest_seeds(self, baseline: Baseline) -> np.ndarray:
+        """A baseline may be fitted for each seed, and the mean of those would be easier to beat than the best one.
+
+        Each window chooses alone, since a later one is validated on an earlier one's test days.
+        """
+        if not self._is_validated:
+            return np.zeros(len(self.seeds[0].windows), dtype=int)
+        scores = [seed.valid.groupby("window")[f"{baseline.name}_score"].mean() for seed in self.seeds]
+        return np.asarray(np.argmax(scores, axis=0))
+
+
+def _shared_baselines(results: Sequence[Result]) -> list[Baseline]:
+    lists = [{each["name"]: each for each in result.record["baselines"]} for result in results]
+    shared = [each for name, each in lists[0].items() if all(name in other for other in lists)]
+    return [Baseline(each["name"], each["label"], each["description"]) for each in shared]
+
+
+def sort_runs(results: Sequence[Result]) -> tuple[dict[str, list[Seed]], list[str]]:
+    """The seeds of each group by its name, and notes on the runs that are set apart."""
+    seeds_by_name: dict[str, list[Seed]] = {}
+    notes = []
+    for (name, number), windows in _windows_by_seed(results).items():
+        if _is_whole(windows):
+            seeds_by_name.setdefault(name, []).append(Seed(windows))
+        else:
+            notes.append(f"Left out {name} seed {number}: not all of its windows are finished with the same settings.")
+    groups = {}
+    for name, seeds in seeds_by_name.items():
+        for position, alike in enumerate(_split(seeds), 1):
+            groups[name if position == 1 else f"{name} ({position})"] = alike
+    if len(groups) > len(seeds_by_name):
+        notes.append("Seeds of one config that were trained with different settings or orders have rows of their own.")
+    return groups, notes
+
+
+def _windows_by_seed(results: Sequence[Result]) -> dict[tuple[str, int], list[Result]]:
+    found: dict[tuple[str, int], list[Result]] = {}
+    for result in sorted(results, key=lambda each: (each.run.config_name, each.run.fold or (0, 0), each.run.seed)):
+        run = result.run
+        kind = "last of walk-forward" if result.stands_alone else "walk-forward"
+        name = f"{run.config_name} ({kind} {run.fold.total})" if run.fold else run.name
+        found.setdefault((name, run.seed), []).append(result)
+    return found
+
+
+def _is_whole(windows: list[Result]) -> bool:
+    first = windows[0]
+    if first.run.fold is None or first.stands_alone:
+        return True
+    is_mixed = any(settings.differences(first.config, each.config) for each in windows)
+    return len(windows) == first.run.fold.total and not is_mixed
+
+
+def _split(seeds: list[Seed]) -> list[list[Seed]]:
+    parts: list[list[Seed]] = []
+    for seed in sorted(seeds, key=lambda seed: not seed.is_tested):
+        part = next((part for part in parts if _are_alike(part[0], seed)), None)
+        if part is None:
+            parts.append([seed])
+        else:
+            part.append(seed)
+    return parts
+
+
+def _are_alike(one: Seed, other: Seed) -> bool:
+    if one.is_tested != other.is_tested or settings.differences(one.windows[0].config, other.windows[0].config):
+        return False
+    for first, second in zip(one.windows, other.windows):
+        for mine, theirs in ((first.test, second.test), (first.valid, second.valid)):
+            if mine is not None and theirs is not None and not mine[ORDER_KEY].equals(theirs[ORDER_KEY]):
+                return False
+    return True
+
+
+def rank(group: Group) -> tuple[bool, float]:
+    """A report opens with the highest. Walk-forward runs come second: they are validated on others' test days."""
+    lead = group.best_seed.valid_score if math.isnan(group.valid_gain) else group.valid_gain
+    return group.results[0].run.fold is None, lead

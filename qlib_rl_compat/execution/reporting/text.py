@@ -1,0 +1,69 @@
+"""Words and figures as a report writes them. Figures get enough digits that rounding hides no sign."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
+
+SYNTHETIC = "Synthetic data: these bars were made up with a learnable pattern, and say nothing about real markets."
+TERMS = (
+    "Figures are in basis points (bp, 0.01%). A gain is the policy's score less the baseline's, so higher is better. "
+    "By value, each order counts by what it is worth. Money is in the currency of the prices. "
+    "Size is an order's amount over the usual daily volume."
+)
+ABSENT = "-"
+MOST_DIGITS = 6
+
+
+def signed(value: float, digits: int = 2) -> str:
+    """A number with its sign, unless it rounds to zero."""
+    if not math.isfinite(value):
+        return ABSENT
+    return f"{value:+,.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
+
+
+def plain(value: float, digits: int = 2) -> str:
+    """A number that is seldom negative."""
+    return signed(value, digits).lstrip("+")
+
+
+def percent(share: float) -> str:
+    """A share, with its sign."""
+    return f"{signed(100 * share, 1)}%" if math.isfinite(share) else ABSENT
+
+
+def money(amount: float) -> str:
+    """With its sign, in the currency of the prices."""
+    return signed(amount, 0 if abs(amount) >= 100 else 2)
+
+
+def digits_for(*values: float) -> int:
+    """Enough to show two digits of the largest, and at least two decimals."""
+    largest = max((abs(value) for value in values if abs(value) > NOISE_BP), default=1)
+    return max(2, 1 - math.floor(math.log10(largest)))
+
+
+def mean_and_interval(found: Estimate, digits: int = 2) -> tuple[str, str]:
+    """With further digits where an end of the interval would look like zero."""
+    digits = max(digits, digits_for(*found))
+    if any(abs(value) > NOISE_BP for value in found):
+        while digits < MOST_DIGITS and any(end and not round(end, digits) for end in (found.low, found.high)):
+            digits += 1
+    return signed(found.mean, digits), span(found.low, found.high, digits)
+
+
+def span(low: float, high: float, digits: int) -> str:
+    """An interval, or a dash if there is none."""
+    return ABSENT if math.isnan(low) else f"{signed(low, digits)} to {signed(high, digits)}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """Such as 'a, b and c'."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def capital(text: str) -> str:
+    """With a large first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
