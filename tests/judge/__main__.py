@@ -4,7 +4,7 @@ import argparse
 import ast
 import sys
 
-from tests.judge import live, recording
+from tests.judge import coverage, live, recording
 from tests.judge.side import Side
 
 
@@ -23,6 +23,8 @@ def parse():
     parser = argparse.ArgumentParser("python -m tests.judge", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("record", help="write the recording; run this with the stock interpreter")
+    count = commands.add_parser("coverage", help="count the lines compared; run this with the stock interpreter")
+    count.add_argument("--lines", action="store_true", help="also list the lines not run in functions that ran")
     many = commands.add_parser("live", parents=[sides], help="compare new programs for a while")
     many.add_argument("--minutes", type=float, required=True)
     many.add_argument("--first-seed", type=int, default=0)
@@ -38,6 +40,9 @@ def main():
     if options.command == "record":
         with Side(sys.executable, is_stock=True) as stock:
             return recording.record(stock)
+    if options.command == "coverage":
+        with Side(sys.executable, is_stock=True, NUMBA_DISABLE_JIT="1") as stock:  # compiled lines leave no trace
+            return coverage.report(stock, options.lines)
     with Side(options.stock, is_stock=True) as stock, Side(options.patched) as patched:
         if options.command == "live":
             return live.compare_for(stock, patched, options.minutes, options.first_seed)

@@ -33,8 +33,11 @@ def differences(stock, patched):
     """Every difference between two outcomes of a program that ran to its end under stock."""
     if patched["error"]:
         return [Difference("the program", "crash", None, patched["error"])]
-    found, theirs, ours = [], stock["values"], patched["values"]
+    failures, theirs, ours = patched.get("failures", {}), stock["values"], patched["values"]
+    found = [Difference(name, "crash", None, failure["error"]) for name, failure in failures.items()]
     for path, (kind, data) in theirs.items():
+        if any(f"{path}/".startswith(f"{name}/") for name in failures):
+            continue
         if path not in ours:
             found.append(Difference(path, "missing", data))
             continue

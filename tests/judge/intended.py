@@ -84,7 +84,7 @@ def _no_marker(difference, facts):
 
 
 def _space_is_consulted(difference, facts):
-    is_read = _at(difference, r"^calls of (CurrentStep)?StateInterpreter\.observation_space ")
+    is_read = _at(difference, r"^calls of (CurrentStep)?StateInterpreter\.observation_space [^/]*$")
     gained = set(difference.patched or ()) - set(difference.stock or ()) if is_read else ()
     is_all = is_read and set(difference.stock or ()) <= set(difference.patched or ())
     return is_all and bool(gained) and all("CurrentStepStateInterpreter" in call for call in gained)

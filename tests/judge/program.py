@@ -1,11 +1,22 @@
 """What a generated program is given: seeded choices, and a place to note what it saw."""
 
 import random
+import sys
+import traceback
 import zlib
 
 import numpy as np
 
 from tests.judge.values import flatten
+
+
+def generators():
+    """How to seed each global generator, and how to draw from it."""
+    found = {"random": (random.seed, random.random), "numpy": (np.random.seed, np.random.rand)}
+    if "tianshou" in sys.modules:
+        torch = sys.modules["torch"]
+        found["torch"] = torch.manual_seed, lambda: torch.rand(1).item()
+    return found
 
 
 class Program:
@@ -17,6 +28,7 @@ class Program:
     def __init__(self, seed, pins=None, on_stock=False):
         self.seed, self.pins, self.on_stock = seed, pins or {}, on_stock
         self.choices, self.plainest, self.values, self.facts, self.at_end = {}, {}, {}, set(), []
+        self.failures = {}
 
     def pick(self, name, options):
         """One item of a list, or one value of a dict. Put the plainest first, and repeat an item to favour it."""
@@ -27,6 +39,10 @@ class Program:
     def pick_name(self, name, names):
         """One of `names`. The choice stays the same when a release of Qlib has a few names more."""
         drawn = max(names, key=lambda each: random.Random(f"{self.seed} {name} {each}").random())
+        return self._settle(name, drawn, drawn)
+
+    def pick_some(self, name, options, count):
+        drawn = sorted(random.Random(f"{self.seed} {name}").sample(options, count))
         return self._settle(name, drawn, drawn)
 
     def chance(self, name, probability):
@@ -40,6 +56,35 @@ class Program:
         """Keep the value and its types as they are now, for the comparison."""
         assert name not in self.values, f"{name} was noted twice"
         self.values.update(flatten(name, value))
+
+    def attempt(self, name, call):
+        """Note what `call` returns and draws. If it fails under the patches, the program goes on without it."""
+        self.seed_generators()
+        try:
+            self.note(name, {"result": call(), "next draws": self.next_draws()})
+        except Exception as error:
+            if self.on_stock:
+                raise
+            self.failures[name] = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
+        self.seed_generators()
+
+    def note_error(self, name, call):
+        """Note the class of the error that `call` raises under stock. A subclass of it would be caught just as well."""
+        try:
+            call()
+        except Exception as error:
+            builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
+            self.note(f"{name}/raises", builtin.__name__)
+        else:
+            assert not self.on_stock, f"{name} raised nothing"
+            self.note(f"{name}/raises", None)
+
+    def seed_generators(self):
+        for seed, _ in generators().values():
+            seed(self.seed)
+
+    def next_draws(self):
+        return {name: draw() for name, (_, draw) in generators().items()}
 
     def _settle(self, name, drawn, plainest):
         self.plainest[name] = plainest

@@ -19,7 +19,7 @@ import traceback
 import warnings
 from pathlib import Path
 
-from tests.judge import families
+from tests.judge import families, tracing
 from tests.judge.program import Program
 
 TIME_LIMIT = 60
@@ -33,13 +33,28 @@ def run_here(job, folder):
     try:
         if job.get("fault"):
             getattr(importlib.import_module("tests.judge.faults"), job["fault"])()
-        families.run(program)
+        if job.get("traced"):
+            tracing.start(Path(folder, "lines"))
+        if job.get("scenario"):
+            _run_scenario(job["scenario"])
+        else:
+            families.run(program)
     except BaseException as exception:
         error, trace = f"{type(exception).__name__}: {exception}"[:300], traceback.format_exc()
     outcome = {"error": error, "traceback": trace, "facts": sorted(program.facts), "seconds": sum(os.times()[:4])}
-    outcome.update(values=program.values, choices=program.choices, plainest=program.plainest)
+    outcome.update(values=program.values, choices=program.choices, plainest=program.plainest, failures=program.failures)
+    if job.get("traced"):
+        outcome["lines"] = Path(folder, "lines").read_text().splitlines()
     Path(folder, "outcome.json").write_text(json.dumps(outcome))
     os._exit(0)  # stock's DataQueue would sleep once more when it is collected
+
+
+def _run_scenario(name):
+    """One of the programs whose results `scripts/record_reference.py` records."""
+    from tests.policies.old_programs import SCENARIOS
+    from tests.scenarios import outcome
+
+    outcome(SCENARIOS[name])
 
 
 def run_all(jobs, at_once):

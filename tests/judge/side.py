@@ -20,6 +20,8 @@ class Side(contextlib.ExitStack):
         super().__init__()
         self.python, self.is_stock, self.servers = python, is_stock, {}
         self.environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0", **variables}
+        if is_stock:
+            self.environment["QLIB_RL_COMPAT"] = "off"
 
     def run(self, jobs):
         """The outcome of each job. A job is a dict with a `seed`, and perhaps `pins` and a `fault`."""
@@ -51,4 +53,4 @@ class Side(contextlib.ExitStack):
 
 
 def _needs_rl(job):
-    return families.choose(Program(job["seed"], job.get("pins"))).with_rl
+    return "scenario" in job or families.choose(Program(job["seed"], job.get("pins"))).with_rl

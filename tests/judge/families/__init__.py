@@ -4,11 +4,8 @@ Families and variations use Qlib as a user does, and import nothing of qlib_rl_c
 """
 
 import importlib
-import random
 import sys
 from typing import NamedTuple
-
-import numpy as np
 
 
 class Family(NamedTuple):
@@ -31,6 +28,11 @@ FAMILIES = {
     "plain backtest": Family("plain_backtest", 2, 2, with_rl=False),
     "plain backtest beside qlib.rl": Family("plain_backtest", 1, 1),
     "portfolio backtest": Family("portfolio", 2, 3, with_rl=False),
+    "batches": Family("batches", 1, 3),
+    "buffers": Family("buffers", 1, 4),
+    "collectors": Family("collectors", 1, 3),
+    "vector envs": Family("vector_envs", 1, 1),
+    "networks": Family("networks", 1, 6),
 }
 
 
@@ -55,14 +57,8 @@ def load(with_rl):
 def run(program):
     """Run the program from seeded generators, and note where it left them."""
     family = choose(program)
-    generators = {"random": (random.seed, random.random), "numpy": (np.random.seed, np.random.rand)}
-    if family.with_rl:
-        import torch
-
-        generators["torch"] = torch.manual_seed, lambda: torch.rand(1).item()
-    for seed, _ in generators.values():
-        seed(program.seed)
+    program.seed_generators()
     importlib.import_module(f"{__name__}.{family.module}").run(program)
-    program.note("next draws", {name: draw() for name, (_, draw) in generators.items()})
+    program.note("next draws", program.next_draws())
     for finish in program.at_end:
         finish()
