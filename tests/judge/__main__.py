@@ -5,6 +5,7 @@ import ast
 import sys
 
 from tests.judge import coverage, live, recording
+from tests.judge.families import FAMILIES
 from tests.judge.side import Side
 
 
@@ -18,11 +19,12 @@ def pin(text):
 
 def parse():
     sides = argparse.ArgumentParser(add_help=False)
-    sides.add_argument("--stock", required=True, metavar="PYTHON", help="has the reference stack and no patches")
+    sides.add_argument("--stock", required=True, metavar="PYTHON", help="has the reference stack")
     sides.add_argument("--patched", default=sys.executable, metavar="PYTHON", help="default: this interpreter")
     parser = argparse.ArgumentParser("python -m tests.judge", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("record", help="write the recording; run this with the stock interpreter")
+    record = commands.add_parser("record", help="write the recording; run this with the stock interpreter")
+    record.add_argument("--family", action="append", choices=list(FAMILIES), help="default: all")
     count = commands.add_parser("coverage", help="count the lines compared; run this with the stock interpreter")
     count.add_argument("--lines", action="store_true", help="also list the lines not run in functions that ran")
     many = commands.add_parser("live", parents=[sides], help="compare new programs for a while")
@@ -39,7 +41,7 @@ def main():
     options = parse()
     if options.command == "record":
         with Side(sys.executable, is_stock=True) as stock:
-            return recording.record(stock)
+            return recording.record(stock, options.family or FAMILIES)
     if options.command == "coverage":
         with Side(sys.executable, is_stock=True, NUMBA_DISABLE_JIT="1") as stock:  # compiled lines leave no trace
             return coverage.report(stock, options.lines)

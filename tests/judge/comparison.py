@@ -1,6 +1,7 @@
 """Compares what one program noted on the two sides."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 from tests.judge.intended import INTENDED
@@ -60,6 +61,18 @@ def judge(stock, patched):
         else:
             unexplained.append(difference)
     return unexplained, rows
+
+
+def first_of_each(found):
+    """The first difference in each attempt, and the first few elsewhere."""
+    in_attempts, others = {}, []
+    for difference in found:
+        attempt, *rest = re.split("/result|(?<=.)/next draws", difference.path)
+        if rest or difference.what == "crash":
+            in_attempts.setdefault(attempt, difference)
+        else:
+            others.append(difference)
+    return [*in_attempts.values(), *others[:5]]
 
 
 def _close(a, b, tolerance):

@@ -59,7 +59,8 @@ def report(stock, with_lines):
 def _lines_run(stock):
     from tests.policies.old_programs import SCENARIOS
 
-    jobs = [{"seed": seed} for seed in recording.load()] + [{"seed": 0, "scenario": name} for name in SCENARIOS]
+    jobs = [recording.job(family, seed) for family, outcomes in recording.load().items() for seed in outcomes]
+    jobs += [{"seed": 0, "scenario": name} for name in SCENARIOS]
     lines = set()
     for job, outcome in zip(jobs, stock.run([{**job, "traced": True} for job in jobs])):
         if outcome["error"]:

@@ -246,5 +246,5 @@ INTENDED = (
         "On bars longer than a minute, the steps left are counted in bars.",
         "Stock takes bars for minutes.",
     ),
-    Intended("step_calendar", "After init_qlib, bars are grouped by their own hours.", "Stock uses China's."),
+    Intended("market_hours", "After init_qlib, bars are grouped by their own hours.", "Stock uses China's."),
 )

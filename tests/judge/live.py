@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 
-from tests.judge.comparison import differences, judge
+from tests.judge.comparison import differences, first_of_each, judge
 from tests.judge.intended import INTENDED
 
 BATCH = 48
@@ -57,9 +57,10 @@ def show(stock, patched, seed, pins, reduce):
         return 0
     unexplained, rows = judge(theirs, ours)
     print(f"{len(theirs['values'])} values, {len(unexplained)} unexplained. Rows that explain others: {sorted(rows)}")
-    for difference in unexplained[:20]:
+    for difference in first_of_each(unexplained):
         print(f"  {difference}")
-    print(ours["traceback"] or "")
+    crashed = [ours["failures"][each.path] for each in unexplained if each.path in ours["failures"]]
+    print(ours["traceback"] or (crashed[0]["traceback"] if crashed else ""))
     return len(unexplained)
 
 

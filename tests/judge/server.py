@@ -85,7 +85,8 @@ def _finish(process, folder):
         file = Path(folder.name, "outcome.json")
         if file.exists():
             return json.loads(file.read_text())
-    return {"error": error, "traceback": "", "facts": [], "seconds": 0, "values": {}, "choices": {}, "plainest": {}}
+    nothing = {name: {} for name in ("values", "choices", "plainest", "failures")}
+    return {"error": error, "traceback": "", "facts": [], "seconds": 0, **nothing}
 
 
 def main():

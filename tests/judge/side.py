@@ -20,6 +20,7 @@ class Side(contextlib.ExitStack):
         super().__init__()
         self.python, self.is_stock, self.servers = python, is_stock, {}
         self.environment = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0", **variables}
+        self.environment.pop("QLIB_RL_COMPAT", None)
         if is_stock:
             self.environment["QLIB_RL_COMPAT"] = "off"
 

@@ -9,7 +9,7 @@ import tianshou
 
 from qlib_rl_compat.activation.table import PATCHES
 from tests.judge import recording
-from tests.judge.comparison import judge
+from tests.judge.comparison import first_of_each, judge
 from tests.judge.families import FAMILIES
 from tests.judge.intended import INTENDED
 from tests.judge.side import Side
@@ -18,8 +18,7 @@ RECORDED = recording.load()
 
 
 def seeds_of(family, **choices):
-    wanted = {"family": family, **choices}.items()
-    return [seed for seed, stock in RECORDED.items() if wanted <= stock["choices"].items()]
+    return [seed for seed, stock in RECORDED[family].items() if choices.items() <= stock["choices"].items()]
 
 
 @pytest.fixture(scope="module")
@@ -33,16 +32,17 @@ def patched():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_programs_give_stock_values(patched, family):
-    seeds = seeds_of(family)
-    assert seeds
-    faults = []
-    for seed, ours in zip(seeds, patched.run([{"seed": seed} for seed in seeds])):
-        if tianshou.__version__ == "0.4.8" and RECORDED[seed]["choices"].get("clip_loss_grad"):
+    seeds, faults = FAMILIES[family].recorded, []
+    for seed, ours in zip(seeds, patched.run([recording.job(family, seed) for seed in seeds])):
+        stock = RECORDED[family][seed]
+        if tianshou.__version__ == "0.4.8" and stock["choices"].get("clip_loss_grad"):
             assert "clip_loss_grad=True needs tianshou 0.4.9" in ours["error"]  # that release has no such loss
             continue
-        assert ours["error"] or ours["choices"] == RECORDED[seed]["choices"], "The generator changed: record again."
-        faults += [f"seed {seed}: {difference}" for difference in judge(RECORDED[seed], ours)[0][:3]]
-    assert not faults, "\n".join([*faults, "See one with: python -m tests.judge show --stock PYTHON SEED"])
+        is_whole = not (ours["error"] or ours["failures"])
+        assert not is_whole or ours["choices"] == stock["choices"], "The generator changed: record again."
+        faults += [f"seed {seed}: {difference}" for difference in first_of_each(judge(stock, ours)[0])]
+    advice = f'See one with: python -m tests.judge show --stock PYTHON SEED --pin "family={family}"'
+    assert not faults, "\n".join([*faults, advice])
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def test_programs_give_stock_values(patched, family):
 )
 def test_judge_notices_a_fault(patched, fault, family, choices, noticed):
     seed = seeds_of(family, **choices)[0]
-    [ours] = patched.run([{"seed": seed, "fault": fault}])
-    assert any(noticed in str(difference) for difference in judge(RECORDED[seed], ours)[0])
+    [ours] = patched.run([{**recording.job(family, seed), "fault": fault}])
+    assert any(noticed in str(difference) for difference in judge(RECORDED[family][seed], ours)[0])
 
 
 def test_an_intended_difference_excuses_nothing_beside_it():

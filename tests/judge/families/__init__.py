@@ -9,30 +9,30 @@ from typing import NamedTuple
 
 
 class Family(NamedTuple):
-    """`share` is its weight among the seeds. `recorded` is how many of its programs the quick set has."""
+    """`share` is its weight among a live run's seeds. `recorded` has the seeds of its programs in the quick set."""
 
     module: str
     share: int
-    recorded: int
+    recorded: tuple
     with_rl: bool = True
 
 
 FAMILIES = {
-    "toy task": Family("toy_task", 6, 6),
-    "tianshou's policies": Family("tianshou_policies", 3, 6),
-    "own collection": Family("own_collection", 2, 6),
-    "simulator": Family("simulator", 6, 7),
-    "execution training": Family("execution_training", 3, 2),
-    "training command": Family("training_command", 1, 1),
-    "order backtest": Family("order_backtest", 3, 3),
-    "plain backtest": Family("plain_backtest", 2, 2, with_rl=False),
-    "plain backtest beside qlib.rl": Family("plain_backtest", 1, 1),
-    "portfolio backtest": Family("portfolio", 2, 3, with_rl=False),
-    "batches": Family("batches", 1, 3),
-    "buffers": Family("buffers", 1, 4),
-    "collectors": Family("collectors", 1, 3),
-    "vector envs": Family("vector_envs", 1, 1),
-    "networks": Family("networks", 1, 6),
+    "toy task": Family("toy_task", 6, (0, 7, 16, 22, 25, 35, 59, 213, 2093)),
+    "tianshou's policies": Family("tianshou_policies", 3, (11, 13, 63, 64, 72, 74, 151)),
+    "own collection": Family("own_collection", 2, (5, 29, 43, 55, 85, 97, 2873)),
+    "simulator": Family("simulator", 6, (6, 17, 23, 27, 34, 37, 39, 889)),
+    "execution training": Family("execution_training", 3, (8, 9)),
+    "training command": Family("training_command", 1, (28,)),
+    "order backtest": Family("order_backtest", 3, (2, 4, 12)),
+    "plain backtest": Family("plain_backtest", 2, (1, 3), with_rl=False),
+    "plain backtest beside qlib.rl": Family("plain_backtest", 1, (14, 96)),
+    "portfolio backtest": Family("portfolio", 2, (10, 24, 48), with_rl=False),
+    "batches": Family("batches", 1, (0, 1)),
+    "buffers": Family("buffers", 1, (0, 1, 3)),
+    "collectors": Family("collectors", 1, (1, 2)),
+    "vector envs": Family("vector_envs", 1, (1,)),
+    "networks": Family("networks", 1, (0, 1, 2, 3)),
 }
 
 

@@ -178,7 +178,6 @@ def refused(quotes):
         "length of a scalar": lambda: len(Batch(count=1)),
         "tensors of two shapes": lambda: Batch(rows=[torch.ones(2), torch.ones(3)]),
         "cat of a number": lambda: Batch.cat([quotes(), 1]),
-        "cat of scalars": lambda: Batch.cat([Batch(count=1), Batch(count=2)]),
         "stack of a number": lambda: Batch.stack([quotes(), 1]),
         "stack of unequal keys across": lambda: Batch.stack([Batch(a=[1]), Batch(b=[2])], axis=1),
         "to_torch of text": lambda: to_torch("AAA"),

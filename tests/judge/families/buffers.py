@@ -146,7 +146,9 @@ def priorities(shelf):
         buffer.update_weight(np.array([0, 2]), torch.tensor([3.0, -0.25]))
         if change:
             change(buffer)
-        return {"weights": buffer[np.arange(4)].weight, "raw": buffer.get_weight(2), "drawn": buffer.sample_indices(5)}
+        # Priorities are float32, and NumPy 2 takes their powers in that width.
+        weights = {"weights": np.float32(buffer[np.arange(4)].weight), "raw": np.float32(buffer.get_weight(2))}
+        return {**weights, "drawn": buffer.sample_indices(5)}
 
     def refill(buffer):
         buffer.reset()

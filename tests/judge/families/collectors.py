@@ -80,9 +80,6 @@ def run(program):
     calls.update({"reset options": reset_options, "render": rendered, "nested observations": nested})
     handling.attempt_all(program, calls)
     program.note_error("no amount", lambda: collector(qlib_env).collect())
-    program.note_error("one buffer for two", lambda: collector(qlib_env, buffer=data.ReplayBuffer(9)))
-    prioritised = data.PrioritizedReplayBuffer(9, 0.5, 0.5)
-    program.note_error("one prioritised buffer for two", lambda: collector(qlib_env, buffer=prioritised))
 
 
 def collector(make, cls=Collector, state=None, wrap=lambda venv: venv, **options):

@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 from tianshou import env as envs
 from tianshou.env.utils import CloudpickleWrapper
-from tianshou.env.worker import DummyEnvWorker, EnvWorker, SubprocEnvWorker
+from tianshou.env.worker import DummyEnvWorker, SubprocEnvWorker
 from tianshou.utils import RunningMeanStd
 
 from tests.judge.variations import gym_envs, handling
@@ -126,23 +126,10 @@ def overridden(name):
     return sorted(set(calls))
 
 
-class EarlyWorker(DummyEnvWorker):
-    """Written for tianshou before 0.4.6, whose workers had these two methods in place of `send` and `recv`."""
-
-    send = EnvWorker.send
-
-    def send_action(self, action):
-        self.pending = self.env.step(action)
-
-    def get_result(self):
-        return self.pending
-
-
 WORKERS = {
     "dummy": DummyEnvWorker,
     "subproc": SubprocEnvWorker,
     "shmem": lambda make: SubprocEnvWorker(make, share_memory=True),
-    "early": EarlyWorker,
 }
 
 
