@@ -17,10 +17,11 @@ from typing import Iterator, Sequence
 from qlib_rl_compat import files
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
+from qlib_rl_compat.execution.project.components import LIBRARIES
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 
-NEVER_OWN = ("__main__", "__mp_main__", "qlib", "qlib_rl_compat", "tianshou")
+NEVER_OWN = ("__main__", "__mp_main__", *LIBRARIES)
 ORIGINS = "origins.json"
 
 

@@ -13,18 +13,15 @@ import pydantic  # noqa: E402
 from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr  # noqa: E402
 
 LARGEST_SEED = 2**32 - 1
+LEAST_VOLUME_LIMIT = 0.0001
 
 
-def _count(default: object = ..., also: str = "") -> Any:
-    return Field(default, gt=0, description=f"a whole number above 0{also}")
+def _count(default: object = ..., also: str = "", most: int = 10**9) -> Any:
+    return Field(default, gt=0, le=most, description=f"a whole number above 0 and at most {most:,}{also}")
 
 
 def _index(default: object = ...) -> Any:
     return Field(default, ge=0, le=LARGEST_SEED, description="a whole number from 0")
-
-
-def _share(default: object = ..., also: str = "") -> Any:
-    return Field(default, ge=0, le=1, description=f"a number from 0 to 1{also}")
 
 
 def _cost(default: Optional[float]) -> Any:
@@ -54,8 +51,8 @@ class TrainerSection(Section):
     earlystop_patience: Optional[StrictInt] = _index(None)
     checkpoint_every_n_iters: StrictInt = _count(1)
     checkpoint_path: StrictStr = Field("", description="text")
-    buffer_size: StrictInt = _count(20_000)
-    epsilon: Optional[StrictFloat] = _share(None)
+    buffer_size: StrictInt = _count(20_000, most=10**8)
+    epsilon: Optional[StrictFloat] = Field(None, ge=0, le=1, description="a number from 0 to 1")
     minibatches: Literal["steps", "episodes"] = Field("steps", description="steps or episodes")
     monitor: Optional[Literal["val/pa", "val/net_pa", "val/reward", "val/score"]] = Field(
         None, description="val/pa, val/net_pa, val/reward or val/score"
@@ -85,7 +82,9 @@ class CostsSection(Section):
 class SimulatorSection(Section):
     data_granularity: StrictInt = _count(1)
     time_per_step: StrictInt = _count()
-    vol_limit: Optional[StrictFloat] = _share(also=" or null")
+    vol_limit: Optional[StrictFloat] = Field(
+        ge=LEAST_VOLUME_LIMIT, le=1, description=f"a number from {LEAST_VOLUME_LIMIT} to 1, or null for no limit"
+    )
     costs: Optional[CostsSection] = None
     objective: Literal["cost", "tracking", "shortfall"] = Field("cost", description="cost, tracking or shortfall")
     risk_aversion: StrictFloat = _cost(1.0)
@@ -111,15 +110,17 @@ class DataSection(Section):
 
 
 class EnvSection(Section):
-    concurrency: StrictInt = _count()
-    parallel_mode: StrictStr = Field(description="text")
+    concurrency: StrictInt = _count(most=100_000)
+    parallel_mode: Literal["batched", "dummy", "subproc", "shmem", "ray"] = Field(
+        description="batched, dummy, subproc, shmem or ray"
+    )
     extra_module_paths: List[StrictStr] = Field([], description="a list of text")
 
 
 class RuntimeSection(Section):
     seed: StrictInt = _index(1)
     use_cuda: StrictBool = Field(False, description="true or false")
-    threads: Optional[StrictInt] = Field(None, gt=0, le=1024, description="a whole number from 1 to 1024")
+    threads: Optional[StrictInt] = _count(None, most=1024)
 
 
 class Settings(Section):

@@ -19,6 +19,7 @@ Config = Dict[str, Any]
 """A config as its YAML spells it."""
 
 PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_module_paths"}
+MOST_WORKERS = 512
 FOLDERS = {"order_dir": "orders", "feature_root_dir": "pickle", "data_dir": "pickle"}
 _MAY_CHANGE_ON_RESUME = (
     "trainer.max_epoch",
@@ -153,6 +154,13 @@ def _check_fit(settings: schema.Settings) -> None:
             raise InputError("simulator.objective and lot_size need simulator.costs. For free trading, set those to 0.")
     if trainer.floor and trainer.val_every_n_epoch is None:
         raise InputError("trainer.floor is decided in validation, but val_every_n_epoch is null. Set it to a number.")
+    if settings.policy.name == "PPO" and trainer.batch_size < 2:
+        raise InputError("trainer.batch_size must be at least 2, since PPO divides by a batch's standard deviation.")
+    if settings.env.parallel_mode not in ("batched", "dummy") and settings.env.concurrency > MOST_WORKERS:
+        raise InputError(
+            f"env.concurrency is {settings.env.concurrency}, and {settings.env.parallel_mode} starts a process for "
+            f"each. Give at most {MOST_WORKERS}, or use parallel_mode: batched."
+        )
     if trainer.buffer_size < trainer.episode_per_collect * steps:
         raise InputError(
             f"one collect makes up to {trainer.episode_per_collect * steps} steps, and the buffer would lose some. "

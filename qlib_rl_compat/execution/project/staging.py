@@ -26,7 +26,7 @@ def check_target(folder: Path, overwrite: bool, inputs: list[Path]) -> None:
     if taken and not overwrite:
         raise InputError(
             f"{folder} already holds a project. Choose another --out, or pass --overwrite to replace its data, "
-            "configs and trained runs."
+            "generated configs and trained runs."
         )
     for path in inputs:
         if {(folder / name).resolve() for name in taken} & {path.resolve(), *path.resolve().parents}:

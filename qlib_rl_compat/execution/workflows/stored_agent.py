@@ -29,7 +29,7 @@ def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Age
     config["policy"].get("kwargs", {}).pop("weight_file", None)  # where training started from
     threads = config["runtime"].get("threads")
     with own_code.as_trained(run, config) as config, same_random_state(), torch_threads(threads), only_warnings():
-        components.check_components(config, run.config)
+        components.check_components(config)
         agent = Agent(config, run.seed, None if data else run.fold)
         try:
             agent.policy.load_state_dict(Trainer.get_policy_state_dict(run.best))

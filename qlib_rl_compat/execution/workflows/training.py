@@ -18,10 +18,10 @@ import pandas as pd
 
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.project import components, folder, folds, locks, own_code, plans, schema, settings
+from qlib_rl_compat.execution.project import folder, folds, locks, own_code, plans, schema, settings
 from qlib_rl_compat.execution.project.results import Result, read_result
 from qlib_rl_compat.execution.project.runs import Run
-from qlib_rl_compat.execution.workflows import needed_patches, on_ray, one_run
+from qlib_rl_compat.execution.workflows import checking, needed_patches, on_ray, one_run
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,7 +107,7 @@ def train(
         needed_patches.install("train")
         cluster = _connect() if ray else None
         for job in jobs:
-            _get_ready(job)
+            _get_ready(job, with_data=job is jobs[0])
         if cluster is None:
             for job in jobs:
                 one_run.finish(job)
@@ -118,8 +118,8 @@ def train(
     return Trained(Path(project) / "runs" / names[-1], table, name, results[0].record["monitor"])
 
 
-def _get_ready(job: one_run.Job) -> None:
-    """Check the config's classes, and copy the user's code before any run starts, since it may be edited meanwhile."""
+def _get_ready(job: one_run.Job, with_data: bool) -> None:
+    """Check the config, and copy the user's code before any run starts, since it may be edited meanwhile."""
     run = job.run
     if job.afresh:
         shutil.rmtree(run.path if run.is_replacement else run.code, ignore_errors=True)
@@ -130,7 +130,7 @@ def _get_ready(job: one_run.Job) -> None:
             stacklevel=3,
         )
     with own_code.as_trained(run, settings.located(job.plan.config, run.project)) as config:
-        components.check_components(config, run.config_name)
+        checking.check(job, config, with_data)
         own_code.keep(run, config)
 
 
