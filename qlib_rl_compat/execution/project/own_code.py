@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.abc
-import importlib.util
 import os
 import sys
 import sysconfig
@@ -49,7 +49,13 @@ def importable(config: Config, project: Path) -> Iterator[None]:
 def keep(run: Run, config: Config) -> None:
     """Copy the own modules that have been imported into the run, unless it has them. Call this in `importable`."""
     origins = _origins(run)
-    found = {entry: place for entry, place in _own_modules(config, run.project).items() if entry not in origins}
+    found: dict[str, Path] = {}
+    for name, place in _own_modules(config, run.project).items():
+        entry = place.name
+        if name != place.stem:  # Qlib loaded it by its path, so its copy must hide no other module.
+            entry = f"file_{len(origins) + len(found)}.py" if place not in origins.values() else ""
+        if entry and entry not in origins:
+            found[entry] = place
     for entry, place in found.items():
         for source in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
             if run.project / "runs" not in source.parents:
@@ -85,12 +91,11 @@ def as_trained(run: Run, config: Config) -> Iterator[Config]:
             return
         origins = _origins(run)
         names = {Path(entry).stem: place for entry, place in origins.items()}
-        by_file = {place: name for name, place in names.items()}
         finder, earlier = _KeptModules(run.code, origins), _forget(names)
         sys.meta_path.insert(0, finder)
         sys.path.insert(0, str(run.code))  # for workers
         try:
-            yield settings.mapped(config, lambda key, text: _kept_name(text, by_file) if key == "module_path" else text)
+            yield settings.mapped(config, functools.partial(_kept_name, names, run.project))
         finally:
             sys.path.remove(str(run.code))
             sys.meta_path.remove(finder)
@@ -113,8 +118,14 @@ class _KeptModules(importlib.abc.MetaPathFinder):
         return spec
 
 
-def _kept_name(module_path: str, by_file: dict[Path, str]) -> str:
-    return by_file.get(Path(module_path).resolve(), module_path) if module_path.endswith(".py") else module_path
+def _kept_name(kept: dict[str, Path], project: Path, key: str, text: str) -> str:
+    """The copy's name in place of a module_path that names a file."""
+    if key == "module_path" and text.endswith(".py"):
+        for path in (project / text, Path(text)):
+            for name, place in kept.items():
+                if _real(path) == place:
+                    return name
+    return text
 
 
 def _origins(run: Run) -> dict[str, Path]:
@@ -130,15 +141,15 @@ def _portable(place: Path, project: Path) -> str:
 
 
 def _own_modules(config: Config, project: Path) -> dict[str, Path]:
-    """By the name of its copy, each imported module that lies in the project or beside one that the config names."""
+    """Each imported module that lies in the project or beside one that the config names."""
     named = []
     for name in settings.module_names(config):
         if name.endswith(".py"):
-            named.append(Path(name).resolve())
+            named.append(_real(Path(name)))
         elif name.partition(".")[0] not in NEVER_OWN and (place := _place(name.partition(".")[0])):
             named.append(place)
     folders = [project, *map(Path, config["env"].get("extra_module_paths", [])), *(place.parent for place in named)]
-    return {name + ".py" * place.is_file(): place for name, place in _imported_from(folders).items()}
+    return _imported_from(folders)
 
 
 def _imported_from(folders: list[Path]) -> dict[str, Path]:
@@ -162,7 +173,12 @@ def _place(name: str) -> Path | None:
         place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
     else:
         return None
-    return None if place is None else Path(place).parent.resolve() / Path(place).name
+    return None if place is None else _real(Path(place))
+
+
+def _real(path: Path) -> Path:
+    """A module that is itself a link still lies in the link's folder."""
+    return path.parent.resolve() / path.name
 
 
 def _forget(names: dict[str, Path]) -> dict[str, ModuleType]:

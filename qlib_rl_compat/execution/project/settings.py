@@ -143,8 +143,9 @@ def _check_fit(settings: schema.Settings) -> None:
         curve = given.get("curve")
         if given.get("bars_per_step") != step // size or (isinstance(curve, list) and len(curve) < length):
             raise InputError(
-                f"with steps of {step} minutes, the action interpreter needs bars_per_step: {step // size}, and a "
-                f"curve with a number for each of the day's {length} steps. Or prepare again with --step {step}."
+                f"with time_per_step: {step} and data_granularity: {size}, the action interpreter needs bars_per_step: "
+                f"{step // size}, and any curve a number for each of the day's {length} steps. Or prepare again with "
+                f"--step {step}."
             )
     simulator = settings.simulator
     if simulator.costs is None:

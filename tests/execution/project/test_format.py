@@ -75,9 +75,9 @@ def test_a_stored_project_works_after_a_move(monkeypatch):
 
 def test_a_newer_format_is_refused():
     manifest = Path(shutil.copytree(STORED, "p"), "project.json")
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 3}))
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "format": 99}))
     for command in (train, report):
-        with pytest.raises(ValueError, match=r"has format 3.*Upgrade"):
+        with pytest.raises(ValueError, match=r"has format 99.*Upgrade"):
             command("p")
 
 

@@ -26,7 +26,7 @@ from tests.execution.workflows.policies import lively_project, reported
 BARS = random_walk(3, symbols=2, days=14)
 LAST_DAY = BARS["datetime"].max().normalize()
 ORDER = {"symbol": "S1", "amount": 40_000, "direction": "buy"}
-pytestmark = pytest.mark.filterwarnings("error:The time is within a step")
+pytestmark = [pytest.mark.one_stack, pytest.mark.filterwarnings("error:The time is within a step")]
 
 
 @pytest.fixture(scope="module")
@@ -285,7 +285,7 @@ def test_the_seed_is_chosen_on_validation_days(project):
     for seed, valid, test in ((2, 99, -99), (3, -99, 99)):
         run = Path(shutil.copytree("p/runs/opds/seed-1", f"p/runs/opds/seed-{seed}"))
         for name, net_pa in (("valid.csv", valid), ("test.csv", test)):
-            pd.read_csv(run / name).assign(net_pa=net_pa).to_csv(run / name, index=False)
+            pd.read_csv(run / name).assign(net_pa=net_pa, score=net_pa).to_csv(run / name, index=False)
     assert load("p").seed == report("p").table.loc["opds", "best_seed"] == 2
     assert load("p", seed=3).seed == 3
     edit("p", fee_bp=20)

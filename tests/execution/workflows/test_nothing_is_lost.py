@@ -10,11 +10,12 @@ import filelock
 import pytest
 
 from qlib_rl_compat.cli import main
-from qlib_rl_compat.execution import prepare, report, train
+from qlib_rl_compat.execution import load, prepare, report, train
 from qlib_rl_compat.execution.project import locks, staging
 from qlib_rl_compat.execution.workflows import fitting, preparation
 from tests.execution.project.bars import contents, edit, make_bars, save
 
+pytestmark = pytest.mark.one_stack
 STORED = Path(__file__).parents[1] / "project" / "format_1"
 RUN = Path("p/runs/opds/seed-1")
 RESULTS = ("result.json", "test.csv", "config.json", "checkpoints/best.pth")
@@ -53,6 +54,32 @@ def test_every_command_keeps_out_of_a_running_prepare(monkeypatch):
 
     monkeypatch.setattr(preparation, "write_configs", meanwhile)
     prepare("bars.csv", out="p", overwrite=True)
+
+
+def test_a_reader_keeps_only_prepare_out(before):
+    with locks.for_opening(Path("p")):
+        assert load("p").seed == 1
+        report("p", "page.html")
+        with pytest.raises(ValueError, match="Another process is reading"):
+            prepare("bars.csv", out="p", overwrite=True)
+    assert contents("p") == before
+    with locks.for_opening(Path("p")):
+        train("p", resume=True)
+
+
+def test_prepare_keeps_what_the_user_wrote():
+    prepare("bars.csv", out="q")
+    generated = contents("q/configs")
+    own = {"configs/mine.yml": "a", "configs/more/reward.py": "b", "mine.py": "c"}
+    for name, text in own.items():
+        save(text, f"q/{name}")
+    edit("q", max_epoch=77)
+    edited = Path("q/configs/opds.yml").read_bytes()
+    said = str(prepare(make_bars(minutes=range(570, 720, 15)), out="q", overwrite=True))
+    assert "mine.yml, more" in said and "opds.yml as opds-kept-1.yml" in said
+    prepare("bars.csv", out="q", overwrite=True)
+    assert {name: Path("q", name).read_text() for name in own} == own
+    assert contents("q/configs") == {**generated, "mine.yml": b"a", "more/reward.py": b"b", "opds-kept-1.yml": edited}
 
 
 @pytest.mark.parametrize("resume", [False, True])
@@ -133,6 +160,7 @@ def test_the_next_command_clears_what_a_killed_train_or_report_left(before):
     RUN.rename(RUN.with_name(".seed-1.old"))
     for name in (
         ".report.html.0123abcd.tmp",
+        ".reader-0123.lock",
         "runs/opds/.seed-1.old/checkpoints/.latest.pth.0123abcd.tmp",
         "runs/opds/seed-1.new/config.json",
         "runs/opds/seed-2/checkpoints/next_best.pth",

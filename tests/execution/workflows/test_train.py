@@ -23,6 +23,7 @@ from qlib_rl_compat.execution import prepare, report, train
 from qlib_rl_compat.execution.workflows import fitting
 from tests.execution.project.bars import contents, edit, make_bars, save, shorten
 
+pytestmark = pytest.mark.two_stacks
 RUN = Path("p/runs/opds/seed-1")
 
 
@@ -196,7 +197,7 @@ def test_a_volume_limit_holds_twap_back_too():
         ("time_per_step: 30", "time_per_step: 15", "Set every max_step to 8"),
         ("  buffer_size:", "  epsilon: 0.1\n  buffer_size:", "epsilon is for DQN"),
         ("max_epoch: 2", "max_epoch: true", "trainer.max_epoch is True, but must be a whole number above 0"),
-        ("vol_limit: 0.25", "vol_limit: 5", "vol_limit is 5, but must be a number from 0 to 1 or null"),
+        ("vol_limit: 0.25", "vol_limit: 5", "vol_limit is 5, but must be a number from 0.0001 to 1, or null"),
         ("  buffer_size:", "  loggers: [a]\n  buffer_size:", r"loggers\[0\] must be a mapping with the keys class"),
         ("trainer:", "trainer: [", "is not valid YAML"),
     ],
@@ -285,6 +286,7 @@ def use_own_reward(project, module_path, value):
     path.write_text(re.sub(r"(?m)^reward:\n(  .*\n)+", f"reward: {{class: Mine, module_path: {module_path}}}\n", text))
 
 
+@pytest.mark.one_stack
 @pytest.mark.parametrize("module_path", ["mine", "mine.py"])
 def test_each_project_has_its_own_modules(module_path):
     edit("p", max_epoch=1)
@@ -295,6 +297,7 @@ def test_each_project_has_its_own_modules(module_path):
         assert result(Path(project, "runs/opds/seed-1"))["best"]["reward"] * value >= 1
 
 
+@pytest.mark.one_stack
 def test_a_spawned_worker_finds_the_projects_module():
     edit("p", max_epoch=1, parallel_mode="subproc", concurrency=1, val_every_n_epoch="null")
     use_own_reward("p", "mine", 1.0)
