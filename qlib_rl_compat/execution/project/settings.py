@@ -162,7 +162,7 @@ def _check_fit(settings: schema.Settings) -> None:
             f"env.concurrency is {settings.env.concurrency}, and {settings.env.parallel_mode} starts a process for "
             f"each. Give at most {MOST_WORKERS}, or use parallel_mode: batched."
         )
-    if trainer.buffer_size < trainer.episode_per_collect * steps:
+    if trainer.vessel is None and trainer.buffer_size < trainer.episode_per_collect * steps:
         raise InputError(
             f"one collect makes up to {trainer.episode_per_collect * steps} steps, and the buffer would lose some. "
             "Raise trainer.buffer_size to that."
