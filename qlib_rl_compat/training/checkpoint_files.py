@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import fnmatch
 import io
@@ -12,16 +11,16 @@ import zipfile
 from datetime import tzinfo
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
-from typing import IO, Any, Callable
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import torch
 
 from qlib_rl_compat import files, stack
+from qlib_rl_compat.training import portable
 
 TRUST_VARIABLE = "QLIB_RL_COMPAT_TRUST"
-_ARRAY = "__ndarray__"
 
 # Plain data only: none of these runs code from the file.
 _ALLOWED = {
@@ -132,37 +131,10 @@ def _unpickle(file: IO[bytes]) -> Any:
         return readers._load(archive, "cpu", _PICKLE, encoding="utf-8")
 
 
-def _map_containers(value: Any, convert: Callable[[Any], Any]) -> Any:
-    if type(value) in (dict, collections.OrderedDict):
-        mapped = type(value)((convert(key), convert(part)) for key, part in value.items())
-        if hasattr(value, "_metadata"):  # the module versions of a state dict
-            mapped._metadata = value._metadata
-        return mapped
-    return type(value)(map(convert, value)) if type(value) in (list, tuple, set) else value
-
-
-def _to_portable(value: Any) -> Any:
-    """NumPy objects pickle under names that depend on its version, and torch.load refuses them by default."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
-        return value.item()
-    if type(value) is np.ndarray and value.dtype.kind in "biuf":
-        raw = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
-        return {_ARRAY: (value.dtype.str, value.shape, raw)}
-    return _map_containers(value, _to_portable)
-
-
-def from_portable(value: Any) -> Any:
-    """With NumPy arrays in place of their stored form."""
-    if type(value) is dict and _ARRAY in value:
-        dtype, shape, raw = value[_ARRAY]
-        return np.frombuffer(raw.numpy().tobytes(), dtype).reshape(shape).copy()
-    return _map_containers(value, from_portable)
-
-
 def save(value: object, path: str | os.PathLike[str]) -> None:
     """Write the file whole, or raise OSError and leave the earlier one."""
     content = io.BytesIO()  # torch would turn a full disk into a RuntimeError about its zip writer
-    torch.save(_to_portable(value), content)
+    torch.save(portable.stored(value), content)
     files.write_bytes(Path(path), content.getvalue())
 
 
@@ -202,7 +174,7 @@ def load(source: Any) -> Any:
             ) from None
         try:
             _check_container(file)
-            return from_portable(_unpickle(file))
+            return portable.restored(_unpickle(file))
         except UntrustedCheckpointError as error:
             raise UntrustedCheckpointError(
                 f"The checkpoint {source} needs {error}, and loading that could run any code. If you trust the file, "

@@ -1,129 +1,161 @@
-"""What a policy learns besides its weights: optimizers, schedulers, return statistics and counters.
-
-Plain numbers are saved only if the run changed them. So an annealed epsilon resumes where it was, while a
-learning rate that the user has since edited is not overruled by the checkpoint.
-"""
+"""What a run holds besides its weights: optimizers, schedulers, return statistics, counters and settings."""
 
 from __future__ import annotations
 
 import copy
-import warnings
-from typing import Any, Iterator, Optional
+from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple
 
 import numpy as np
 import torch
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
-Policy = Optional[torch.nn.Module]
+if TYPE_CHECKING:
+    from qlib.rl.trainer import Trainer
 
 _NUMBERS = (int, float, np.number)
 _FEW = 64
 _SMALL_ARRAY = 1 << 16
 """Longer lists and larger arrays are data, not state."""
-_NOT_LEARNT = ("training", "updating", "is_within_training_step")
+_MODES = ("training", "updating", "is_within_training_step")
+_COUNTERS = ("_iter", "_cnt", "_last")
+_STATISTICS = ("mean", "var", "count")
+
+
+def split(key: str) -> tuple[str, str]:
+    """A value's key is ``path:name``, such as ``policy.optim.group0:lr``."""
+    path, _, name = key.rpartition(":")
+    return path, name
+
+
+def _is_from_torch_optim(value: object) -> bool:
+    return any(base.__module__.startswith("torch.optim") for base in type(value).__mro__)
+
+
+def _optimizer_of(scheduler: object) -> Optimizer | None:
+    optimizer = getattr(scheduler, "__dict__", {}).get("optimizer")
+    return optimizer if isinstance(optimizer, Optimizer) else None
 
 
 def _holders(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Every object below the policy that can hold such state, under a path that is the same on every stack."""
+    """Every object from `value` down that can hold such state, under a path that is the same on every stack."""
+    if id(value) in seen:
+        return
     if isinstance(value, (list, tuple, dict)):
-        if len(value) <= _FEW and id(value) not in seen:
+        if len(value) <= _FEW:
             seen.add(id(value))
             for key, part in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from _holders(part, f"{path}.{key}", seen)
         return
-    is_helper = type(value).__module__.startswith(("tianshou.", "torch.optim")) or isinstance(value, torch.nn.Module)
-    is_optimizer = isinstance(value, torch.optim.Optimizer)
-    is_data = type(value).__module__.startswith("tianshou.data")
-    if (
-        not (is_helper or is_optimizer or _is_scheduler(value))
-        or is_data
-        or id(value) in seen
-        or not hasattr(value, "__dict__")
-    ):
+    module = type(value).__module__
+    is_helper = module.startswith(("tianshou.", "torch.optim")) and not module.startswith("tianshou.data")
+    is_holder = is_helper or isinstance(value, (torch.nn.Module, Optimizer)) or _optimizer_of(value)
+    if not is_holder or not hasattr(value, "__dict__"):
         return
     seen.add(id(value))
     yield path, value
-    if not is_optimizer:
+    if not isinstance(value, Optimizer):
         attributes = {**vars(value), **vars(value).get("_modules", {})}
         attributes.pop("_modules", None)
         for name in sorted(attributes, key=lambda name: (name.startswith("_"), name != "optim", name)):
             yield from _holders(attributes[name], f"{path}.{name}", seen)
 
 
-def _is_scheduler(value: object) -> bool:
-    return isinstance(getattr(value, "__dict__", {}).get("optimizer"), torch.optim.Optimizer)
-
-
-def _tables(policy: Policy) -> Iterator[tuple[str, dict[str, Any]]]:
-    for path, holder in _holders(policy, "policy", set()):
-        if isinstance(holder, torch.optim.Optimizer):
-            yield from ((f"{path}.group{index}", group) for index, group in enumerate(holder.param_groups))
-        else:
-            yield path, vars(holder)
-
-
-def _is_few_numbers(value: Any) -> bool:
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (*_NUMBERS, str)):
+        return True
+    if isinstance(value, torch.Tensor):
+        return value.numel() == 1  # in no state dict, such as SAC's temperature
     if type(value) is np.ndarray:
         return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
     return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)
 
 
-def _differ(one: Any, other: Any) -> bool:
-    return not np.array_equal(*(each.tolist() if torch.is_tensor(each) else each for each in (one, other)))
+def _copy(value: object) -> object:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else copy.copy(value)
 
 
-def numbers(policy: Policy) -> dict[str, Any]:
-    """Copies of the policy's plain numbers, and of tensors that are in no state dict (SAC's temperature)."""
-    found = {}
-    for path, table in _tables(policy):
-        for name, value in table.items():
-            if isinstance(value, _NUMBERS) and name not in _NOT_LEARNT:
-                found[f"{path}:{name}"] = value
-            elif isinstance(value, torch.Tensor) and value.numel() == 1:
-                found[f"{path}:{name}"] = value.detach().clone()
-            elif _is_few_numbers(value):
-                found[f"{path}:{name}"] = copy.copy(value)
-    return found
+class Schedule(NamedTuple):
+    """The paths of one optimizer's parameter groups and schedulers, whose values only make sense together."""
+
+    optimizer: str
+    groups: list[str]
+    schedulers: list[str]
 
 
-def _optimizers(policy: Policy) -> dict[str, torch.optim.Optimizer]:
-    return {path: each for path, each in _holders(policy, "policy", set()) if isinstance(each, torch.optim.Optimizer)}
+class Learner:
+    """The policy as it is now, with any optimizer or scheduler that the vessel or a callback has as an attribute."""
 
+    def __init__(self, trainer: Trainer) -> None:
+        seen: set[int] = set()
+        self._holders = dict(_holders(getattr(trainer.vessel, "policy", None), "policy", seen))
+        owners = {"vessel": trainer.vessel}
+        for callback in trainer.callbacks:
+            owner = type(callback).__name__
+            while owner in owners:
+                owner += "'"
+            owners[owner] = callback
+        for owner, part in owners.items():
+            for name, value in getattr(part, "__dict__", {}).items():
+                if _is_from_torch_optim(value):
+                    self._holders.update(_holders(value, f"{owner}.{name}", seen))
+        self.optimizers = {path: each for path, each in self._holders.items() if isinstance(each, Optimizer)}
+        self._tables = {path: vars(each) for path, each in self._holders.items() if path not in self.optimizers}
+        self.schedules = []
+        for path, optimizer in self.optimizers.items():
+            groups = {f"{path}.group{index}": group for index, group in enumerate(optimizer.param_groups)}
+            schedulers = [name for name, each in self._holders.items() if _optimizer_of(each) is optimizer]
+            self._tables.update(groups)
+            self.schedules.append(Schedule(path, list(groups), schedulers))
 
-def unchanged(policy: Policy, settings: dict[str, Any]) -> dict[str, Any]:
-    """Those of an earlier `numbers` that the policy still has."""
-    now = numbers(policy)
-    return {key: value for key, value in settings.items() if key in now and not _differ(value, now[key])}
+    def values(self) -> dict[str, Any]:
+        """Copies of the plain values, and under each optimizer's own path, texts that say how it is built."""
+        found = {
+            f"{path}:{name}": _copy(value)
+            for path, table in self._tables.items()
+            for name, value in table.items()
+            if name not in _MODES and _is_plain(value)
+        }
+        for schedule in self.schedules:
+            optimizer = self.optimizers[schedule.optimizer]
+            shapes = [[list(each.shape) for each in group["params"]] for group in optimizer.param_groups]
+            found[f"{schedule.optimizer}:kind"] = f"{type(optimizer).__name__} {shapes}"
+            found[f"{schedule.optimizer}:schedulers"] = self._describe_schedulers(schedule)
+        return found
 
+    def _describe_schedulers(self, schedule: Schedule) -> str:
+        # A scheduler that is out of reach still leaves its mark in the groups.
+        words = ["scheduled" for path in schedule.groups if "initial_lr" in self._tables[path]]
+        for path in schedule.schedulers:
+            milestones = sorted(map(int, self._tables[path].get("milestones", ())))  # a Counter, so not plain
+            words.append(f"{path}={type(self._holders[path]).__name__}{milestones or ''}")
+        return " ".join(words)
 
-def capture(policy: Policy, settings: dict[str, Any]) -> dict[str, Any]:
-    """The optimizers' states, and every number but the `settings` that are still as they were."""
-    constant = unchanged(policy, settings)
-    # The return statistics always count: the policy may have been trained before this run.
-    changed = {key: value for key, value in numbers(policy).items() if key not in constant or ".ret_rms:" in key}
-    states = {path: each.state_dict()["state"] for path, each in _optimizers(policy).items()}
-    return {"numbers": changed, "optimizers": states}
+    def is_learnt(self, key: str) -> bool:
+        """Whether this is one of tianshou's counters or statistics, which belong with the weights."""
+        path, name = split(key)
+        classes = [base.__name__ for base in type(self._holders.get(path)).__mro__]
+        return name in (_STATISTICS if "RunningMeanStd" in classes else _COUNTERS)
 
+    def gives_rates(self, scheduler: str, saved: Mapping[str, Any]) -> bool:
+        """Whether a LambdaLR's functions, which no file holds, give the saved rates at the saved step."""
+        holder, step = self._holders[scheduler], saved.get(f"{scheduler}:last_epoch", 0)
+        if not isinstance(holder, LambdaLR) or step <= 0:
+            return True
+        rates = [base * function(step) for base, function in zip(holder.base_lrs, holder.lr_lambdas)]
+        return bool(np.allclose(rates, saved.get(f"{scheduler}:_last_lr", rates), rtol=1e-12, atol=0))
 
-def restore(policy: Policy, saved: dict[str, Any]) -> None:
-    """The reverse of `capture`."""
-    optimizers = _optimizers(policy)
-    for path, state in saved["optimizers"].items():
-        if path in optimizers:
-            optimizers[path].load_state_dict({**optimizers[path].state_dict(), "state": state})
-        else:
-            warnings.warn(
-                f"This policy has no {path}, so that optimizer of the checkpoint is not resumed.", stacklevel=2
-            )
-    restore_numbers(policy, saved)
+    def renew_floats(self) -> None:
+        """Give each float an object of its own, so that ``is`` shows an assignment even of an equal value."""
+        for table in self._tables.values():
+            table.update({name: value * 1.0 for name, value in table.items() if type(value) is float})
 
-
-def restore_numbers(policy: Policy, saved: dict[str, Any]) -> None:
-    """As `restore`, without the optimizers' states."""
-    tables = dict(_tables(policy))
-    for key, value in saved["numbers"].items():
-        path, name = key.rsplit(":", 1)
-        current = tables.get(path, {}).get(name)
-        if isinstance(current, torch.Tensor) and isinstance(value, torch.Tensor):
-            current.data.copy_(value)  # in place, as an optimizer may hold it
-        elif path in tables:
-            tables[path][name] = copy.copy(value)
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """The reverse of `values`, for those whose holder exists."""
+        for key, value in values.items():
+            path, name = split(key)
+            current = self._tables.get(path, {}).get(name)
+            if isinstance(current, torch.Tensor) and isinstance(value, torch.Tensor):
+                current.data.copy_(value)  # in place, as an optimizer may hold it
+            elif path in self._tables:
+                self._tables[path][name] = _copy(value)

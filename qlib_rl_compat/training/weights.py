@@ -34,16 +34,16 @@ def _common_name(key: str) -> str:
 def translate(weights: Mapping[str, Any], policy: torch.nn.Module) -> Mapping[str, Any]:
     """A copy of `weights` under the names that `policy` has for them. Names that it lacks stay, to be reported."""
     wanted = policy.state_dict()
-    if set(wanted) == set(weights):
-        return copy.copy(weights)  # a 2.x Algorithm takes entries out of the dict that it is given
+    if set(wanted) == set(weights) and _OPTIMIZERS not in wanted:
+        return copy.copy(weights)
     by_name = {_common_name(key): value for key, value in weights.items()}
     known = {_OPTIMIZERS, *map(_common_name, wanted)}
     translated = collections.OrderedDict((key, part) for key, part in weights.items() if _common_name(key) not in known)
     for key in wanted:
         if _common_name(key) in by_name:
             translated[key] = weights.get(key, by_name[_common_name(key)])
-    if _OPTIMIZERS in wanted:
-        translated.setdefault(_OPTIMIZERS, wanted[_OPTIMIZERS])
+    if _OPTIMIZERS in wanted:  # A 2.x Algorithm would take its learning rate from the file.
+        translated[_OPTIMIZERS] = wanted[_OPTIMIZERS]
     return translated
 
 
@@ -61,7 +61,7 @@ def blaming(source: Path | None, policy: torch.nn.Module) -> Iterator[None]:
         ) from error
 
 
-def weights_in(saved: object, source: Path) -> Mapping[str, Any]:
+def weights_in(saved: object, source: Path | None) -> Mapping[str, Any]:
     """The policy's weights in what was read from `source`."""
     weights = saved["vessel"].get("policy") if isinstance(saved, Mapping) and "vessel" in saved else saved
     if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):

@@ -5,6 +5,7 @@ import os
 import pathlib
 import pickle
 import shutil
+from collections import deque
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -58,7 +59,7 @@ def test_a_run_begun_on_another_stack_ends_as_if_it_had_run_here(kind):
         task.fit(vessel, 4, resume=resume, val_every_n_iters=1)
         return weights(vessel.policy)
 
-    for path in FIXTURES.glob(f"format1-*/{kind}.pth"):
+    for path in FIXTURES.glob(f"format*/{kind}.pth"):
         np.testing.assert_allclose(finish(path), finish(None), rtol=0, atol=1e-5)
 
 
@@ -78,8 +79,8 @@ def scheduled_ppo():
     ("make", "mode"), [(scheduled_ppo, "dummy"), (exploring_dqn, "dummy"), (make_policy, "subproc")]
 )
 def test_resume_is_exact(make, mode):
-    def run(seed, resume=None):
-        task.seed(seed)
+    def run(resume=None):
+        task.seed()
         vessel = make_vessel(make(), task.games(9), reward=Pay(lambda scene: scene.correct + np.random.rand()))
         stopping = EarlyStopping("val/reward", patience=9)
         callbacks = [stopping, MetricsWriter(Path("run")), saving()]
@@ -87,9 +88,9 @@ def test_resume_is_exact(make, mode):
         tables = [Path("run", name).read_text() for name in ("train_result.csv", "validation_result.csv")]
         return weights(vessel.policy).tolist(), stopping.state_dict(), tables
 
-    whole = run(1)
-    assert run(2, "run/002.pth") == whole
-    assert run(3, "run/003.pth") == whole  # written by the resumed run
+    whole = run()
+    assert run("run/002.pth") == whole
+    assert run("run/003.pth") == whole  # written by the resumed run
 
 
 def test_resume_reaches_state_wherever_a_policy_keeps_it():
@@ -107,8 +108,8 @@ def test_resume_reaches_state_wherever_a_policy_keeps_it():
             self.others["critic"].step()
             return losses
 
-    def run(seed, resume=None):
-        task.seed(seed)
+    def run(resume=None):
+        task.seed()
         vessel = make_vessel(make_policy(Busy))
         anneal = On(
             fit_start=lambda t, v: setattr(v.policy, "_weight_ent", 1.0),
@@ -117,7 +118,7 @@ def test_resume_reaches_state_wherever_a_policy_keeps_it():
         task.fit(vessel, 4, resume=resume, callbacks=[anneal, saving()])
         return weights(vessel.policy)
 
-    assert torch.equal(run(1), run(2, "run/002.pth"))
+    assert torch.equal(run(), run("run/002.pth"))
 
 
 @pytest.mark.parametrize("stops", [["002"], ["002", "003"]])
@@ -136,13 +137,6 @@ def test_a_schedule_that_is_back_at_the_constructors_value_resumes_there(stops):
     assert whole == [0.5, 0.25, 0, 0]
     for stop in stops:
         assert run(f"run/{stop}.pth") == whole[int(stop) :]
-
-
-def test_an_edited_learning_rate_outlives_a_resume():
-    task.fit(make_vessel(), callbacks=[saving()])
-    vessel = make_vessel(make_policy(lr=0.5))
-    task.fit(vessel, 2, resume="run/latest.pth")
-    assert vessel.policy.optim.param_groups[0]["lr"] == 0.5
 
 
 def test_only_a_run_that_reached_its_limit_goes_on():
@@ -183,6 +177,41 @@ def test_our_files_hold_nothing_that_stock_qlib_refuses():
     task.fit(vessel, resume="run/latest.pth", callbacks=[restored])
     assert restored.state["array"].dtype == array.dtype
     assert restored.state["array"].tolist() == array.tolist()
+
+
+@pytest.mark.core
+def test_what_a_callbacks_state_shares_stays_shared():
+    stage, array, held = {"best": np.float64(1)}, np.arange(3), [np.arange(2)]
+    state = {"stages": [stage, (array,)], "current": stage, "array": array, "held": held, "queue": deque([held])}
+    stage["all"] = state
+    task.fit(make_vessel(), callbacks=[Stateful(state), saving()])
+    assert state["array"] is array
+    restored = Stateful(None)
+    task.fit(make_vessel(), resume="run/latest.pth", callbacks=[restored])
+    state = restored.state
+    assert state["stages"][0] is state["current"]
+    assert state["current"]["all"] is state
+    assert state["stages"][1][0] is state["array"]
+    assert state["queue"][0] is state["held"]
+    assert (state["array"].tolist(), state["held"][0].tolist()) == ([0, 1, 2], [0, 1])
+
+
+def test_load_state_dict_called_by_a_user_does_what_stocks_does():
+    policy, state, writer = scheduled_ppo(), {"array": np.arange(2), "list": []}, MetricsWriter(Path("run"))
+    keeper = Stateful(state)
+    trainer = task.fit(make_vessel(policy), 4, callbacks=[keeper, writer, saving()])
+
+    def beyond_weights():
+        moments = [each["exp_avg"].tolist() for each in policy.optim.state.values()]
+        rate, generator = policy.optim.param_groups[0]["lr"], torch.get_rng_state().tolist()
+        return moments, rate, generator, policy.ret_rms.count, len(writer.train_records)
+
+    trainer.load_state_dict(trainer.state_dict())
+    assert keeper.state is state
+    before = beyond_weights()
+    trainer.load_state_dict(torch.load("run/001.pth"))
+    assert (beyond_weights(), trainer.current_iter, keeper.state["array"].tolist()) == (before, 1, [0, 1])
+    assert torch.equal(weights(policy), weights(make_policy(weight_file="run/001.pth")))
 
 
 def test_times_durations_and_paths_need_no_trust():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from qlib.rl.trainer.trainer import Trainer
 
 from qlib_rl_compat.patches._changes import wrap
-from qlib_rl_compat.training import resume
+from qlib_rl_compat.training import portable, resume
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import TrainingVesselBase
@@ -17,17 +17,17 @@ if TYPE_CHECKING:
 def wrap_trainer() -> None:
     """Save the whole state of a run, and continue from it."""
     wrap(Trainer, "state_dict", _state_dict)
-    wrap(
-        Trainer,
-        "load_state_dict",
-        lambda original, self, state_dict: resume.load_state_dict(original, self, state_dict),
-    )
+    wrap(Trainer, "load_state_dict", _load_state_dict)
     wrap(Trainer, "fit", _fit)
     wrap(Trainer, "_call_callback_hooks", _call_callback_hooks)
 
 
 def _state_dict(original: Callable[..., dict[str, Any]], self: Trainer) -> dict[str, Any]:
     return {**original(self), resume.SECTION: resume.capture(self)}
+
+
+def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: dict[str, Any]) -> None:
+    original(self, portable.restored(state_dict))  # The user may have opened the file with torch.load.
 
 
 def _fit(

@@ -16,7 +16,7 @@ from qlib.rl.trainer.callbacks import Checkpoint, EarlyStopping, MetricsWriter
 from qlib_rl_compat import files
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import assign, replace, wrap
-from qlib_rl_compat.training import checkpoint_files
+from qlib_rl_compat.training import checkpoint_files, resume
 from qlib_rl_compat.training.logs import spreadsheet_safe
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def resumed_callbacks() -> None:
     wrap(EarlyStopping, "on_fit_start", _start_stopping)
     wrap(MetricsWriter, "on_fit_start", _start_writing)
     assign(MetricsWriter, "state_dict", lambda self: {name: getattr(self, name) for name in _TABLES})
-    assign(MetricsWriter, "load_state_dict", lambda self, state_dict: self.__dict__.update(state_dict or {}))
+    assign(MetricsWriter, "load_state_dict", _load_rows)
 
 
 def metrics_writer() -> None:
@@ -74,6 +74,11 @@ def _start_stopping(
 ) -> None:
     if not (trainer.current_iter and hasattr(self, "wait")):
         original(self, trainer, vessel)
+
+
+def _load_rows(self: MetricsWriter, state_dict: dict[str, object] | None) -> None:
+    if resume.is_loading.get():  # A user who rewinds with load_state_dict keeps every row, as under stock.
+        vars(self).update(state_dict or {})
 
 
 def _start_writing(
