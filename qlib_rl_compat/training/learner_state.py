@@ -65,7 +65,7 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, (*_NUMBERS, str)):
         return True
     if isinstance(value, torch.Tensor):
-        return value.numel() == 1  # in no state dict, such as SAC's temperature
+        return bool(value.numel() == 1)  # in no state dict, such as SAC's temperature
     if type(value) is np.ndarray:
         return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
     return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)

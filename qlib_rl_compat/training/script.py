@@ -130,7 +130,8 @@ class Comparison:
 
     def numbers(self) -> list[str]:
         """The keys of the saved numbers that this fit continues from."""
-        scheduled, rescheduled = set(), set()
+        scheduled: set[str] = set()
+        rescheduled: set[str] = set()
         for schedule in self._learner.schedules:
             if not self._has_same_schedule(schedule):
                 rescheduled.update(schedule.groups, schedule.schedulers)
