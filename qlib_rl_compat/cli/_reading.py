@@ -19,13 +19,20 @@ def add_reading_options(parser: argparse.ArgumentParser, title: str) -> None:
         type=_role_and_name,
         action="append",
         metavar="ROLE=NAME",
-        help="the column that holds symbol, date, time, open, high, low, close, volume or factor; may be repeated",
+        help="the column of the symbol, date, time, open, high, low, close, volume, turnover or factor; repeatable",
     )
     add("--timezone", metavar="ZONE", help="the exchange's time zone, for times in UTC or with an offset")
     add("--source-timezone", metavar="ZONE", help="the clock of times that name no offset")
     add("--date-order", choices=("ymd", "dmy", "mdy"), help="for dates like 01/02/2024")
     add("--decimal", choices=("point", "comma"), help="for numbers like 1,234")
     add("--encoding", metavar="NAME", help="if it is not UTF-8, UTF-16, GBK or Windows-1252")
+    add(
+        "--volume-kind",
+        choices=("bar", "cumulative", "trade"),
+        help="whether a row's volume is the bar's own, the day's running total, or a single trade's",
+    )
+    add("--volume-unit", type=float, metavar="SHARES", help="the shares in one unit of volume, such as 100 for lots")
+    add("--trust-prices", action="store_const", const=True, help="take no jump in price for a bad tick or a split")
 
 
 def _role_and_name(text: str) -> tuple[str, str]:

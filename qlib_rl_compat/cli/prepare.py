@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--exchange", metavar="CODE", help="such as XNYS: take the time zone, hours and holidays from its calendar")
     add("--no-costs", dest="costs", action="store_false", help="trade free of charge and without limit, as Qlib does")
-    add("--overwrite", action="store_true", help="replace the project in DIR, with its configs and trained runs")
+    add("--overwrite", action="store_true", help="replace the project's data, generated configs and runs")
 
     add_reading_options(parser, "reading the files")
 

@@ -11,6 +11,7 @@ from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING, MINUTES, Sessions, utc_offsets
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
+LONGEST_PAUSE = 20  # minutes between continuous trading and its auction
 # Clocks that change on different dates.
 DAYLIGHT_SAVING = ("America/New_York", "Europe/London", "Australia/Sydney", "Pacific/Auckland", "America/Santiago")
 
@@ -25,6 +26,8 @@ class Coverage:
     thin_share: float
     """The share of the volume that lies in those."""
     is_padded: bool
+    has_late_auction: bool
+    """Whether most days have a lone bar soon after the last session."""
 
 
 class Activity:
@@ -48,7 +51,9 @@ class Activity:
         was_usual = count[padding] >= _busy(count) / 2
         count[padding] = 0
         sessions = _in_trading_order(self._runs(count))
-        return Coverage(sessions, *self._without_thin_ends(sessions, count, volume), bool(was_usual.any()))
+        busy, thin_share = self._without_thin_ends(sessions, count, volume)
+        after_close = count[(sessions[-1][1] + np.arange(LONGEST_PAUSE)) % MINUTES]
+        return Coverage(sessions, busy, thin_share, bool(was_usual.any()), bool(after_close.max() >= _busy(count) / 2))
 
     def _padding(self, count: np.ndarray, traded: np.ndarray) -> np.ndarray:
         """The minutes of stretches that have bars, and no trades where chance would give many."""
@@ -70,8 +75,8 @@ class Activity:
             return len(between) > LONGEST_HOLE and count[between].sum() * self.width < busy * len(between) / 10
 
         runs = np.split(usual, [n for n in range(1, len(usual)) if is_break(usual[n - 1], usual[n])])
-        if max(map(len, runs)) > 10:  # Beside real sessions, a lone bar is an auction or an after-hours print.
-            runs = [run for run in runs if len(run) > 1]
+        if max(map(len, runs)) > 10:  # Beside real sessions, a few lone bars are an auction or after-hours prints.
+            runs = [run for run in runs if len(run) > 1 and len(run) * self.width > 10]
         sessions = [(int(run[0]), min(int(run[-1]) + self.width, MINUTES)) for run in runs]
         if len(runs) > 1 and not is_break(runs[-1][-1], runs[0][0] + MINUTES):
             return [*sessions[1:-1], (sessions[-1][0], sessions[0][1] + MINUTES)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import numbers
 import os
 from pathlib import Path
 from typing import Iterable, Mapping, Sequence, Union
@@ -21,6 +22,7 @@ from qlib_rl_compat.execution.market.reading.stamps import DATE_ORDERS
 Given = Union[str, "os.PathLike[str]", pd.DataFrame]
 """A file, a folder, a Qlib data folder or a DataFrame."""
 DECIMAL_MARKS = {"point": ".", "comma": ","}
+VOLUME_KINDS = ("bar", "cumulative", "trade")
 
 
 def source_of(given: object) -> Source:
@@ -61,10 +63,16 @@ def reading_options(
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    volume_kind: str | None = None,
+    volume_unit: float | None = None,
+    trust_prices: bool = False,
 ) -> Options:
     """The keywords are `prepare`'s."""
     check_choice("--date-order", date_order, tuple(DATE_ORDERS))
     check_choice("--decimal", decimal, tuple(DECIMAL_MARKS))
+    check_choice("--volume-kind", volume_kind, VOLUME_KINDS)
+    if volume_unit is not None and not (isinstance(volume_unit, numbers.Real) and 0 < volume_unit <= 1e6):
+        raise InputError(f"--volume-unit {volume_unit}: give the number of shares in one unit of volume, such as 100.")
     if bar_size is not None and bar_size < 1:
         raise InputError(f"--bar-size {bar_size}: give whole minutes, at least 1.")
     return Options(
@@ -81,6 +89,9 @@ def reading_options(
         date_order=date_order,
         timezone=_timezone(timezone, source_timezone, exchange),
         source_timezone=source_timezone,
+        volume_kind=volume_kind,
+        volume_unit=None if volume_unit is None else float(volume_unit),
+        trust_prices=bool(trust_prices),
     )
 
 

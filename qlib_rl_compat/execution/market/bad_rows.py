@@ -60,7 +60,7 @@ def swap_high_and_low(values: np.ndarray) -> np.ndarray:
 
 def sort_without_duplicates(bars: Bars, where: Callable[[int], str], spellings: Mapping[str, set[str]]) -> None:
     """Sort by symbol and time. Of bars with one time, that with the most volume is the most complete, and stays."""
-    key = (bars.symbol.astype(np.int64) << 34) + bars.stamp
+    key = bars.sort_key()
     if (key[1:] > key[:-1]).all():
         return
     rows = np.lexsort((bars.values[:, VOLUME], key))
@@ -79,10 +79,7 @@ def sort_without_duplicates(bars: Bars, where: Callable[[int], str], spellings: 
         bars.bad_rows.append(f"{cause}. {DROPPED}.")
     if not differs.all():
         bars.notes.append(f"Dropped {counted(int((~differs).sum()), 'exact duplicate')}.")
-    rows = np.delete(rows, repeats)
-    bars.symbol = bars.symbol[rows]  # one at a time, to hold one copy at most
-    bars.stamp = bars.stamp[rows]
-    bars.values = bars.values[rows]
+    bars.take(np.delete(rows, repeats))
 
 
 def _cure(bars: Bars, spellings: set[str]) -> str:
@@ -90,4 +87,7 @@ def _cure(bars: Bars, spellings: set[str]) -> str:
         return "No bar has a time of day: name that column with --column time=NAME."
     if len(spellings) > 1:
         return f"{some(sorted(spellings))} differ only in case, which Qlib's file names ignore. Rename all but one."
-    return "Give bars of one size and one source or, if they are different stocks, pass --column symbol=NAME."
+    return (
+        "Give bars of one size and one source. If they are different stocks, pass --column symbol=NAME, and if they "
+        "are single trades (ticks), --volume-kind trade."
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Iterator, Sequence
+from typing import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -29,9 +29,20 @@ class Bars:
     adjusted: bool = False
     offsets: set[int] = field(default_factory=set)
     """The offsets from UTC that the times were written with."""
+    last_offset: int | None = None
+    """That of the latest bar, if it has one."""
     has_unmarked_times: bool = False
     dated_by_trading_day: bool = False
     """Whether an evening's bars carry the date of the trading day that follows."""
+    are_trades: bool = False
+    """Whether the input's rows are single trades."""
+    turnover: np.ndarray | None = None
+    """The money traded in each row, until the volumes are checked."""
+    lots_column: str | None = None
+    """The name of a volume column which says that it counts lots."""
+    running_totals: bool = False
+    volume_units: Mapping[str, float] = field(default_factory=dict)
+    """These two are what the check of the volumes found, and has undone."""
     notes: list[str] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)
 
@@ -39,6 +50,17 @@ class Bars:
         """Each symbol with its rows."""
         bounds = np.searchsorted(self.symbol, np.arange(len(self.symbols) + 1))
         return zip(self.symbols, map(slice, bounds, bounds[1:]))
+
+    def sort_key(self) -> np.ndarray:
+        """A number for each row that rises with the symbol, and then with the time."""
+        return np.asarray((self.symbol.astype(np.int64) << 34) + self.stamp)
+
+    def take(self, rows: np.ndarray | slice) -> None:
+        """Keep these rows, in this order."""
+        self.symbol = self.symbol[rows]  # one at a time, to hold one copy at most
+        self.stamp = self.stamp[rows]
+        self.values = self.values[rows]
+        self.turnover = None if self.turnover is None else self.turnover[rows]
 
     def has_evenings_first(self) -> bool:
         """Before sorting: whether the rows run forward in time, except that a date's evening precedes its morning."""
@@ -51,3 +73,13 @@ class Bars:
             and (step >= 0).mean() > 0.8
             and (step < 0).sum() < 1.5 * back.sum() + len(self.symbols)
         )
+
+
+def merged(values: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """One bar from each run of bars that starts at a row in `first`. The close and the signals are the last one's."""
+    bars: np.ndarray = values[np.append(first[1:], len(values)) - 1]
+    bars[:, OPEN] = values[first, OPEN]
+    bars[:, HIGH] = np.maximum.reduceat(values[:, HIGH], first)
+    bars[:, LOW] = np.minimum.reduceat(values[:, LOW], first)
+    bars[:, VOLUME] = np.add.reduceat(values[:, VOLUME], first, dtype=np.float64)
+    return bars

@@ -10,7 +10,7 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
 
-DAY_SECONDS, MINUTES = 86_400, 1440
+DAY_SECONDS, HOUR_SECONDS, MINUTES = 86_400, 3600, 1440
 DAY = DAY_SECONDS
 EVENING = 15 * 60
 """A session that opens from this minute on and runs past midnight belongs to the next trading day."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, HIGH, LOW, OPEN, VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market import checks, clock_changes
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, OPEN, VOLUME, Bars, merged
+from qlib_rl_compat.execution.market.clock import HOUR_SECONDS, date_text
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.trading_calendar import Calendar, long_gaps
@@ -17,7 +18,6 @@ from qlib_rl_compat.execution.market.trading_day import TradingDay
 LONGEST_HOLIDAY = 14  # days; what lies further back is too old to be yesterday
 FIRST_DAY = "the symbol's first day, which serves only as yesterday"
 NO_YESTERDAY = f"no trades in the {LONGEST_HOLIDAY} days before it"
-NO_VOLUME = "no volume"
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Stock:
     """The positions in `days` that are neither short nor halted."""
     tradable: np.ndarray
     """Those of them whose previous position can serve as yesterday."""
+    warnings: list[str] = field(default_factory=list)
+    """Of a `day_so_far`: what was mended or assumed for that day and the one before."""
 
     def today(self) -> np.ndarray:
         """The bars of the tradable days."""
@@ -59,41 +61,66 @@ class Market:
     notes: list[str]
 
 
+class _SymbolDays:
+    """One symbol's bars as checked days. `grid` is shaped (day, bar, column), with NaN in the gaps."""
+
+    def __init__(self, bars: Bars, symbol: str, rows: slice, calendar: Calendar, last_day: float = np.inf) -> None:
+        self.symbol, self._adjusted, shape = symbol, bars.adjusted, calendar.trading_day
+        day, place = calendar.locate(bars.stamp[rows])
+        self.inside = (place >= 0) & (day <= last_day)
+        stamps, values = bars.stamp[rows][self.inside], _as_traded(bars.values[rows], bars.adjusted)[self.inside]
+        if shape.close_is_followed:  # The auction's price is the bar's first. Its others are of extended hours.
+            is_after = shape.since_origin(stamps)[1] >= (shape.sessions[-1][1] - shape.origin) * 60
+            values[is_after, :VOLUME] = values[is_after, OPEN, None]
+        self.days, self.grid = _grid(day[self.inside], place[self.inside], values, len(shape.starts))
+        self.closed = np.setdiff1d(pd.unique(day), self.days)
+        """The days with bars, but none within the hours."""
+        factor = self.grid[:, :, -1] if bars.adjusted else np.ones(self.grid.shape[:2], np.float32)
+        self.findings = checks.check_days(symbol, stamps, self.days, self.grid, factor, calendar)
+
+    def keep(self, chosen: np.ndarray | slice) -> None:
+        self.days, self.grid = self.days[chosen], self.grid[chosen]
+
+    def stock(self, whole: np.ndarray, tradable: np.ndarray) -> Stock:
+        """Fills the gaps."""
+        _fill_gaps(self.grid)
+        if self._adjusted:
+            return Stock(self.symbol, self.days, self.grid[:, :, :-1], self.grid[:, -1, -1].copy(), whole, tradable)
+        return Stock(self.symbol, self.days, self.grid, np.ones(len(self.days), np.float32), whole, tradable)
+
+
 def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_missing: float | None) -> Market:
-    """Lay each symbol's bars out as whole days, and say why each other day is left out."""
+    """Lay each symbol's bars out as whole days, and say why each other day is left out. Mends join `bars.bad_rows`."""
     calendar = Calendar(bars, trading_day, exchange, infer_short_days=max_missing is None)
-    stocks, left_out, thin = [], [], []
+    stocks, left_out, thin, splits = [], [], [], []
     filled = outside = outside_volume = 0
     for symbol, rows in bars.by_symbol():
-        day, place = calendar.locate(bars.stamp[rows])
-        values = _as_traded(bars.values[rows], bars.adjusted)
-        inside = place >= 0
-        outside, outside_volume = (
-            outside + int((~inside).sum()),
-            outside_volume + bars.values[rows][~inside, VOLUME].sum(),
-        )
-        days, grid = _grid(day[inside], place[inside], values[inside], len(trading_day.starts))
-        reasons = {other: calendar.closed(other) for other in np.setdiff1d(pd.unique(day), days).tolist()}
-        unusable = _unusable(days, grid, trading_day.bar_size)
-        usable = ~np.isin(days, list(unusable))
-        days, grid = days[usable], grid[usable]
-        broken = {**_halted(days, grid, max_missing), **calendar.short_among(days)}
-        is_whole = ~np.isin(days, list(broken))
+        own = _SymbolDays(bars, symbol, rows, calendar)
+        found = own.findings
+        outside += int((~own.inside).sum())
+        outside_volume += bars.values[rows, VOLUME][~own.inside].sum()
+        bars.bad_rows += [mend for _, mend in found.mends]
+        own.keep(~np.isin(own.days, list(found.unusable)))
+        days = own.days
+        broken = {**_halted(days, own.grid, max_missing), **calendar.short_among(days)}
         follows = np.diff(days, prepend=-LONGEST_HOLIDAY) <= LONGEST_HOLIDAY
+        reasons = {other: calendar.closed(other) for other in own.closed.tolist()}
+        reasons.update(found.splits)
         reasons.update({each: FIRST_DAY if each == days[0] else NO_YESTERDAY for each in days[~follows].tolist()})
-        reasons.update({**broken, **unusable})
+        reasons.update({**broken, **found.unusable})
         left_out += [(symbol, np.datetime64(key, "D").item(), reasons[key]) for key in sorted(reasons)]
-        if (is_whole & follows).any():
-            gaps = np.isnan(grid[:, :, CLOSE])[is_whole]
+        splits += [f"{symbol} on {date_text(day)}" for day, reason in found.splits.items() if reasons[day] == reason]
+        is_whole, is_tradable = ~np.isin(days, list(broken)), ~np.isin(days, list(reasons))
+        if is_tradable.any():
+            gaps = np.isnan(own.grid[:, :, CLOSE])[is_whole]
             filled += int(gaps.sum())
             thin += [f"{symbol} ({gaps.mean():.0%})"] if gaps.mean() > 0.25 else []
-            _fill_gaps(grid)
-            factor = grid[:, -1, -1].copy() if bars.adjusted else np.ones(len(days), np.float32)
-            grid = grid[:, :, :-1] if bars.adjusted else grid
-            stocks.append(
-                Stock(symbol, days, grid, factor, np.flatnonzero(is_whole), np.flatnonzero(is_whole & follows))
-            )
+            stocks.append(own.stock(np.flatnonzero(is_whole), np.flatnonzero(is_tradable)))
     notes = calendar.notes
+    if splits:
+        notes.append(f"Left out days that open as after a split: {some(splits, 8)} (--trust-prices).")
+    if shifted := sorted({str(date) for _, date, reason in left_out if reason == clock_changes.SHIFTED}):
+        notes.append(f"Left out {some(shifted)}. On each, {clock_changes.SHIFTED}.")
     if outside:
         share = outside_volume / max(float(bars.values[:, VOLUME].sum(dtype=np.float64)), 1e-30)
         kind = f"extended hours or stray bars, with {share:.1%} of the volume" if share else "padding, with no volume"
@@ -107,28 +134,47 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
 
 def day_so_far(bars: Bars, calendar: Calendar, today: int) -> Stock:
     """One symbol's bars up to a day, which is its only tradable one. That day may have few bars, or none yet."""
-    (symbol,), trading_day = bars.symbols, calendar.trading_day
-    width = len(trading_day.starts)
-    day, place = calendar.locate(bars.stamp)
-    inside = (place >= 0) & (day <= today)
-    days, grid = _grid(day[inside], place[inside], _as_traded(bars.values, bars.adjusted)[inside], width)
-    unusable = [each for each in _unusable(days, grid, trading_day.bar_size) if each != today]
-    usable = ~np.isin(days, unusable)
-    days, grid = days[usable][-3:], grid[usable][-3:]
-    if today not in days:
-        days, grid = np.append(days, today), np.concatenate([grid, np.full((1, *grid.shape[1:]), np.nan, np.float32)])
-    lack = f"Too little history for {symbol} on {date_text(today)}"
+    (symbol,) = bars.symbols
+    own = _SymbolDays(bars, symbol, slice(None), calendar, last_day=today)
+    found = own.findings
+    refusal = found.splits.get(today) or found.unusable.get(today)
+    if _may_be_shifted(bars, calendar.trading_day, today):
+        refusal = clock_changes.SHIFTED
+    if refusal not in (None, checks.NO_VOLUME):
+        raise InputError(f"{symbol} cannot be traded on {date_text(today)}: {refusal}.")
+    own.keep(np.flatnonzero(~np.isin(own.days, list(found.unusable)) | (own.days == today))[-3:])
+    if today not in own.days:
+        own.days = np.append(own.days, today)
+        own.grid = np.concatenate([own.grid, np.full((1, *own.grid.shape[1:]), np.nan, np.float32)])
+    days, lack = own.days, f"Too little history for {symbol} on {date_text(today)}"
     if len(days) < 2 or today - days[-2] > LONGEST_HOLIDAY:
-        raise InputError(f"{lack}: the policy needs the bars of the previous trading day, at most 14 days before.")
-    if len(days) == 2 and np.isnan(grid[0, 0, CLOSE]):
+        unusable = [f" On {date_text(day)}, {why}." for day, why in sorted(found.unusable.items()) if day != today]
+        raise InputError(
+            f"{lack}: the policy needs the bars of the previous trading day, at most {LONGEST_HOLIDAY} days before."
+            + "".join(unusable[-1:])
+        )
+    if len(days) == 2 and np.isnan(own.grid[0, 0, CLOSE]):
         raise InputError(
             f"{lack}: the bars begin within {date_text(days[0])}, and the policy needs all of that day. "
             "Give the bars from a day earlier."
         )
-    _fill_gaps(grid)
-    factor = grid[:, -1, -1].copy() if bars.adjusted else np.ones(len(days), np.float32)
     last = np.array([len(days) - 1])
-    return Stock(symbol, days, grid[:, :, :-1] if bars.adjusted else grid, factor, last, last)
+    stock = own.stock(last, last)
+    stock.warnings = [mend for day, mend in reversed(found.mends) if day >= days[-2]]
+    if calendar.exchange is not None:
+        stock.warnings += calendar.exchange.beyond_calendar(today, today)
+    return stock
+
+
+def _may_be_shifted(bars: Bars, shape: TradingDay, today: int) -> bool:
+    """A day that is under way does not yet show an empty last hour, so the date and its first bars must tell."""
+    day, second = shape.since_origin(bars.stamp)
+    before_open = (shape.sessions[0][0] - shape.origin) * 60 - second
+    early = day[(before_open > HOUR_SECONDS / 2) & (before_open <= HOUR_SECONDS) & (bars.values[:, VOLUME] > 0)]
+    is_first_early_day = len(early) > HOUR_SECONDS / 4 / shape.source_seconds and (early == today).all()
+    if not (shape.has_shifted_days or (is_first_early_day and shape.volume_in_hours > 0.995)):
+        return False
+    return bool(clock_changes.are_between_changes(np.array([today]))[0])
 
 
 def _as_traded(values: np.ndarray, adjusted: bool) -> np.ndarray:
@@ -153,30 +199,8 @@ def _grid(day: np.ndarray, place: np.ndarray, values: np.ndarray, width: int) ->
     first = np.flatnonzero(np.diff(key, prepend=-1))
     days, position = np.unique(key[first] // width, return_inverse=True)
     grid = np.full((len(days), width, values.shape[1]), np.nan, np.float32)
-    grid[position, key[first] % width] = _merge(values, first) if len(first) < len(key) else values
+    grid[position, key[first] % width] = merged(values, first) if len(first) < len(key) else values
     return days, grid
-
-
-def _merge(values: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """One bar from each run of bars that starts at a row in `first`. The close and the signals are the last one's."""
-    merged: np.ndarray = values[np.append(first[1:], len(values)) - 1]
-    merged[:, OPEN] = values[first, OPEN]
-    merged[:, HIGH] = np.maximum.reduceat(values[:, HIGH], first)
-    merged[:, LOW] = np.minimum.reduceat(values[:, LOW], first)
-    merged[:, VOLUME] = np.add.reduceat(values[:, VOLUME], first, dtype=np.float64)
-    return merged
-
-
-def _unusable(days: np.ndarray, grid: np.ndarray, bar_size: int) -> dict[int, str]:
-    """The days that cannot even serve as yesterday."""
-    reasons = dict.fromkeys(days[~(grid[:, :, VOLUME] > 0).any(axis=1)].tolist(), NO_VOLUME)
-    present = ~np.isnan(grid[:, :, CLOSE])
-    count, width = present.sum(axis=1), grid.shape[1]
-    for row in np.flatnonzero((count >= 5) & (count <= (width + 1) // 2)):
-        spacing = int(np.gcd.reduce(np.diff(np.flatnonzero(present[row]))))
-        if spacing > 1 and count[row] * spacing >= 0.8 * width:  # too even for thin trading
-            reasons[int(days[row])] = f"its bars are {spacing * bar_size} minutes long (--bar-size)"
-    return reasons
 
 
 def _halted(days: np.ndarray, grid: np.ndarray, max_missing: float | None) -> dict[int, str]:

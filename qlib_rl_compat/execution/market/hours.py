@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 import numpy as np
 
+from qlib_rl_compat.execution.market import auctions
 from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
 from qlib_rl_compat.execution.market.bars import Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, Sessions, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
@@ -17,7 +19,15 @@ from qlib_rl_compat.execution.market.trading_day import TradingDay
 FEWEST_BARS = 4
 USUAL_STEP = 30  # minutes
 # Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
-WELL_KNOWN = ("09:30-11:30,13:00-15:00", "09:30-16:00", "09:30-12:00,13:00-16:00", "08:00-16:30", "09:00-17:30")
+WELL_KNOWN = (
+    "09:30-11:30,13:00-15:00",
+    "09:30-12:00,13:00-16:00",
+    "09:00-11:30,12:30-15:00",
+    "09:00-11:30,12:30-15:30",
+    "09:30-16:00",
+    "08:00-16:30",
+    "09:00-17:30",
+)
 
 
 def find_trading_day(
@@ -31,8 +41,11 @@ def find_trading_day(
         exchange.load(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         sessions = hours or _in_whole_bars(exchange.usual_hours, source)
     activity = Activity(bars, source)
-    late_morning = stamp != "start" and _move_last_morning_bar(bars, activity)
-    if late_morning:
+    if bars.are_trades:
+        stamp = "start"
+    lunch_break = None if stamp == "start" else _misplaced_lunch_break(activity, sessions)
+    if lunch_break:
+        move_last_morning_bar(bars, lunch_break)
         activity = Activity(bars, source)
     readings = {name: activity.coverage(name) for name in ("start", "end")}
     scores = {
@@ -41,7 +54,6 @@ def find_trading_day(
     }
     assumed = stamp is None and scores["start"] == scores["end"]
     stamp = stamp or max(scores, key=scores.__getitem__)
-    usual = _rounded(readings[stamp].sessions, source, stamp)
     sessions = sessions or _inferred(bars, readings[stamp], source, stamp)
 
     if any((end - start) % size for start, end in sessions):
@@ -53,11 +65,29 @@ def find_trading_day(
             f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
             "Use shorter bars, or set --hours."
         )
-    own_edges = {edge for session in (*usual, *(exchange.usual_hours if exchange else ())) for edge in session}
-    auctions = frozenset(edge for edge in own_edges if _is_auction(edge, activity, stamp))
-    day = TradingDay(sessions, size, source, stamp, assumed, _step(sessions, size, step), auctions, late_morning)
+    own_hours = [
+        _rounded(readings[stamp], readings[stamp].sessions, source, stamp),
+        _regular(readings[stamp], source, stamp),
+    ]
+    own_hours += [exchange.usual_hours] if exchange else []
+    found = auctions.find_auctions(activity, sessions, stamp, {e for each in own_hours for pair in each for e in pair})
+    bars.notes += auctions.notes(found, sessions, activity.volume.sum())
+    day = TradingDay(
+        sessions,
+        size,
+        source,
+        stamp,
+        assumed,
+        _step(sessions, size, step),
+        auctions={edge: auction.seconds for edge, auction in found.items()},
+        close_is_followed=sessions[-1][1] in found and found[sessions[-1][1]].is_followed,
+        lunch_break=lunch_break,
+        trust_prices=options.trust_prices,
+    )
+    inside = day.locate(np.arange(DAY_SECONDS))[1] >= 0
+    day = dataclasses.replace(day, volume_in_hours=share_of(activity.volume, inside))
     if exchange is not None and hours is None:
-        _check_against(exchange, day, activity)
+        _check_against(exchange, day, activity, inside)
     if day.clock_shift:
         whose = "the day that follows" if day.clock_shift > 0 else "the day on which it starts"
         bars.notes.append(
@@ -67,9 +97,14 @@ def find_trading_day(
     return day
 
 
+def share_of(volume: np.ndarray, chosen: np.ndarray) -> float:
+    """The chosen part of the volume; all, if there is none."""
+    return float(volume[chosen].sum() / volume.sum()) if volume.any() else 1.0
+
+
 def _sizes(bars: Bars, bar_size: int | None) -> tuple[int, int]:
     """Seconds in the input's bars, and minutes in the project's."""
-    source = source_seconds(bars)
+    source = 60 if bars.are_trades else source_seconds(bars)
     if bar_size is None and source % 60:
         raise InputError(f"The bars are {source} seconds apart. Merge them into whole minutes, as with --bar-size 1.")
     size = bar_size or source // 60
@@ -136,20 +171,40 @@ def _in_whole_bars(sessions: Sessions, source: int) -> Sessions:
     return [(start, end + (start - end) % size) for start, end in sessions]
 
 
-def _move_last_morning_bar(bars: Bars, activity: Activity) -> bool:
-    """TongDaXin stamps the bar that ends at 11:30 with 13:00."""
-    width, at_one = activity.width, 13 * 3600
-    if hours_text(activity.coverage("end").sessions) != hours_text([(570, 690 - width), (780 - width, 900)]):
-        return False
-    if activity.bars[at_one + activity.source] < activity.bars[at_one] / 2:  # Then it is the afternoon's first.
-        return False
-    bars.stamp[bars.stamp % DAY_SECONDS == at_one] -= 90 * 60
-    bars.notes.append("Took the bars stamped 13:00 for the morning's last, which ends at 11:30.")
-    return True
+def _misplaced_lunch_break(activity: Activity, given: Sessions | None) -> tuple[int, int] | None:
+    """The lunch break, if the bar that ends at its start is stamped with its end, as in TongDaXin's files."""
+    seen, width = activity.coverage("end").sessions, activity.width
+    if len(seen) != 2:
+        return None
+    (opening, noon), (afternoon, closing) = seen
+    start, end = noon + width, afternoon + width
+    moved = [(opening, start), (end, closing)]
+    is_round = width < 15 and opening % 30 == start % 30 == end % 30 == 0
+    at_end, after_it = (activity.bars[(end * 60 + seconds) % DAY_SECONDS] for seconds in (0, activity.source))
+    is_extra = after_it >= at_end / 2  # Otherwise it is the afternoon's first.
+    return (start, end) if is_extra and (is_round or moved == given or hours_text(moved) in WELL_KNOWN) else None
+
+
+def move_last_morning_bar(bars: Bars, lunch_break: tuple[int, int]) -> None:
+    """From the end of the break to its start."""
+    start, end = lunch_break
+    bars.stamp[bars.stamp % DAY_SECONDS == end * 60] -= (end - start) * 60
+    bars.notes.append(f"Took the bars stamped {clock(end)} for the morning's last, which ends at {clock(start)}.")
+
+
+def _regular(coverage: Coverage, source: int, stamp: str) -> Sessions:
+    """The hours without extended ones, whose minutes next to the open and the close may be busy too."""
+    busy = _rounded(coverage, coverage.busy, source, stamp)
+    if not (coverage.thin_share and busy):
+        return busy
+    opening, closing = busy[0][0], busy[-1][1]
+    opening += -opening % 30 if -opening % 30 <= 5 else 0
+    closing -= closing % 30 if closing % 30 <= 5 else 0
+    return [(max(start, opening), min(end, closing)) for start, end in busy if start < closing and end > opening]
 
 
 def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessions:
-    covered, busy = (_rounded(sessions, source, stamp) for sessions in (coverage.sessions, coverage.busy))
+    covered, busy = _rounded(coverage, coverage.sessions, source, stamp), _regular(coverage, source, stamp)
     if coverage.is_padded:
         bars.notes.append("Some hours are padded with bars that have no volume, and are not trading hours (--hours).")
     if not coverage.thin_share or not busy:
@@ -163,18 +218,9 @@ def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessio
     return busy if is_clear else covered
 
 
-def _is_auction(edge: int, activity: Activity, stamp: str) -> bool:
-    """Whether the bar just outside a session stands alone. In extended hours, others follow it."""
-    outward = -activity.source if stamp == "end" else activity.source
-    beyond = activity.bars[(edge * 60 + outward * np.arange(1, 4)) % DAY_SECONDS].sum()
-    return activity.source <= 300 and bool(beyond < activity.bars[edge % MINUTES * 60] / 2)
-
-
-def _check_against(exchange: Exchange, day: TradingDay, activity: Activity) -> None:
-    seconds = np.arange(DAY_SECONDS)
-    inside = day.locate(seconds)[1] >= 0
+def _check_against(exchange: Exchange, day: TradingDay, activity: Activity, inside: np.ndarray) -> None:
     hours = f"{exchange.name}'s hours, {hours_text(day.sessions)} in {exchange.timezone}"
-    if activity.volume[inside].sum() < activity.volume.sum() / 2:
+    if day.volume_in_hours < 0.5:
         raise InputError(
             f"Most of the volume lies outside {hours}. If the times are on another clock, name its time zone with "
             "--source-timezone. To trade other hours, pass --hours."
@@ -194,12 +240,13 @@ def _plausibility(sessions: Sessions) -> int:
     return 2 * roundness + (hours_text(sessions) in WELL_KNOWN)
 
 
-def _rounded(sessions: Sessions, source: int, stamp: str) -> Sessions:
+def _rounded(coverage: Coverage, sessions: Sessions, source: int, stamp: str) -> Sessions:
     """Vendors add a bar for an auction or lose a session's last one, which makes 09:30 read as 09:29."""
     if source <= 60:
         opening = closing = (-1, 1)
     elif source == 300:  # Five minutes off may be the truth, except on the side where an auction is stamped.
         opening, closing = ((5, 0), (0, 0)) if stamp == "end" else ((0, 0), (-5, 0))
+        closing = (0, 0) if coverage.has_late_auction else closing
     else:
         return sessions
 

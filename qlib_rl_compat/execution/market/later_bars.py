@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
-from typing import Any, Mapping, Sequence
+import math
+from typing import Any, Callable, Mapping, Optional, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,49 +14,58 @@ import pandas as pd
 from qlib_rl_compat.execution.market import hours, symbols
 from qlib_rl_compat.execution.market.arguments import check_choice, reading_options
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.checks import check_volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
+from qlib_rl_compat.execution.market.clock_changes import SHIFTED
 from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading.bars import bar_roles, read_bars
 from qlib_rl_compat.execution.market.reading.excerpt import OtherSymbolsError, excerpt
+from qlib_rl_compat.execution.market.reading.file_names import without_bar_size
 from qlib_rl_compat.execution.market.reading.sources import Source
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
-REMEMBERED = ("names", "timezone", "source_timezone")
+REMEMBERED = ("names", "timezone", "source_timezone", "volume_kind", "volume_unit", "trust_prices")
 KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_size", "stamp")
 SELECTIONS = ("symbol", "instruments", "start", "end")
 RECENT_DAYS = 2 * LONGEST_HOLIDAY + 2  # yesterday, and the day whose close fills its first gap
 CHECKED = slice(1_000_000)
+CHINESE_LUNCH_BREAK = 690, 780
+Now = Optional[Callable[[Bars], int]]
+"""Gives the time of a decision on the bars' clock. Later bars have no say in how the volumes are read."""
 
 
-def habits(bars: Bars, options: Options, day: TradingDay, max_missing: float | None) -> dict[str, object]:
-    """What a project stores about how its bars were read."""
+def reading_record(bars: Bars, options: Options, market: Market, max_missing: float | None) -> dict[str, object]:
+    """What a project stores about how its bars were read. A key that an older project lacks has a default."""
+    day = market.calendar.trading_day
     return {
         **{name: getattr(options, name) for name in (*REMEMBERED, "columns")},
         "max_missing": max_missing,
         "source_seconds": day.source_seconds,
         "auctions": sorted(map(int, day.auctions)),
-        "late_morning_stamp": day.late_morning_stamp,
-        "volume_in_hours": round(_share_in_hours(day.locate(bars.stamp[CHECKED])[1], bars.values[CHECKED, VOLUME]), 3),
+        "auction_seconds": {str(edge): int(seconds) for edge, seconds in sorted(day.auctions.items())},
+        "close_is_followed": day.close_is_followed,
+        "late_morning_stamp": day.lunch_break is not None,
+        "lunch_break": day.lunch_break,
+        "volume_in_hours": round(day.volume_in_hours, 3),
+        "has_shifted_days": bool((market.left_out["reason"] == SHIFTED).any()),
+        "running_totals": bars.running_totals,
+        "volume_units": bars.volume_units,
     }
 
 
-def _share_in_hours(place: np.ndarray, volume: np.ndarray) -> float:
-    return float(volume[place >= 0].sum() / volume.sum()) if volume.any() else 1.0
-
-
 class LaterBars:
-    """Reads by the project's `stored` habits. `given` are keywords of `prepare` that replace them."""
+    """Reads as the `stored` record says. `given` are keywords of `prepare` that replace what it has."""
 
     def __init__(
         self, manifest: Mapping[str, Any], stored: Mapping[str, Any], given: Mapping[str, Any], may_select: bool = False
     ) -> None:
-        allowed = (*KEYWORDS, *SELECTIONS * may_select)
+        allowed = (*KEYWORDS, *SELECTIONS) if may_select else KEYWORDS
         for name in (name for name in given if name not in allowed):
             raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
-        self._manifest, self._habits, self._step = manifest, stored, manifest["step"]
+        self._manifest, self._stored, self._step = manifest, stored, manifest["step"]
         self.exchange = Exchange(manifest["exchange"]) if manifest["exchange"] else None
         self.size, self.sessions = manifest["bar_size"], parse_hours(manifest["hours"])
         check_choice("--stamp", given.get("stamp"), ("start", "end"))
@@ -66,21 +77,33 @@ class LaterBars:
         self.options = dataclasses.replace(
             own,
             signals=[signal["name"] for signal in manifest["signals"]],
-            known_columns=self._habits.get("columns", {}),
+            known_columns=stored.get("columns", {}),
             bar_size=self.size,
-            **{name: getattr(own, name) or self._habits.get(name) or getattr(own, name) for name in REMEMBERED},
+            **{name: stored[name] for name in REMEMBERED if stored.get(name) and given.get(name) in (None, (), [])},
         )
         self._symbols = set(manifest["symbols"])
+        self._clock_is_new = bool(given.get("timezone") or given.get("source_timezone"))
 
     def known_as(self, symbol: str) -> str:
         """The project's name for a symbol. pandas and spreadsheets read 000001 as 1."""
         name = symbols.safe(symbols.tidy(symbol))
-        if name in self._symbols or not name.isdigit():
+        if name in self._symbols:
             return name
-        padded = [each for each in self._symbols if each.lstrip("0") == name.lstrip("0")]
-        return padded[0] if len(padded) == 1 else name
+        same = self._other_names.get(name.lstrip("0") if name.isdigit() else name, [])
+        return same[0] if len(same) == 1 else name
 
-    def read_one(self, sources: Sequence[Source], symbol: str, only_recent: bool) -> tuple[Bars, TradingDay]:
+    @functools.cached_property
+    def _other_names(self) -> dict[str, list[str]]:
+        """The project's symbols by their plainest spelling. Formats 1 and 2 may hold AAA_5MIN for AAA."""
+        names = collections.defaultdict(list)
+        for symbol in self._symbols:
+            plain = without_bar_size(symbol)
+            names[plain.lstrip("0") if plain.isdigit() else plain].append(symbol)
+        return names
+
+    def read_one(
+        self, sources: Sequence[Source], symbol: str, only_recent: bool, now: Now = None
+    ) -> tuple[Bars, TradingDay]:
         """As `read`, for one symbol."""
         name, parts = self.known_as(symbol), []
         spelling = name if symbol.isdigit() else symbol
@@ -93,13 +116,15 @@ class LaterBars:
                     raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {others}.") from None
                 spelling = own or spelling
             parts.append(source)
-        return self.read(parts, spelling)
+        return self.read(parts, spelling, now)
 
-    def read(self, sources: Sequence[Source], symbol: str | None = None) -> tuple[Bars, TradingDay]:
+    def read(self, sources: Sequence[Source], symbol: str | None = None, now: Now = None) -> tuple[Bars, TradingDay]:
         """The bars, or those of one symbol, and the project's trading day for bars of their size."""
         bars = read_bars(sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol))
         names = [*map(self.known_as, bars.symbols)]
         bars.symbols = names if len(set(names)) == len(names) else bars.symbols
+        running_totals, units = self._stored.get("running_totals", False), self._stored.get("volume_units", {})
+        check_volumes(bars, self.options, running_totals, units, math.inf if now is None else now(bars))
         if self.exchange is not None:
             self.exchange.cover(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         day = self._trading_day(bars)
@@ -109,28 +134,45 @@ class LaterBars:
     def market(self, bars: Bars, day: TradingDay) -> Market:
         """The whole days of what `read` gave."""
         hours.check_clock(bars, self.options, hours_are_given=True)
-        return arrange(bars, day, self.exchange, self._habits.get("max_missing"))
+        return arrange(bars, day, self.exchange, self._stored.get("max_missing"))
 
     def _trading_day(self, bars: Bars) -> TradingDay:
-        known = self._habits.get("source_seconds", self.size * 60)
-        source = self._source_seconds(bars, known)
+        known = self._stored.get("source_seconds", self.size * 60)
+        source = 60 if bars.are_trades else self._source_seconds(bars, known)
         can_merge = self.size * 60 % source == 0
-        if source not in (known, self.size * 60) and not (self._merges and can_merge):
+        if source not in (known, self.size * 60) and not (can_merge and (self._merges or bars.are_trades)):
             fix = f"To merge them, pass --bar-size {self.size}." if can_merge else "Give bars of that size."
             raise InputError(
                 f"These bars are {source / 60:g} minutes long, but the policy was trained on a bar size of "
                 f"{self.size} minutes. {fix}"
             )
-        if source != self._habits.get("source_seconds") or self.stamp != self._manifest["stamp"]:
+        stamp = "start" if bars.are_trades else self.stamp
+        if source != self._stored.get("source_seconds") or stamp != self._manifest["stamp"]:
             # The project does not say how such bars stamp an auction.
             unnoted = dataclasses.replace(bars, notes=[])
-            return hours.find_trading_day(unnoted, self.options, None, self.sessions, self.stamp, self._step)
+            return hours.find_trading_day(unnoted, self.options, None, self.sessions, stamp, self._step)
+        if self._stored_day.lunch_break:
+            hours.move_last_morning_bar(bars, self._stored_day.lunch_break)
         return self._stored_day
 
     @functools.cached_property
     def _stored_day(self) -> TradingDay:
-        source, auctions, late = (self._habits[name] for name in ("source_seconds", "auctions", "late_morning_stamp"))
-        return TradingDay(self.sessions, self.size, source, self.stamp, False, self._step, frozenset(auctions), late)
+        stored = self._stored
+        start, end = stored.get("lunch_break") or CHINESE_LUNCH_BREAK
+        return TradingDay(
+            self.sessions,
+            self.size,
+            stored["source_seconds"],
+            self._manifest["stamp"],
+            False,
+            self._step,
+            auctions={edge: stored.get("auction_seconds", {}).get(str(edge), 1) for edge in stored["auctions"]},
+            close_is_followed=stored.get("close_is_followed", False),
+            lunch_break=(start, end) if stored["late_morning_stamp"] else None,
+            volume_in_hours=stored["volume_in_hours"],
+            has_shifted_days=stored.get("has_shifted_days", False) and not self._clock_is_new,
+            trust_prices=self.options.trust_prices,
+        )
 
     def _source_seconds(self, bars: Bars, known: int) -> int:
         """The bars' length, which is the `known` one unless they show otherwise. A thin stock has few close bars."""
@@ -152,7 +194,7 @@ class LaterBars:
         opening, closing = self.sessions[0][0] * 60, self.sessions[-1][1] * 60
         at_open, at_close = (int((stamps % DAY_SECONDS == edge % DAY_SECONDS).sum()) for edge in (opening, closing))
         project_hours = f"the project's hours, {hours_text(self.sessions)}"
-        inside, usual = _share_in_hours(place, volume), self._habits.get("volume_in_hours", 1.0)
+        inside, usual = hours.share_of(volume, place >= 0), self._stored.get("volume_in_hours", 1.0)
         width, days = len(day.starts), len(np.unique(dates))
         is_off = inside < 0.6 * usual or (inside < 0.9 * usual and self._misses_an_edge(place, volume, width))
         # A few stray bars of a thinly traded stock prove nothing.
@@ -161,10 +203,10 @@ class LaterBars:
                 f"These bars do not line up with {project_hours}. If their times are on another clock, name it with "
                 "--source-timezone, and the exchange's with --timezone. Otherwise leave out the bars of other hours."
             )
-        expected, stray = (at_open, at_close) if self.stamp == "start" else (at_close, at_open)
+        expected, stray = (at_open, at_close) if day.stamp == "start" else (at_close, at_open)
         is_dense = (place >= 0).sum() >= width * max(days - 1, 1) / 2
         if is_dense and not expected and stray >= days / 2 and (place < 0).sum() <= (stray + 1) * len(self.sessions):
-            other = "end" if self.stamp == "start" else "start"
+            other = "end" if day.stamp == "start" else "start"
             raise InputError(
                 f"These bars seem to be stamped at their {other}, and the project's are stamped at their {self.stamp}. "
                 f"If so, pass --stamp {other}."

@@ -27,6 +27,9 @@ class Options:
     date_order: str | None = None
     timezone: str | None = None
     source_timezone: str | None = None
+    volume_kind: str | None = None
+    volume_unit: float | None = None
+    trust_prices: bool = False
     known_columns: Mapping[str, str] = field(default_factory=dict)
     """As `columns`, but only for the tables that have them."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.execution.market import clock_changes
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.errors import counted, some
@@ -37,9 +38,11 @@ class Calendar:
         """The days on which anything traded."""
         if infer_short_days:
             self._find_short_days(traded[self.days - self._first])
+        self._shifted = self._find_shifted_days(bars)
         if exchange is not None and len(self.days):
-            absent = sorted(day for day in set(exchange.hours) - set(self.days) if self.days[0] < day < self.days[-1])
-            if absent:
+            self.notes += exchange.beyond_calendar(int(self.days[0]), int(self.days[-1]))
+            absent = [day for day in set(exchange.hours) - set(self.days.tolist()) if day in exchange.known]
+            if absent := sorted(day for day in absent if self.days[0] < day < self.days[-1]):
                 days = some(map(date_text, absent))
                 self.notes.append(
                     f"No symbol has trades on {counted(len(absent), 'day')} when {exchange.name} was open: {days}."
@@ -78,7 +81,7 @@ class Calendar:
         if self.exchange is None:
             return day + 1
         self.exchange.cover(day, day + 30)
-        return next((later for later in range(day + 1, day + 31) if later in self.exchange.hours), day + 1)
+        return next((later for later in range(day + 1, day + 31) if self.exchange.is_expected(later)), day + 1)
 
     def bar_times(self, day: int) -> np.ndarray:
         """The real time at which each bar of a trading day starts."""
@@ -95,6 +98,27 @@ class Calendar:
     def short_among(self, days: np.ndarray) -> dict[int, str]:
         """Those of the days on which the market opened late or closed early, each with its reason."""
         return {day: self._short[day] for day in days.tolist() if day in self._short}
+
+    def shifted_among(self, symbol: str, days: np.ndarray) -> dict[int, str]:
+        """Those of the days on which the symbol trades an hour early or late, each with its reason."""
+        shifted = self._shifted.get(symbol, ())
+        return {day: clock_changes.SHIFTED for day in days.tolist() if day in shifted}
+
+    def _find_shifted_days(self, bars: Bars) -> dict[str, set[int]]:
+        """For each symbol. A thinly traded one does not show them, but the whole market does."""
+        shape = self.trading_day
+        if shape.volume_in_hours < 0.75 or shape.sessions[-1][1] - shape.sessions[0][0] < 3 * 60:
+            return {}  # Trading outside such hours is usual.
+        parts, days = clock_changes.parts_of_day(shape), np.arange(len(self._owner)) + self._first
+        market, own = np.zeros((2, len(days), len(clock_changes.PARTS))), {}
+        for symbol, rows in bars.by_symbol():
+            day, second = shape.since_origin(bars.stamp[rows])
+            cell, volume = (day - self._first) * market.shape[2] + parts[second], bars.values[rows, VOLUME]
+            sums = np.reshape([np.bincount(cell, each, market[0].size) for each in (volume, volume > 0)], market.shape)
+            own[symbol] = clock_changes.are_shifted(days, sums[0], sums[1], shape)
+            market += sums
+        everywhere = clock_changes.are_shifted(days, market[0], market[1], shape)
+        return {symbol: set(self._owner[is_own | everywhere].tolist()) for symbol, is_own in own.items()}
 
     def _traded(self, bars: Bars) -> np.ndarray:
         traded = np.zeros_like(self._open)

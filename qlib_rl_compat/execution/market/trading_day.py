@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import Mapping
 
 import numpy as np
 
@@ -24,10 +25,17 @@ class TradingDay:
     stamp_is_assumed: bool
     step: int
     """Minutes between two decisions of the policy."""
-    auctions: frozenset[int]
-    """The openings and closings at which a bar just outside the session holds an auction."""
-    late_morning_stamp: bool = False
-    """Whether the morning's last bar is stamped 13:00."""
+    auctions: Mapping[int, int]
+    """The openings and closings that have an auction just outside the session, and the seconds that it reaches."""
+    close_is_followed: bool = False
+    """Whether extended hours begin within the bar of the closing auction."""
+    lunch_break: tuple[int, int] | None = None
+    """Its start and end, if the morning's last bar is stamped with the latter."""
+    volume_in_hours: float = 1.0
+    """The share of the input's volume that lies within the sessions."""
+    has_shifted_days: bool = False
+    """Whether the project's bars had days that trade an hour early or late."""
+    trust_prices: bool = False
 
     @functools.cached_property
     def minutes(self) -> np.ndarray:
@@ -60,9 +68,13 @@ class TradingDay:
         """The number of decisions in a whole day."""
         return math.ceil(len(self.starts) * self.bar_size / self.step)
 
+    def since_origin(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The day of each input bar, and a second within the bar, counted from that day's origin."""
+        return np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY_SECONDS)
+
     def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The day of each input bar, and its place among `starts`: -1 outside the hours."""
-        day, second = np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY_SECONDS)
+        day, second = self.since_origin(stamps)
         return day, self._places[second]
 
     def ends(self, stamps: np.ndarray) -> np.ndarray:
@@ -75,16 +87,12 @@ class TradingDay:
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """By second since the origin."""
-        ends = self.stamp == "end"
         place = np.full(DAY_SECONDS, -1, np.int16)
-        for start, end in self.sessions:
-            # An auction stamped on the very edge of a session joins the bar beside it.
-            edge, inside = (start, start) if ends else (end, end - 1)
-            second = (edge - self.origin) * 60 - ends
-            if 0 <= second < DAY_SECONDS and edge in self.auctions:
-                place[second] = np.searchsorted(self.minutes, inside, side="right") - 1
-        if self.late_morning_stamp:
-            place[13 * 3600 - 1] = np.searchsorted(self.minutes, 13 * 60) - 1
+        for start, end in reversed(self.sessions):  # In a short break, a close has the better claim.
+            opening, closing = (start - self.origin) * 60, (end - self.origin) * 60
+            first, stop = np.searchsorted(self.minutes, [start, end])
+            place[max(opening - self.auctions.get(start, 0), 0) : opening] = first
+            place[closing : closing + self.auctions.get(end, 0)] = stop - 1
         for position, start in enumerate(self.minutes - self.origin):
             place[start * 60 : (start + self.bar_size) * 60] = position
         return place

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import html
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -11,18 +12,19 @@ from typing import Any, Mapping, Sequence
 import pandas as pd
 
 from qlib_rl_compat.execution.market.arguments import Given, check_choice, reading_options, source_of, sources_of
+from qlib_rl_compat.execution.market.checks import NO_VOLUME, check_volumes
 from qlib_rl_compat.execution.market.clock import date_text, hours_text, parse_hours
-from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
+from qlib_rl_compat.execution.market.days import Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.hours import find_trading_day
-from qlib_rl_compat.execution.market.later_bars import habits
+from qlib_rl_compat.execution.market.later_bars import reading_record
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.order_file import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
 from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
-from qlib_rl_compat.execution.project import features, folder, locks, qlib_data, staging
+from qlib_rl_compat.execution.project import features, folder, locks, own_configs, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.configs import volume_curve, write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
@@ -42,6 +44,14 @@ class Prepared:
     notes: list[str]
 
     def __repr__(self) -> str:
+        return "\n".join(f"{label:<10} {text}" for label, text in self._rows())
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = (f"<tr>{cell('th', label)}{cell('td', html.escape(text))}</tr>" for label, text in self._rows())
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
+
+    def _rows(self) -> list[tuple[str, str]]:
         facts = self.manifest
         assumed = ", assumed because the times fit either" if facts["stamp_is_assumed"] else ""
         rows = [
@@ -60,7 +70,7 @@ class Prepared:
             rows.append((name.capitalize(), f"{part['first']} to {part['last']}: {size}{flag}"))
         rows += [("Left out", line) for line in _left_out_lines(self.left_out)]
         rows += [("Note", note) for note in self.notes]
-        return "\n".join(f"{label:<10} {text}" for label, text in rows)
+        return rows
 
 
 def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
@@ -98,6 +108,9 @@ def prepare(
     date_order: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
+    volume_kind: str | None = None,
+    volume_unit: float | None = None,
+    trust_prices: bool = False,
     costs: bool = True,
     overwrite: bool = False,
 ) -> Prepared:
@@ -134,6 +147,9 @@ def prepare(
         date_order=date_order,
         timezone=timezone,
         source_timezone=source_timezone,
+        volume_kind=volume_kind,
+        volume_unit=volume_unit,
+        trust_prices=trust_prices,
     )
     if sample and (options.instruments or start or end or options.names or options.signals or source_timezone):
         raise InputError("--sample takes no --instruments, --start, --end, --names, --feature or --source-timezone.")
@@ -142,10 +158,11 @@ def prepare(
     with locks.for_preparing(target):
         staging.check_target(target, overwrite, inputs)
         found = sample_bars(seed) if sample else read_bars(sources, options)
+        check_volumes(found, options, running_totals=False, units={})
         trading_day = find_trading_day(found, options, calendar, sessions, stamp, step)
         market = arrange(found, trading_day, calendar, max_missing)
         notes, bad_rows = found.notes + market.notes, found.bad_rows
-        reading = habits(found, options, trading_day, max_missing)
+        reading = reading_record(found, options, market, max_missing)
         del found
         _check_usable(market, trading_day)
         if own_orders is None:
@@ -160,6 +177,7 @@ def prepare(
         with staging.staged(target) as new:
             folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
             notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
+            notes += own_configs.carry_over(target, new)
             if sample:
                 folder.write_text(new / folder.SAMPLE_BARS, as_csv(sample_bars(seed)))
                 notes.append(f"The bars are in {target / folder.SAMPLE_BARS}.")

@@ -243,6 +243,8 @@ REFUSED = {
     "none of the first 100 lines names the columns": "".join(LINES[1:]),
     "there are no bars": LINES[0],
     "is empty": "",
+    "line 3: the line is longer than 1 MB": "".join(LINES[:2]) + "1," * 1_100_000,
+    "more than 20,000 columns": LINES[0].strip() + ",x" * 20_000,
     "cannot be read": "PK\x03\x04",
 }
 
@@ -307,8 +309,8 @@ def test_unused_columns_are_listed():
     )
 
 
-def test_valid_utf_8_is_never_taken_for_another_encoding():
-    names = ["GAË_DÖLÜ-DOÇSÖLÔ", "MÜN"]
+def test_accents_in_utf_8():
+    names = ["MÜNCHEN", "NESTLÉ", "ØRSTED"]
     assert prepare(save(make_bars([name.title() for name in names])), out="p").manifest["symbols"] == names
 
 

@@ -4,11 +4,15 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare
+from qlib_rl_compat.execution.market.reading import bars as bar_reader
+from qlib_rl_compat.execution.market.reading import records, workbook
+from qlib_rl_compat.execution.market.reading import table as table_reader
 from qlib_rl_compat.execution.market.reading.file_names import symbol_in
 from tests.execution.project.bars import contents, csv_text, make_bars, orders, save, table
 
@@ -43,6 +47,14 @@ def sheets(path):
             bars.drop(columns="symbol").to_excel(book, sheet_name=symbol, index=False, startrow=2)
 
 
+def with_a_stray_cell(path):
+    book = openpyxl.Workbook()
+    for row in [list(BARS), *BARS.astype({"datetime": str}).to_numpy().tolist()]:
+        book.active.append(row)
+    book.active["XFD5000"] = "x"
+    book.save(path)
+
+
 def archive(path):
     with zipfile.ZipFile(path, "w") as zipped:
         zipped.writestr("__MACOSX/._AAA.csv", b"\0\5")
@@ -65,8 +77,10 @@ WRITERS = {
     "archive.zip": archive,
     "one.xlsx": lambda path: BARS.to_excel(path, index=False),
     "sheets.xlsx": sheets,
+    "stray.xlsx": with_a_stray_cell,
     "a.json": lambda path: BARS.to_json(path, orient="records", date_format="iso", indent=1),
     "lines.jsonl.gz": lambda path: BARS.to_json(path, orient="records", date_format="iso", lines=True),
+    "columns.json": lambda path: BARS.to_json(path, date_format="iso"),
     "yfinance.csv": lambda path: yfinance(BARS).to_csv(path),
     "by ticker.csv": lambda path: yfinance(BARS).swaplevel(axis=1).to_csv(path),
     "months": split_by("{}-15m-%Y-%m"),
@@ -99,6 +113,35 @@ def test_arrow_files(name, clean):
             data(save("ARROW1", "a.feather"))
     else:
         assert data(name) == clean[None]
+
+
+@pytest.mark.parametrize("name", ["a.json", "lines.jsonl.gz"])
+def test_json_is_read_in_pieces(name, clean, monkeypatch):
+    monkeypatch.setattr(records, "BLOCK", 400)
+    monkeypatch.setattr(table_reader, "CHUNK_ROWS", 50)
+    WRITERS[name](name)
+    assert data(name) == clean[None]
+
+
+def test_a_key_that_only_late_records_have(monkeypatch):
+    monkeypatch.setattr(table_reader, "CHUNK_ROWS", 50)
+    text = BARS.to_json(orient="records", date_format="iso")[:-2] + ', "late": "}, ]"}]'
+    assert "Unused columns (--feature, --column): 'late'" in str(prepare(save(text, "a.json"), out="p"))
+
+
+@pytest.mark.parametrize(
+    ("name", "limit", "message"),
+    [
+        ("a.json", (bar_reader, "MAX_BARS"), "more than 100 records"),
+        ("columns.json", (records, "LARGEST_WHOLE_FILE"), "Save it as a list of records"),
+        ("one.xlsx", (workbook, "MOST_UNPACKED_BYTES"), "Save it as CSV"),
+    ],
+)
+def test_a_file_past_its_limit_is_refused(name, limit, message, monkeypatch):
+    monkeypatch.setattr(*limit, 100)
+    WRITERS[name](name)
+    with pytest.raises(ValueError, match=message):
+        data(name)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +210,17 @@ def test_tick_volume_serves_only_where_there_is_no_other(clean):
         ("data/AAPL/5min/2024/01/2024-01-02.parquet", "AAPL"),
         ("AAPL/2024/data.csv", "AAPL"),
         ("2024/01/AAPL.csv", "AAPL"),
-        *((f"store/{name}.csv", name) for name in ("IF2401", "002024", "200011", "2330", "ABC-A", "05", "AAPL_5m")),
+        *(
+            (f"store/{name}.csv", name)
+            for name in ("IF2401", "002024", "200011", "2330", "ABC-A", "05", "3M", "M1", "MIN")
+        ),
+        *(
+            (f"{name}.csv", "AAPL")
+            for name in ("AAPL_5min", "AAPL_5m", "AAPL 5 mins", "AAPL_M5", "AAPL5min", "AAPL, 5")
+        ),
+        *((f"{name}.csv", "AAPL") for name in ("5min_AAPL", "AAPL_intraday_1min_2024", "AAPL/5min", "AAPL/bars/1m")),
+        ("3M_5min.csv", "3M"),
+        ("600000.SH_5分钟.csv", "600000.SH"),
     ],
 )
 def test_symbols_in_paths(path, symbol):

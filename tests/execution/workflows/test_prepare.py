@@ -303,6 +303,18 @@ def test_the_samples_first_bar_foretells_its_day():
     assert np.corrcoef(seen[:, 0], seen[:, -1] - seen[:, 0])[0, 1] < -0.7
 
 
+def test_a_notebook_shows_a_table():
+    page = prepare(make_bars().assign(**{"<b>": 1}), out="p")._repr_html_()
+    assert ">Bar size</th>" in page and "&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_only_an_exchange_needs_the_calendars(monkeypatch):
+    monkeypatch.setitem(sys.modules, "exchange_calendars", None)
+    prepare(make_bars(), out="p")
+    with pytest.raises(ImportError, match=r"--exchange needs .*pip install .*exchange-calendars"):
+        prepare(make_bars(), out="q", exchange="XSHG")
+
+
 def test_command(capsys):
     file = save(make_bars().rename(columns={"volume": "count"}))
     assert main(["prepare", file, "--out", "p"]) == 1
@@ -325,9 +337,12 @@ def test_imports_stay_light():
 
 def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
     modes = set()
-    monkeypatch.setattr(
-        preparation, "write_configs", lambda path, *_: modes.update(p.stat().st_mode for p in list(path.parents)[:3])
-    )
+
+    def write_configs(path, *_):
+        path.mkdir()
+        modes.update(folder.stat().st_mode for folder in list(path.parents)[:3])
+
+    monkeypatch.setattr(preparation, "write_configs", write_configs)
     prepare(save(make_bars()), out="p")
     assert modes == {Path("p").stat().st_mode}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from pathlib import Path
 from typing import Iterable, Sequence
 
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from qlib_rl_compat.execution.market import bad_rows, symbols
+from qlib_rl_compat.execution.market import bad_rows, symbols, trades
 from qlib_rl_compat.execution.market.bars import FIELDS, MAX_BARS, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError, some
@@ -21,6 +22,7 @@ from qlib_rl_compat.execution.market.reading.stamps import ABSENT, StampReader, 
 from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 NEEDED, FIX = ("time date", "close", "volume ticks"), "Say which it is with --column {}=NAME."
+IN_LOTS = re.compile(r"(?i)[手張张]|(?<![a-z])lots?\b")
 NOTES = {  # with the number of items to show
     "passed over": (10, "Passed over what holds no bars, or lies below a folder that does: {}."),
     "encoding": (3, "Read text as {} (--encoding)."),
@@ -67,6 +69,9 @@ class _Reader:
         self.file, self.line, symbol = (np.empty(room, np.int32) for _ in range(3))
         values = np.empty((room, len(self.fields)), np.float32)
         self.bars = Bars([], symbol, np.empty(room, np.int64), values, options.signals, adjusted)
+        if any("turnover" in table.at for table in tables):
+            self.bars.turnover = np.full(room, np.nan, np.float32)
+        self.latest = 0
 
     def note(self, kind: str, items: Iterable[str]) -> None:
         self.noted[kind].update(dict.fromkeys(items))
@@ -83,29 +88,53 @@ class _Reader:
             raise InputError(f"{some(table.name for table in self.tables) or 'The input'}: there are no bars. {why}")
         bars.symbols = sorted(names := [*map(symbols.safe, codes)])
         bars.symbol = np.searchsorted(bars.symbols, names).astype(np.int32)[bars.symbol[: self.size]]
-        bars.stamp, bars.values = bars.stamp[: self.size], bars.values[: self.size]
+        bars.take(slice(self.size))
         bars.has_unmarked_times, bars.offsets = ABSENT in bars.offsets, bars.offsets - {ABSENT}
         bars.dated_by_trading_day = bars.has_evenings_first()
-        spellings = self.symbols.spellings
-        bad_rows.sort_without_duplicates(bars, lambda n: self.tables[self.file[n]].where(self.line[n]), spellings)
+        spellings, bars.are_trades = self.symbols.spellings, self._are_trades()
+        if bars.are_trades:
+            trades.sort(bars, self.file)
+        else:
+            bad_rows.sort_without_duplicates(bars, lambda n: self.tables[self.file[n]].where(self.line[n]), spellings)
         self.note("renamed", (f"{old!r} to {new}" for old, new in zip(codes, names) if old != new))
         self.note("case", (" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1))
         self.note("not found", sorted(self.wanted - set(codes)))
         bars.notes += [text.format(some(self.noted[k], most)) for k, (most, text) in NOTES.items() if self.noted[k]]
         return bars
 
+    def _are_trades(self) -> bool:
+        if self.options.volume_kind in ("bar", "trade"):
+            return self.options.volume_kind == "trade"
+        has_ranges = any(table.columns("open", "high", "low") for table in self.tables)
+        return not has_ranges and trades.have_irregular_times(self.bars.stamp)
+
+    def _choose_volume(self, table: InputTable) -> None:
+        """Settle which columns give the volume and its unit."""
+        at = table.at
+
+        def has_numbers(role: str) -> bool:
+            columns = (numbers.read_numbers(chunk[at[role]], ".") for chunk in table.chunks()) if role in at else ()
+            return any((column > 0).any() for column in columns)
+
+        is_chosen = "volume" in bar_roles(self.options).for_header(table.header).chosen
+        if (ticks := at.pop("ticks", None)) is not None and not is_chosen and not has_numbers("volume"):
+            at["volume"] = ticks
+            self.note("ticks", [repr(table.header[ticks])])
+        are_contracts = "turnover" in at and has_numbers("open_interest")
+        at.pop("open_interest", None)
+        if are_contracts:  # Their turnover shows the contract's multiplier, and orders count contracts.
+            del at["turnover"]
+        elif IN_LOTS.search(table.header[at["volume"]]):
+            self.bars.lots_column = table.header[at["volume"]]
+
     def _read_table(self, number: int, progress: tqdm) -> None:
         table, at, options, bad = self.tables[number], self.tables[number].at, self.options, self.bars.bad_rows
-        is_chosen = "volume" in bar_roles(options).for_header(table.header).chosen
-        if (ticks := at.pop("ticks", None)) is not None and not is_chosen:
-            real = (numbers.read_numbers(chunk[at["volume"]], ".") for chunk in table.chunks() if "volume" in at)
-            if not any((volume > 0).any() for volume in real):
-                at["volume"] = ticks
-                self.note("ticks", [repr(table.header[ticks])])
+        self._choose_volume(table)
         self.note("unused", (repr(n) for i, n in enumerate(table.header) if i not in at.values() and n.strip("_")))
         self.note("absent", (role for role in FIELDS if role not in at))
         self.note("factor", (table.header[i] for role, i in at.items() if role == "factor"))
-        self.note("encoding", [table.encoding] * (table.encoding[:3] != "utf" and not options.encoding))
+        if not (options.encoding or table.encoding.startswith("utf")):
+            self.note("encoding", [table.encoding])
         # One month's dates may be ambiguous where the next one's are not.
         near = (*self.tables[number : number + 40], *self.tables[max(number - 40, 0) : number])
         reader = StampReader(table, options.date_order or find_date_order(near), options, self.bars.offsets)
@@ -118,16 +147,23 @@ class _Reader:
                 self.note("file name", [symbol := file_names.symbol_in(table.path, years)])
             if "symbol" not in at and (day != ABSENT).any() and symbols.is_unusable(symbol or ""):
                 raise InputError(f"{table.name} has no symbol column, and no name that can serve. Pass --symbol.")
-            self._read_chunk(number, chunk, np.where(second == ABSENT, ABSENT, day), second, symbol or "", mark)
+            kept = self._read_chunk(number, chunk, np.where(second == ABSENT, ABSENT, day), second, symbol or "", mark)
+            self._note_latest((day * DAY_SECONDS + second)[kept], reader.row_offsets[kept])
             progress.update(len(chunk))
             if bad_rows.are_too_many(len(bad) - known, table.rows):
                 fix = "Correct them, or see --column, --decimal and --date-order."
                 raise InputError(f"{bad[known].rpartition('. ')[0]}. Too many rows are bad to pass over them. {fix}")
         table.first = []
 
+    def _note_latest(self, stamps: np.ndarray, offsets: np.ndarray) -> None:
+        if len(stamps) and stamps.max() >= self.latest:
+            self.latest, offset = int(stamps.max()), int(offsets[stamps.argmax()])
+            self.bars.last_offset = None if offset == ABSENT else offset
+
     def _read_chunk(
         self, number: int, chunk: pd.DataFrame, day: np.ndarray, second: np.ndarray, own: str, mark: str
-    ) -> None:
+    ) -> np.ndarray:
+        """Add the chunk's good rows to the bars, and return which they are."""
         table, at, options, bars = self.tables[number], self.tables[number].at, self.options, self.bars
         codes, texts = distinct(chunk[at["symbol"]]) if "symbol" in at else (np.zeros(len(chunk), int), [own])
         names, only = [*map(symbols.tidy, texts)], options.symbol and symbols.tidy(options.symbol)
@@ -136,7 +172,7 @@ class _Reader:
         read = {role: numbers.read_numbers(chunk[at[role]], mark) for role in self.fields if role in at}
         values = np.column_stack([{"factor": np.ones(len(day)), **read}.get(f, read["close"]) for f in self.fields])
         if (remark := keep & (day == ABSENT) & ~bad_rows.is_price(read["close"])).any():
-            rows = chunk[remark].itertuples()
+            rows = chunk[remark & (chunk != "").any(axis=1)].itertuples()
             self.note("remarks", (table.where(n) for n, *cells in rows if "".join(map(str, cells)).strip()))
         idle = keep & (day != ABSENT) & bad_rows.have_no_trades(values)
         self.note("idle", [table.name] * bool(idle.any()))
@@ -161,4 +197,7 @@ class _Reader:
         span = slice(self.size, self.size + int(keep.sum()))
         bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], (day * DAY_SECONDS + second)[keep]
         bars.values[span], self.file[span], self.line[span] = values[keep], number, chunk.index[keep]
+        if bars.turnover is not None and "turnover" in at:
+            bars.turnover[span] = numbers.read_numbers(chunk[at["turnover"]], mark)[keep].clip(0, bad_rows.LARGEST)
         self.size = span.stop
+        return np.asarray(keep)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import re
 import unicodedata
@@ -11,6 +12,7 @@ from typing import Mapping, Sequence
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
 from qlib_rl_compat.execution.market.reading.table import InputTable
 
+LONGEST_NAME = 100
 _SYMBOL = (
     "symbol instrument ticker tscode code stockcode stockid orderbookid windcode securityid security stock sym ric "
     "代码 股票代码 证券代码 合约代码 标的代码 代碼 股票代碼 合约 股票 标的"
@@ -27,8 +29,13 @@ BAR_NAMES = {
     "open": "open openprice openingprice o 开盘 开盘价 開盤 開盤價",
     "high": "high highprice highestprice h 最高 最高价 最高價",
     "low": "low lowprice lowestprice l 最低 最低价 最低價",
-    "close": "close closeprice closingprice closelast last lastprice c price 收盘 收盘价 收盤 收盤價 最新价",
-    "volume": "volume vol tradevolume totalvolume realvolume v 成交量 交易量 成交股数",
+    "close": (
+        "close closeprice closingprice closelast last lastprice c price tradeprice "
+        "收盘 收盘价 收盤 收盤價 最新价 成交价 成交价格"
+    ),
+    "volume": "volume vol tradevolume totalvolume realvolume v 成交量 交易量 成交股数 size tradesize quantity qty",
+    "turnover": "成交额 成交金额 成交額 成交金額 totalturnover quotevolume money amount amt turnover value",
+    "open_interest": "openinterest opint oi 持仓量 持倉量",
     "ticks": "tickvol tickvolume",
     "factor": "$factor",  # Qlib's. Other vendors' factors mean other things.
 }
@@ -97,10 +104,12 @@ class Roles:
         if self.known:
             return self.for_header(header).candidates(header)
         found = {r: [i for i, name in enumerate(header) if _exact(name) == _exact(n)] for r, n in self.chosen.items()}
-        free = {i: _plain(name) for i, name in enumerate(header) if not any(i in taken for taken in found.values())}
+        taken, free = {i for positions in found.values() for i in positions}, collections.defaultdict(list)
+        for i, name in enumerate(header):
+            if i not in taken:
+                free[_plain(name[:LONGEST_NAME])].append(i)
         for role in (role for role in self.names if role not in self.chosen):
-            best = next((alias for alias in self.names[role].split() if alias in free.values()), None)
-            found[role] = [i for i, name in free.items() if name == best]
+            found[role] = next((free[alias] for alias in self.names[role].split() if alias in free), [])
         return {role: positions for role, positions in found.items() if positions}
 
     def assign(self, table: InputTable) -> InputTable:

@@ -19,11 +19,12 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading import columns, qlib_folder, table, text
-from qlib_rl_compat.execution.market.reading.table import InputTable
+from qlib_rl_compat.execution.market.reading import columns, qlib_folder, records, table, text, workbook
+from qlib_rl_compat.execution.market.reading.table import InputTable, Opener
 
 Source = Union[Path, pd.DataFrame]
 UNPACK: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+BY_MAGIC = {b"PAR1": records.parquet_table, b"ARRO": records.feather_table, b"FEA1": records.first_feather_table}
 DATA_FILE = re.compile(r"(?i)[^.~].*\.(csv|tsv|txt|parquet|pq|feather|arrow|xls[xm]?|json|jsonl|ndjson|zip|gz|bz2|xz)")
 
 
@@ -37,7 +38,7 @@ class Sources:
     def tables(self, source: Source) -> Iterator[InputTable]:
         """Every table in the source. A folder, an archive or a workbook may hold other things too."""
         if isinstance(source, pd.DataFrame):
-            yield self.roles.assign(_frame_table("the DataFrame", source))
+            yield self.roles.assign(records.frame_table("the DataFrame", source))
             return
         # Windows leaves patterns to the program.
         for path in [source] if source.exists() else sorted(source.parent.glob(source.name)) or [source]:
@@ -61,7 +62,7 @@ class Sources:
                 self.passed_over.update({str(below): None} if is_leaf else {})
                 yield from () if is_leaf else self._path(below)
 
-    def _file(self, path: Path, opener: text.Opener) -> Iterator[InputTable]:
+    def _file(self, path: Path, opener: Opener) -> Iterator[InputTable]:
         name, suffix = str(path), path.suffix.lower()
         as_text = functools.partial(text.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
         with table.blaming(name):
@@ -72,18 +73,18 @@ class Sources:
             elif suffix == ".zip":
                 for member in (m for m in zipfile.ZipFile(path).namelist() if DATA_FILE.fullmatch(Path(m).name)):
                     yield from self._file(path / member, functools.partial(_unzipped, path, member))
-            elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                sheets = pd.read_excel(opener(), sheet_name=None, header=None, dtype=object, na_filter=False)
-                for title, sheet in sheets.items():
-                    cells = functools.partial(io.BytesIO, sheet.to_csv(header=False, index=False).encode())
-                    own = path if len(sheets) == 1 else path / f"{title}.csv"
-                    yield from self._checked(own, as_text, f"{name}, sheet {title}", cells, "utf_8")
-            elif magic == b"PAR1":
-                yield from self._checked(path, _parquet_table, name, opener)
-            elif magic in (b"ARRO", b"FEA1"):
-                yield from self._checked(path, _frame_table, name, pd.read_feather(opener()))
+            elif magic in (workbook.XLSX, workbook.XLS):
+                sheets = workbook.sheets(name, opener, magic)
+                for title, cells in sheets.items():
+                    own, sheet = (
+                        path if len(sheets) == 1 else path / f"{title}.csv",
+                        functools.partial(io.BytesIO, cells),
+                    )
+                    yield from self._checked(own, as_text, f"{name}, sheet {title}", sheet, "utf_8")
+            elif magic in BY_MAGIC:
+                yield from self._checked(path, BY_MAGIC[magic], name, opener)
             elif suffix in (".json", ".jsonl", ".ndjson"):
-                yield from self._checked(path, _json_table, name, opener, self.options.encoding)
+                yield from self._checked(path, records.json_table, name, opener, self.options.encoding, self.limit)
             else:
                 yield from self._checked(path, as_text, name, opener, self.options.encoding)
 
@@ -112,40 +113,3 @@ class Sources:
 
 def _unzipped(archive: Path, member: str) -> IO[bytes]:
     return zipfile.ZipFile(archive).open(member)
-
-
-def _frame_table(name: str, frame: pd.DataFrame) -> InputTable:
-    if set(frame.index.names) - {None, *frame.columns} or (frame.index.dtype.kind == "M" and not frame.index.name):
-        frame = frame.rename_axis([name or "" for name in frame.index.names]).reset_index(allow_duplicates=True)
-    if "Ticker" in frame.columns.names:
-        fields, tickers = (frame.columns.get_level_values(level) for level in ("Price", "Ticker"))
-        return table.by_ticker(_frame_table(name, frame.set_axis(fields, axis=1)), tickers)
-    header = [str(next(filter(None, key[::-1]), "") if isinstance(key, tuple) else key) for key in frame.columns]
-    starts = range(0, len(frame), table.CHUNK_ROWS)
-    return InputTable(
-        name, header, len(frame), lambda: (table.numbered(frame[n : n + starts.step], n + 1) for n in starts)
-    )
-
-
-def _json_table(name: str, opener: text.Opener, encoding: str | None) -> InputTable:
-    with io.TextIOWrapper(opener(), encoding or "utf-8-sig") as file:
-        content = file.read()
-    if not (kind := re.match(r"\s*(\[|(?P<lines>\{.*\}\s*\{)|\{[^{}\[]*\{)", content)):
-        raise columns.NoTableError(f"{name}: this is not a list of records.")
-    as_written = {"dtype": False, "convert_dates": False, "precise_float": True, "lines": bool(kind["lines"])}
-    return _frame_table(name, pd.read_json(io.StringIO(content), **as_written))
-
-
-def _parquet_table(name: str, opener: text.Opener) -> InputTable:
-    import pyarrow.parquet
-
-    def read() -> Iterator[pd.DataFrame]:
-        with opener() as file:
-            first = 1
-            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(table.CHUNK_ROWS, use_threads=False):
-                yield table.numbered(batch.to_pandas(ignore_metadata=True, use_threads=False), first)
-                first += batch.num_rows
-
-    with opener() as file:
-        parquet = pyarrow.parquet.ParquetFile(file)
-        return InputTable(name, parquet.schema_arrow.names, parquet.metadata.num_rows, read)

@@ -99,6 +99,8 @@ class StampReader:
 
     def __init__(self, table: InputTable, order: str, options: Options, offsets: set[int]) -> None:
         self.table, self.order, self.options, self.offsets = table, order, options, offsets
+        self.row_offsets = np.empty(0, np.int64)
+        """Those of the rows that were read last."""
         self._digits = functools.lru_cache(maxsize=None)(self._clock_digits)
 
     def read(self, chunk: pd.DataFrame, time: int, date: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -107,6 +109,7 @@ class StampReader:
         if date is not None and (day == ABSENT).any():
             day = np.where(day == ABSENT, self._column(chunk[date], False)[0], day)
         whole = (day != ABSENT) & (second != ABSENT)
+        self.row_offsets = offset
         self.offsets.update(pd.unique(offset[whole]).tolist())
         source, target = self.options.source_timezone, self.options.timezone
         for rows, zone in ((whole & (offset != ABSENT), "UTC"), (whole & (offset == ABSENT), source)):

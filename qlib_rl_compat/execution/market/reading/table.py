@@ -6,14 +6,17 @@ import contextlib
 import itertools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import IO, Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat import stack
 from qlib_rl_compat.execution.market.errors import InputError
 
 CHUNK_ROWS = 50_000
+BLOCK = 1 << 20  # bytes that are read at once, and the most in a line or a record
+Opener = Callable[[], IO[bytes]]
 
 
 @dataclass
@@ -56,19 +59,16 @@ def blaming(name: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        fixes = {
-            LookupError: "See --encoding." * ("encoding" in str(error)),
-            UnicodeError: "Name its encoding with --encoding.",
-            pd.errors.ParserError: "Look for a stray quote or separator.",
-            ImportError: 'Beside NumPy 1, pyarrow is: pip install "pyarrow<26"' * ("arrow" in str(error).lower()),
-        }
-        fix = "".join(fix for kind, fix in fixes.items() if isinstance(error, kind))
+        fix = ""
+        if isinstance(error, UnicodeError):
+            fix = "Name its encoding with --encoding."
+        elif isinstance(error, LookupError) and "encoding" in str(error):
+            fix = "See --encoding."
+        elif isinstance(error, pd.errors.ParserError):
+            fix = "Look for a stray quote or separator."
+        elif isinstance(error, ImportError) and "arrow" in str(error).lower():
+            fix = f"Beside NumPy 1, run: {stack.install_command('pyarrow<26')}"
         raise InputError(f"{name} cannot be read ({str(error).strip()}). {fix}".strip()) from None
-
-
-def numbered(frame: pd.DataFrame, first: int = 1) -> pd.DataFrame:
-    """The frame with positions for columns, and row numbers from `first`."""
-    return frame.set_axis(range(frame.shape[1]), axis=1).set_axis(pd.RangeIndex(first, first + len(frame)), axis=0)
 
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[str]]:

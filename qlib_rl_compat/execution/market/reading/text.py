@@ -6,7 +6,7 @@ import csv
 import io
 import itertools
 import re
-from typing import IO, Callable, Iterator, Sequence
+from typing import Iterator, Sequence
 
 import charset_normalizer
 import pandas as pd
@@ -14,12 +14,13 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.reading import table
 from qlib_rl_compat.execution.market.reading.columns import NoTableError, Roles
-from qlib_rl_compat.execution.market.reading.table import InputTable
+from qlib_rl_compat.execution.market.reading.table import BLOCK, InputTable, Opener
 
-Opener = Callable[[], IO[bytes]]
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 SEPARATORS = ",;\t|， "
 HEADER_WITHIN_LINES = 100
+MOST_COLUMNS = 20_000
+MOST_CELLS = 2_000_000  # in a chunk
 SPARE_FIELDS = 6  # A row that fills one of these is named. pandas would refuse the whole file for it.
 # The rows of vendors that write no header: Binance, NinjaTrader, MetaTrader 4 and MetaTrader 5.
 HEADERLESS = {
@@ -36,37 +37,64 @@ def text_table(
     name: str, opener: Opener, encoding: str | None, roles: Roles, names: Sequence[str], limit: int
 ) -> InputTable:
     """The table in a text file. Counting its rows stops past `limit`."""
-    lines, quotes, sample = 0, 0, b""
-    with opener() as file:
-        while lines <= limit + HEADER_WITHIN_LINES and (block := file.read(1 << 20)):
-            lines += sum(map(block.count, (b"\n", b"\r"))) - sum(map(block.count, (b"\r\n", b"\r\0\n")))
-            sample = block if not sample or (sample.isascii() and not block.isascii()) else sample
-            quotes, unfinished = quotes + block.count(b'"'), not block.endswith(b"\n")
-    end = max(sample.rfind(b"\n"), sample.rfind(b"\r")) if len(sample) == 1 << 20 else len(sample)
-    sample = sample[: end + end % 2]  # whole characters
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=100)
-    # Best first. The library ranks by how the text looks, and symbols look odd, so valid UTF-8 is always UTF-8.
-    ranked = sorted(matches, key=lambda match: "utf_8" not in match.could_be_from_charset or b"\0" in sample)
-    if not (encoding := encoding or (ranked[0].encoding if ranked else "")):
-        raise UnicodeError("it is not text in UTF-8, UTF-16, GBK or Windows-1252")
+    lines, quotes = _count(name, opener, limit + HEADER_WITHIN_LINES)
+    encoding = encoding or _encoding(opener)
     with io.TextIOWrapper(opener(), encoding) as text:
-        top = [text.readline(100_000).replace("\0", "").lstrip("\ufeff") for _ in range(HEADER_WITHIN_LINES)]
+        top = text.read(BLOCK).replace("\0", "").replace("\ufeff", "").split("\n")[:HEADER_WITHIN_LINES]
     header, above, separator = _find_header(name, top, roles, names)
-    near = {n: _cells(top[n], separator) for n in range(max(above - 2, 0), min(above + 1, len(top)))}
-    tickers = [row for row in near.values() if row[:1] == ["Ticker"] and header[0] == "Price"]
-    above += bool(tickers) and near.get(above) is tickers[0]
+    tickers = None
+    if header[0] == "Price":  # yfinance writes a line of tickers above or below the fields.
+        for number in range(max(above - 2, 0), min(above + 1, len(top))):
+            if _cells(top[number], separator)[:1] == ["Ticker"]:
+                tickers, above = _cells(top[number], separator), max(above, number + 1)
 
     def read() -> Iterator[pd.DataFrame]:
+        width = len(header) + SPARE_FIELDS
         with io.TextIOWrapper(opener(), encoding) as text:
             list(itertools.islice(text, above))
-            layout = {"sep": separator, "names": range(len(header) + SPARE_FIELDS), "index_col": False}
-            as_written = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-            dialect = {"quoting": csv.QUOTE_NONE * (quotes == 1), "engine": "c" if separator.isascii() else "python"}
-            for frame in pd.read_csv(text, chunksize=table.CHUNK_ROWS, **layout, **as_written, **dialect):
+            frames = pd.read_csv(
+                text,
+                chunksize=min(table.CHUNK_ROWS, MOST_CELLS // width),
+                sep=separator,
+                names=range(width),
+                index_col=False,
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                quoting=csv.QUOTE_NONE if quotes == 1 else csv.QUOTE_MINIMAL,
+                engine="c" if separator.isascii() else "python",
+            )
+            for frame in frames:
                 yield frame.set_axis(frame.index + above + 1, axis=0)
 
-    found_table = InputTable(name, header, lines + unfinished - above, read, None, "line", separator, encoding)
-    return table.by_ticker(found_table, tickers[0]) if tickers else found_table
+    found = InputTable(name, header, lines - above, read, None, "line", separator, encoding)
+    return table.by_ticker(found, tickers) if tickers else found
+
+
+def _count(name: str, opener: Opener, limit: int) -> tuple[int, int]:
+    """The numbers of lines and of quotes."""
+    lines, quotes, last = 0, 0, b"\n"
+    with opener() as file:
+        while lines <= limit and (block := file.read(BLOCK)):
+            pairs = block.count(b"\r\n") + block.count(b"\r\0\n")
+            ends = block.count(b"\n") + block.count(b"\r") - pairs
+            if not ends and len(block) == BLOCK:
+                raise InputError(f"{name}, line {lines + 1}: the line is longer than 1 MB, so this is no table.")
+            lines, quotes, last = lines + ends, quotes + block.count(b'"'), block
+    return (lines if last.endswith(b"\n") else lines + 1), quotes
+
+
+def _encoding(opener: Opener) -> str:
+    with opener() as file:
+        head = file.read(BLOCK)
+    if len(head) == BLOCK:  # Cut it between two characters.
+        end = max(head.rfind(b"\n"), head.rfind(b"\r"))
+        head = head[: end + end % 2]
+    match = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=100).best()
+    if match is None:
+        raise UnicodeError("it is not text in UTF-8, UTF-16, GBK or Windows-1252")
+    return match.encoding
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -86,11 +114,13 @@ def _find_header(name: str, top: list[str], roles: Roles, names: Sequence[str]) 
             if named > most:
                 most, best = named, (_cells(line, separator), number, separator)
     known = [layout.split() for row, layout in HEADERLESS.items() if any(re.fullmatch(row, t.strip()) for t in top)]
+    if best and len(best[0]) > MOST_COLUMNS:
+        raise InputError(f"{name}, line {best[1]}: there are more than {MOST_COLUMNS:,} columns, the most in a table.")
     if best and not names and (most > 2 or not known):
         return best
     if not (names or known):
         fix = "Without a header, list them as in --names datetime,close,volume. With one, see --column and --encoding."
-        raise NoTableError(f"{name}: none of the first {len(top)} lines names the columns. {fix}")
+        raise NoTableError(f"{name}: none of the first {HEADER_WITHIN_LINES} lines names the columns. {fix}")
     header = list(names or known[0])
     fits = {mark: sum(len(_cells(line, mark)) == len(header) for line in top) for mark in SEPARATORS}
     if not any(fits.values()):

@@ -1,0 +1,169 @@
+"""What the volume column counts: each bar's trades or the day's so far, in shares or in lots."""
+
+from __future__ import annotations
+
+import math
+from typing import Mapping
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.execution.market.bars import CLOSE, VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, HOUR_SECONDS
+from qlib_rl_compat.execution.market.errors import InputError, some
+
+FEWEST_RISES = 15  # Bars' own volumes do not rise so often without a dip.
+NEAR, EXACT = 0.15, 0.01  # in powers of ten; prices that are adjusted for dividends are only near the turnover's
+ASK_FOR_UNIT = "Say how many shares one unit of volume is, as with --volume-unit 100, or 1 for shares and contracts."
+
+
+def undo_running_totals(bars: Bars, kind: str | None, usually: bool, until: float) -> bool:
+    """Give each bar its own volume and turnover, and return whether the input mostly has running totals.
+
+    A `kind` is the user's word. Otherwise a day is judged by its own bars, or else by its symbol's, or else by the
+    other symbols'. `usually` holds where none of them shows it. Rows from the time `until` on are no evidence.
+    """
+    if kind not in (None, "cumulative"):
+        return False
+    volume = bars.values[:, VOLUME]
+    series = [(symbol, rows, _Totals(bars.stamp[rows], volume[rows], until)) for symbol, rows in bars.by_symbol()]
+    verdicts = [totals.verdict for _, _, totals in series if totals.verdict is not None]
+    if kind or verdicts:
+        usually = bool(kind) or sum(verdicts) > len(verdicts) / 2
+    changed = []
+    for symbol, rows, totals in series:
+        stamps = bars.stamp[rows]
+        is_total = np.full(len(stamps), True) if kind else totals.among(stamps, usually)
+        if not is_total.any():
+            continue
+        changed.append(symbol)
+        np.copyto(volume[rows], _differences(stamps, volume[rows]), where=is_total)
+        if bars.turnover is not None:
+            is_total &= _Totals(stamps, bars.turnover[rows], until).among(stamps, True)
+            np.copyto(bars.turnover[rows], _differences(stamps, bars.turnover[rows]), where=is_total)
+    if changed:
+        bars.notes.append(
+            f"Took the volume of {some(changed)} for the day's running total, and gave each bar its own "
+            "(--volume-kind)."
+        )
+    return usually
+
+
+class _Totals:
+    """The evidence that one symbol's numbers are running totals: within a day they grow, and hardly ever dip."""
+
+    def __init__(self, stamps: np.ndarray, numbers: np.ndarray, until: float) -> None:
+        is_evidence = (numbers > 0) & (stamps < until)
+        stamps, numbers = stamps[is_evidence], numbers[is_evidence]
+        self._dates, first, date = np.unique(stamps // DAY_SECONDS, return_index=True, return_inverse=True)
+        before, after, same_date = numbers[:-1], numbers[1:], np.diff(date) == 0
+
+        def count(changes: np.ndarray) -> np.ndarray:
+            return np.bincount(date[1:][changes & same_date], minlength=len(first))
+
+        rises, restarts = count(after > before), count(after < before / 2)
+        dips = count(after < before) - restarts
+        has_grown = np.maximum.reduceat(numbers, first) >= 1.5 * np.minimum.reduceat(numbers, first)
+        self._by_date = _judge(rises, dips, restarts, has_grown, 1)
+        mostly_grown = has_grown.sum() >= (rises > 0).sum() / 2
+        overall = _judge(rises.sum(), dips.sum(), restarts.sum(), mostly_grown, len(first))
+        self.verdict = None if np.isnan(overall) else bool(overall)
+
+    def among(self, stamps: np.ndarray, otherwise: bool) -> np.ndarray:
+        """Whether each row holds a running total."""
+        dates = stamps // DAY_SECONDS
+        if otherwise if self.verdict is None else self.verdict:
+            return ~np.isin(dates, self._dates[self._by_date == 0])
+        return np.isin(dates, self._dates[self._by_date == 1])
+
+
+def _judge(rises: np.ndarray, dips: np.ndarray, restarts: np.ndarray, has_grown: np.ndarray, dates: int) -> np.ndarray:
+    """1 for running totals, 0 for bars' own numbers, and NaN where there is too little to tell."""
+    only_rises = (rises >= FEWEST_RISES) & (dips <= rises / 30) & (restarts <= np.minimum(2 * dates, rises / 3))
+    often_falls = (dips + restarts >= 2 * dates + 3) & (dips + restarts > rises / 3)
+    return np.where(only_rises & has_grown, 1.0, np.where(often_falls, 0.0, np.nan))
+
+
+def _differences(stamps: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """What each row adds. It depends on earlier rows only. A vendor's correction downwards adds nothing."""
+    rows = np.flatnonzero(totals > 0)
+    time, total = stamps[rows], totals[rows].astype(np.float64)
+    pause, hour = np.diff(time), time[:-1] % DAY_SECONDS // HOUR_SECONDS
+    # A total that was last seen at night may go on in the morning, as on a futures exchange.
+    overnight = (np.diff(time // DAY_SECONDS) > 0) & (pause >= 4 * HOUR_SECONDS) & (hour >= 4) & (hour < 21)
+    after_a_break = (total[1:] < total[:-1]) & (pause >= HOUR_SECONDS / 2)
+    on_the_hour = (total[1:] < total[:-1] / 2) & (time[1:] % HOUR_SECONDS <= pause)
+    starts = np.append(True, overnight | after_a_break | on_the_hour)[: len(rows)]
+    highest = pd.Series(total).groupby(starts.cumsum()).cummax().to_numpy()
+    own = np.zeros_like(totals)
+    own[rows] = np.where(starts, highest, np.diff(highest, prepend=0))
+    return own
+
+
+def count_in_shares(bars: Bars, unit: float | None, known: Mapping[str, float]) -> dict[str, float]:
+    """Turn lots into shares, and return each symbol's latest unit, unless all are shares.
+
+    A `unit` is the user's word. Otherwise the turnover shows it, or it is `known` from the project's bars.
+    """
+    shown = {symbol: _shown(bars, symbol, rows) if unit is None else None for symbol, rows in bars.by_symbol()}
+    others = {float(units[-1]) for units in shown.values() if units is not None} or set(known.values())
+    latest, changed = {}, []
+    for symbol, rows in bars.by_symbol():
+        units = shown[symbol]
+        if units is None:
+            units = np.array([unit or known.get(symbol) or _like_the_others(bars, symbol, rows, others, bool(known))])
+        latest[symbol] = float(units[-1])
+        if (units != 1).any():
+            bars.values[rows, VOLUME] *= units
+            changed.append(f"{symbol} ({' and '.join(f'{each:g}' for each in np.unique(units))})")
+    if changed:
+        bars.notes.append(f"Turned volume from lots into shares, with these in a lot: {some(changed)} (--volume-unit).")
+    return latest if changed else {}
+
+
+def _like_the_others(bars: Bars, symbol: str, rows: slice, others: set[float], is_later: bool) -> float:
+    """The unit of a symbol whose turnover does not show one."""
+    if not others and bars.lots_column:
+        raise InputError(f"The column {bars.lots_column!r} is in lots, whose size no turnover shows. {ASK_FOR_UNIT}")
+    if others <= {1}:
+        return 1.0
+    has_turnover = bars.turnover is not None and (bars.turnover[rows] > 0).any()
+    if len(others) > 1 or not (has_turnover or is_later):
+        raise InputError(f"Other symbols' volume is in lots, and {symbol} has no turnover. {ASK_FOR_UNIT}")
+    return min(others)
+
+
+def _shown(bars: Bars, symbol: str, rows: slice) -> np.ndarray | None:
+    """The shares in one unit of each row's volume, if the turnover shows them."""
+    if bars.turnover is None:
+        return None
+    turnover, value = bars.turnover[rows], bars.values[rows, VOLUME].astype(np.float64) * bars.values[rows, CLOSE]
+    usable = (turnover > 0) & (value > 0)
+    if not usable.any():
+        return None
+    date, power = bars.stamp[rows] // DAY_SECONDS, np.log10(turnover[usable] / value[usable])
+    daily = pd.Series(power).groupby(date[usable]).median()
+    dates, medians = daily.index.to_numpy(), daily.to_numpy()
+    if np.median(np.abs(power - medians[np.searchsorted(dates, date[usable])])) > 2 * EXACT:
+        return None  # The column is something else, or the symbol is an index.
+    last = _power_of_ten(symbol, medians[-1])
+    if last is None:
+        return None
+    # Adjusted prices make the ratio drift. Only a jump by a power of ten is a change of unit.
+    steps = np.diff(medians)
+    jumps = np.where(np.abs(steps - steps.round()) < NEAR, steps.round(), 0)
+    powers = np.append(last - jumps[::-1].cumsum()[::-1], last).clip(min=0)
+    return np.asarray(10.0 ** powers[np.searchsorted(dates, date).clip(max=len(dates) - 1)])
+
+
+def _power_of_ten(symbol: str, power: float) -> int | None:
+    nearest = round(power)
+    if nearest >= 0 and abs(power - nearest) < NEAR:
+        return nearest
+    # A tenth or a hundredth may be lots beside a turnover in thousands or ten thousands, or a price in pence.
+    if power > math.log10(3) or (nearest in (-1, -2) and abs(power - nearest) < EXACT):
+        raise InputError(
+            f"The turnover of {symbol} is {10**power:.3g} times its price times its volume, so the volume may be in "
+            f"lots. {ASK_FOR_UNIT}"
+        )
+    return None
