@@ -81,6 +81,8 @@ def _summary(group: Group) -> Row:
 def _setting(value: object) -> str:
     if isinstance(value, dict):
         return counted(len(value), "symbol")
+    if isinstance(value, float):
+        return f"{value:g}"
     text = ABSENT if value is None else str(value)
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
 
