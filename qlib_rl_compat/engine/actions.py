@@ -1,35 +1,85 @@
-"""From a policy's actions to amounts: Qlib's two action interpreters, and one that follows a volume curve."""
+"""From a policy's actions to amounts: Qlib's two action interpreters on arrays, and two of this package's."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
 
 import numpy as np
+import qlib.rl  # noqa: F401 (before gym, whose notice is then left out)
 from gym import spaces
 from qlib.rl.data.native import IntradayBacktestData
-from qlib.rl.interpreter import ActionInterpreter, GymSpaceValidationError
+from qlib.rl.interpreter import ActionInterpreter
 from qlib.rl.order_execution.interpreter import CategoricalActionInterpreter, TwapRelativeActionInterpreter
 
-from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine import order_arrays
+from qlib_rl_compat.engine.days import quotes_in
+from qlib_rl_compat.engine.protocol import StandIn
+from qlib_rl_compat.engine.states import States, share_of_rest
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
 
 
+class ArrayCategoricalActionInterpreter(StandIn, CategoricalActionInterpreter):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
+        position = states.position
+        wanted = np.minimum(position, states.amount * np.array(self.action_values, float)[actions.astype(int)])
+        is_last = states.cur_step >= (np.inf if self.max_step is None else self.max_step - 1)
+        return np.asarray(np.where(is_last, position, wanted))
+
+
+class ArrayTwapRelativeActionInterpreter(StandIn, TwapRelativeActionInterpreter):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
+        position, bars = states.position, states.stop - states.first
+        # Qlib's estimate is one step short for a window that starts within a step. It then trades all that is left.
+        steps_left = -(-bars // states.book.rules.bars_per_step) - states.cur_step
+        with np.errstate(all="ignore"):
+            return np.asarray(np.fmin(position, position / steps_left * actions))
+
+
+class ShareActionInterpreter(ActionInterpreter):
+    """The action is the share of the position to trade, from 0 to 1."""
+
+    @property
+    def action_space(self) -> spaces.Box:
+        return spaces.Box(0.0, 1.0, shape=(), dtype=np.float64)
+
+    def interpret(self, state: SAOEState, action: float) -> float:
+        return float(state.position * action)
+
+    def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
+        return np.asarray(states.position * actions)
+
+
 class VolumePaceActionInterpreter(ActionInterpreter):
     """Action ``i`` trades at ``paces[i]`` times the pace that would spread what is left over the usual volume.
 
-    `curve` has the usual volume of a bar in each step of the day, in any unit. The last step trades all that is left.
+    `curve` has the usual volume of a bar in each step of the day, in any unit. If it is None, each symbol has its
+    own curve, from its previous 60 days in `data_dir`. The last step trades all that is left.
     """
 
-    def __init__(self, paces: Sequence[float], curve: Sequence[float], bars_per_step: int) -> None:
+    def __init__(
+        self,
+        paces: Sequence[float],
+        curve: Sequence[float] | None,
+        bars_per_step: int,
+        data_dir: str | Path | None = None,
+    ) -> None:
         super().__init__()
         if not (len(paces) and all(0 <= pace < math.inf for pace in paces)):
             raise ValueError(f"paces is {paces!r}, but must be a list of numbers from 0.")
-        if not (len(curve) and all(0 < volume < math.inf for volume in curve)):
+        if (curve is None) == (data_dir is None):
+            raise ValueError("Give either a curve for all symbols, or curve: null and the data_dir of their own days.")
+        if curve is not None and not (len(curve) and all(0 < volume < math.inf for volume in curve)):
             raise ValueError(f"curve is {curve!r}, but must be a list of numbers above 0, one for each step of a day.")
-        self.paces, self.curve, self.bars_per_step = list(paces), list(curve), bars_per_step
+        self.paces, self.curve = list(paces), None if curve is None else list(curve)
+        self.bars_per_step, self.data_dir = bars_per_step, data_dir
 
     @property
     def action_space(self) -> spaces.Discrete:
@@ -39,7 +89,38 @@ class VolumePaceActionInterpreter(ActionInterpreter):
         if not isinstance(state.backtest_data, IntradayBacktestData):  # Qlib's full backtest counts minutes there
             self._check_step(state.ticks_per_step)
         tick, last = (state.ticks_index.searchsorted(time) for time in (state.cur_time, state.ticks_for_order[-1]))
-        return float(state.position * self._shares(np.asarray(action), np.asarray(tick), np.asarray(last + 1)))
+        ticks = np.array([tick, min((tick // self.bars_per_step + 1) * self.bars_per_step, last + 1), last + 1])
+        if self.data_dir is None:
+            reached = self._on_curve(ticks)
+        else:
+            stock, day = order_arrays.day_of(state.order, quotes_in(self.data_dir))
+            reached = stock.history.curve[day, ticks]
+        return float(state.position * self._paced(np.asarray(action), share_of_rest(*reached), ticks[1] == ticks[2]))
+
+    def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
+        self._check_step(states.book.rules.bars_per_step)
+        shares = self._paced(actions, self.usual_share(states), states.next_tick == states.stop)
+        return np.asarray(states.position * shares)
+
+    def usual_share(self, states: States) -> np.ndarray:
+        """The share of the position that a pace of 1 trades."""
+        if self.data_dir is None:
+            return states.share_by(self._on_curve)
+        order_arrays.check_source(states.book.orders, states.rows[0], self.data_dir, "action")
+        return states.vwap_share
+
+    def _paced(self, actions: np.ndarray, usual: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+        return np.where(is_last, 1.0, np.minimum(np.take(self.paces, actions) * usual, 1.0))
+
+    def _on_curve(self, ticks: np.ndarray) -> np.ndarray:
+        assert self.curve is not None
+        reached = np.append(0.0, np.repeat(self.curve, self.bars_per_step).cumsum())
+        if ticks.max() >= len(reached):
+            raise ValueError(
+                f"The action interpreter's curve has {len(self.curve)} steps of {self.bars_per_step} bars, but an "
+                f"order runs until bar {ticks.max()}. Give curve one number for each step of a day."
+            )
+        return np.asarray(reached[ticks])
 
     def _check_step(self, bars_per_step: int) -> None:
         if bars_per_step != self.bars_per_step:
@@ -47,62 +128,3 @@ class VolumePaceActionInterpreter(ActionInterpreter):
                 f"The action interpreter has bars_per_step={self.bars_per_step}, but the simulator's steps have "
                 f"{bars_per_step} bars. Change it, and give curve one number for each such step of a day."
             )
-
-    def _shares(self, actions: np.ndarray, tick: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        size = self.bars_per_step
-        before = np.append(0.0, np.repeat(self.curve, size).cumsum())
-        if stop.max() >= len(before):
-            raise ValueError(
-                f"The action interpreter's curve has {len(self.curve)} steps of {size} bars, but an order runs until "
-                f"bar {stop.max()}. Give curve one number for each step of a day."
-            )
-        then = np.minimum((tick // size + 1) * size, stop)
-        usual = (before[then] - before[tick]) / (before[stop] - before[tick])
-        return np.where(then == stop, 1.0, np.minimum(np.take(self.paces, actions) * usual, 1.0))
-
-
-def _check(interpreter: ActionInterpreter, actions: np.ndarray, valid: np.ndarray | bool) -> None:
-    if actions.ndim != 1 or not np.all(valid):
-        action = actions[0] if actions.ndim != 1 else actions[np.argmin(valid)]
-        raise GymSpaceValidationError("The action is not in the action space.", interpreter.action_space, action)
-
-
-def _check_choices(interpreter: ActionInterpreter, actions: np.ndarray, count: int) -> None:
-    _check(interpreter, actions, actions.dtype.kind in "iu" and (actions >= 0) & (actions < count))
-
-
-def _categorical(
-    interpreter: CategoricalActionInterpreter, book: Book, rows: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    _check_choices(interpreter, actions, len(interpreter.action_values))
-    position = book.position[rows]
-    wanted = np.minimum(position, book.orders.amount[rows] * np.array(interpreter.action_values, float)[actions])
-    is_last = book.steps[rows] >= (np.inf if interpreter.max_step is None else interpreter.max_step - 1)
-    return np.asarray(np.where(is_last, position, wanted))
-
-
-def _twap_relative(
-    interpreter: TwapRelativeActionInterpreter, book: Book, rows: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    _check(interpreter, actions, actions >= 0)
-    position, bars = book.position[rows], book.orders.stop[rows] - book.orders.first[rows]
-    # Qlib's estimate is one step short for a window that starts within a step. It then trades all that is left.
-    steps_left = -(-bars // book.rules.bars_per_step) - book.steps[rows]
-    with np.errstate(all="ignore"):
-        return np.asarray(np.fmin(position, position / steps_left * actions))
-
-
-def _volume_pace(
-    interpreter: VolumePaceActionInterpreter, book: Book, rows: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
-    _check_choices(interpreter, actions, len(interpreter.paces))
-    interpreter._check_step(book.rules.bars_per_step)
-    return np.asarray(book.position[rows] * interpreter._shares(actions, book.tick[rows], book.orders.stop[rows]))
-
-
-AMOUNTS: dict[type, Callable[..., np.ndarray]] = {
-    CategoricalActionInterpreter: _categorical,
-    TwapRelativeActionInterpreter: _twap_relative,
-    VolumePaceActionInterpreter: _volume_pace,
-}
-"""Each takes the interpreter, the book, the rows and their actions."""

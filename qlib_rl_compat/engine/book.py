@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import copy
+import dataclasses
+import itertools
+import numbers
 
 import numpy as np
 from qlib.constant import EPS
 
-from qlib_rl_compat.engine.costs import BASIS_POINTS, Costs
-from qlib_rl_compat.engine.orders import Orders, between, put_rows
+from qlib_rl_compat.engine import objectives
+from qlib_rl_compat.engine.arrays import between
+from qlib_rl_compat.engine.costs import Costs, check_number, price_advantage
+from qlib_rl_compat.engine.fills import fills, in_lots, whole_lots
+from qlib_rl_compat.engine.orders import Orders, put_rows
 
 DUST = 1e-6
 """Qlib counts a smaller position as none."""
+_serial_numbers = itertools.count(1)
 
 
-class Rules(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Rules:
     bars_per_step: int
     vol_limit: float | None = None
     costs: Costs | None = None
+    objective: str = "cost"
+    risk_aversion: float = 1.0
+    lot_size: int | None = None
 
-
-def price_advantage(price: np.ndarray, twap: np.ndarray, buying: np.ndarray) -> np.ndarray:
-    """In basis points. As in Qlib, it is 0 where a price is missing."""
-    with np.errstate(all="ignore"):
-        gain = (price / twap - 1) * np.where(buying, -BASIS_POINTS, BASIS_POINTS)
-    return np.where(np.isnan(gain) | (twap == 0), 0.0, gain)
+    def __post_init__(self) -> None:
+        if self.objective not in objectives.OBJECTIVES:
+            raise ValueError(f"objective is {self.objective!r}, but must be one of {', '.join(objectives.OBJECTIVES)}.")
+        check_number("risk_aversion", self.risk_aversion)
+        if self.lot_size is not None and not (isinstance(self.lot_size, numbers.Integral) and self.lot_size > 0):
+            raise ValueError(f"lot_size is {self.lot_size!r}, but must be a whole number above 0.")
 
 
 def ratio(total: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -37,26 +48,38 @@ def tradable(price: np.ndarray, volume: np.ndarray) -> np.ndarray:
     return np.asarray((volume > 0) & (price > 0))
 
 
-def fills(amount: np.ndarray, position: np.ndarray, caps: np.ndarray, is_last: np.ndarray) -> np.ndarray:
-    """A step's amount, split evenly over its bars. The order's last bar also tries to trade all that is left."""
-    dealt = np.minimum((amount / caps.shape[1])[:, None], caps)
-    dealt[:, -1] += np.where(is_last, position - dealt.sum(axis=1), 0.0)
-    return np.asarray(np.minimum(dealt, caps))
-
-
 class Book:
     """Methods take `rows`, an array of positions in `orders`."""
 
     def __init__(self, orders: Orders, rules: Rules) -> None:
         self.orders, self.rules = orders, rules
-        count, width = orders.price.shape
+        count = len(orders)
         self.twap = _means(orders.price, orders.first, orders.stop)
         self.caps = self._caps()
+        self.fixed_bp = np.zeros(count)
+        self.penalty_bp = np.zeros(count)
+        """For each share that stays unfilled."""
+        if rules.costs is not None:
+            self.fixed_bp = rules.costs.fixed(orders.symbol, orders.buying)
+            advantage = objectives.advantage_over(self.twap, orders)
+            volume = np.where(tradable(objectives.window_prices(orders), orders.volume), orders.volume, 0.0)
+            self.penalty_bp = rules.costs.of_unfilled(
+                advantage, volume, orders.amount, orders.volatility, self.fixed_bp, rules.vol_limit
+            )
+        self._start()
+
+    def _start(self) -> None:
+        orders, rules = self.orders, self.rules
+        count, width = orders.price.shape
+        self.serial = np.full(count, next(_serial_numbers))
+        """Tells a row's order from the one that had the row before."""
         self.tick = orders.first.copy()
         """The first bar of the next step."""
         self.previous_tick = orders.first.copy()
         self.steps = np.zeros(count, int)
         self.position = orders.amount.copy()
+        self.owed = np.zeros(count)
+        """What rounding to lots has held back, and the next step makes up for."""
         self.dealt = np.zeros((count, width))
         """The shares filled in each bar."""
         self.cost_bp = np.zeros((count, width))
@@ -64,15 +87,6 @@ class Book:
         """What each step was asked to trade."""
         self.left = np.zeros_like(self.asked)
         """The position after each step."""
-        self.penalty_bp = np.zeros(count)
-        """For each share that stays unfilled."""
-        if rules.costs is not None:
-            price = np.where(between(orders.first, orders.stop, width), orders.price, np.nan)
-            advantage = price_advantage(price, self.twap[:, None], orders.buying[:, None])
-            volume = np.where(tradable(price, orders.volume), orders.volume, 0.0)
-            self.penalty_bp = rules.costs.of_unfilled(
-                advantage, volume, orders.amount, orders.volatility, orders.buying, rules.vol_limit
-            )
 
     def _caps(self) -> np.ndarray:
         orders, limit = self.orders, self.rules.vol_limit
@@ -80,7 +94,15 @@ class Book:
         if limit is not None:
             narrow = np.float32(limit) * orders.volume.astype(np.float32)
             caps = np.where(orders.float32_volume[:, None], narrow, limit * orders.volume)
+        if self.rules.lot_size is not None:
+            caps = whole_lots(caps, self.rules.lot_size)
         return caps if self.rules.costs is None else np.where(tradable(orders.price, orders.volume), caps, 0.0)
+
+    def restarted(self) -> Book:
+        """Another book of the same orders, before their first step."""
+        other = copy.copy(self)
+        other._start()
+        return other
 
     def put(self, rows: np.ndarray, other: Book) -> None:
         """Let the orders of another book take these rows."""
@@ -92,9 +114,13 @@ class Book:
         return np.asarray((self.position[rows] < EPS) | (self.tick[rows] >= self.orders.stop[rows]))
 
     def next_tick(self, rows: np.ndarray) -> np.ndarray:
-        """Where the next step ends. Steps are counted from the day's first bar, not from the order's."""
-        size = self.rules.bars_per_step
-        return np.asarray(np.minimum((self.tick[rows] // size + 1) * size, self.orders.stop[rows]))
+        """Where the next step ends."""
+        return self.start_of(self.steps[rows] + 1, rows)
+
+    def start_of(self, step: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The tick of each order's step of this number. Steps keep to the day's grid, wherever the order starts."""
+        size, first = self.rules.bars_per_step, self.orders.first[rows]
+        return np.asarray(np.minimum(np.maximum((first // size + step) * size, first), self.orders.stop[rows]))
 
     def step(self, rows: np.ndarray, amounts: np.ndarray) -> None:
         """Trade one step of each of these orders."""
@@ -107,7 +133,8 @@ class Book:
             group = stop - start == length
             some = rows[group]
             bars = some[:, None], start[group, None] + np.arange(length)
-            dealt = fills(amounts[group], self.position[some], self.caps[bars], stop[group] == orders.stop[some])
+            closing = bars[1] == orders.stop[some, None] - 1
+            dealt = fills(self.split(some, amounts[group], length), self.position[some], self.caps[bars], closing)
             position = self.position[some] - dealt.sum(axis=1)
             position[np.abs(position) < DUST] = 0.0
             for row in np.flatnonzero(~((position >= -EPS) & (dealt >= -EPS).all(axis=1))):
@@ -117,33 +144,62 @@ class Book:
                 )
             self.position[some], self.dealt[bars] = position, dealt
             if costs is not None:
-                volatility, buying = orders.volatility[some], orders.buying[some]
-                self.cost_bp[bars] = costs.of_fills(dealt, orders.volume[bars], volatility, buying)
+                self.cost_bp[bars] = costs.of_fills(
+                    dealt, orders.volume[bars], orders.volatility[some], self.fixed_bp[some]
+                )
         self.asked[rows, self.steps[rows]], self.left[rows, self.steps[rows]] = amounts, self.position[rows]
         self.previous_tick[rows], self.tick[rows] = start, stop
         self.steps[rows] += 1
 
-    def metrics(self, rows: np.ndarray, since: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """Qlib's figures and the costs, for the bars from `since`, or from the order's start, up to now."""
+    def split(self, rows: np.ndarray, amounts: np.ndarray, bars: int) -> np.ndarray:
+        """What each of the next step's bars is asked for. With lots, this notes what the rounding owes."""
+        if self.rules.lot_size is None:
+            return np.asarray((amounts / bars)[:, None])
+        position = self.position[rows]
+        # The amount is a share of a position that includes what is owed, so that share of it is in the amount.
+        amounts = amounts + self.owed[rows] * (1 - amounts / position)
+        wanted = in_lots(amounts.clip(min=0), position, bars, self.rules.lot_size)
+        self.owed[rows] = amounts - wanted.sum(axis=1)
+        return wanted
+
+    def stakes(self, rows: np.ndarray) -> objectives.Stakes[np.ndarray]:
+        """Under the rules' objective."""
+        rules = self.rules
+        return objectives.stakes(rules.objective, self.orders.take(rows), self.twap[rows], rules.risk_aversion)
+
+    def metrics(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Qlib's figures for the orders so far. Costs add cost_bp, penalty_bp, net_pa, risk_bp and the score."""
+        bars = self.orders.first[rows], self.tick[rows]
+        figures = self._figures(rows, *bars, self.asked[rows].sum(axis=1), self.position[rows])
+        return figures if self.rules.costs is None else {**figures, "score": self.score(rows)}
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        """Of orders that have ended, under costs."""
+        stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
+        risk = np.zeros(len(rows)) if self.rules.objective == "cost" else stakes.risk(shares)
+        return objectives.score(stakes.price(shares), shares, self.cost_bp[rows], self.penalty_bp[rows], risk)
+
+    def step_metrics(self, rows: np.ndarray, step: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The same without the score, for one step that each order has taken: by default, its latest."""
+        step = self.steps[rows] - 1 if step is None else step
+        bars = self.start_of(step, rows), self.start_of(step + 1, rows)
+        return self._figures(rows, *bars, self.asked[rows, step], self.left[rows, step])
+
+    def _figures(
+        self, rows: np.ndarray, since: np.ndarray, until: np.ndarray, asked: np.ndarray, position: np.ndarray
+    ) -> dict[str, np.ndarray]:
         orders = self.orders
-        since = orders.first[rows] if since is None else since
-        period = between(since, self.tick[rows], self.dealt.shape[1])
+        period = between(since, until, self.dealt.shape[1])
         price, volume, dealt = (np.where(period, each[rows], 0.0) for each in (orders.price, orders.volume, self.dealt))
-        shares, amount, position = dealt.sum(axis=1), orders.amount[rows], self.position[rows]
-        value = np.nansum(price * dealt, axis=1)
-        has_gap = np.isnan(price).any(axis=1)
+        shares, amount = dealt.sum(axis=1), orders.amount[rows]
+        value, is_missing = np.nansum(price * dealt, axis=1), np.isnan(price)
         # In Qlib a missing price spoils the mean. Under costs nothing was traded in such a bar.
-        paid = ratio(np.where(has_gap, np.nan, value) if self.rules.costs is None else value, shares)
+        paid = ratio(np.where(is_missing.any(axis=1), np.nan, value) if self.rules.costs is None else value, shares)
         pa = price_advantage(paid, self.twap[rows], orders.buying[rows])
-        if self.rules.costs is not None:
-            pa[shares < EPS] = 0.0  # Qlib compares a price of 0 with TWAP
-        cost_bp = ratio((dealt * self.cost_bp[rows]).sum(axis=1), shares)
-        unfilled = np.where(self.done(rows), position, 0.0)
-        penalty_bp = unfilled / amount * self.penalty_bp[rows]
-        return {
+        figures = {
             "market_volume": np.nansum(volume, axis=1),
-            "market_price": np.nansum(price, axis=1) / np.maximum((period & ~np.isnan(price)).sum(axis=1), 1),
-            "amount": self.asked[rows].sum(axis=1),
+            "market_price": np.nansum(price, axis=1) / np.maximum((period & ~is_missing).sum(axis=1), 1),
+            "amount": asked,
             "inner_amount": shares,
             "deal_amount": shares,
             "trade_price": paid,
@@ -151,10 +207,22 @@ class Book:
             "position": position,
             "ffr": shares / amount,
             "pa": pa,
-            "cost_bp": cost_bp,
-            "penalty_bp": penalty_bp,
-            "net_pa": shares / amount * (pa - cost_bp) - penalty_bp,
         }
+        if self.rules.costs is None:
+            return figures
+        pa[shares < EPS] = 0.0  # Qlib compares a price of 0 with TWAP
+        has_ended = (position < EPS) | (until >= orders.stop[rows])
+        cost_bp = ratio((dealt * self.cost_bp[rows]).sum(axis=1), shares)
+        penalty_bp = has_ended * position / amount * self.penalty_bp[rows]
+        net_pa = shares / amount * (pa - cost_bp) - penalty_bp
+        risk_bp = self._risk(rows, period, has_ended)
+        return {**figures, "cost_bp": cost_bp, "penalty_bp": penalty_bp, "net_pa": net_pa, "risk_bp": risk_bp}
+
+    def _risk(self, rows: np.ndarray, period: np.ndarray, has_ended: np.ndarray) -> np.ndarray:
+        if self.rules.objective == "cost":
+            return np.zeros(len(rows))
+        stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
+        return np.asarray((stakes.holding_risk(shares) * period).sum(axis=1) + has_ended * stakes.tracking_risk(shares))
 
 
 def _means(values: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 
+from qlib_rl_compat.engine.book import Rules
 from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.engine.net_rewards import net_of_costs
 from qlib_rl_compat.engine.simulator import SimulatorWithCosts
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from qlib.rl import Reward
 
 Section = Mapping[str, Any]
+DESK_KEYS = ("objective", "risk_aversion", "lot_size")
 
 
 def simulator_fn(simulator: Section, source: Section) -> functools.partial[SingleAssetOrderExecutionSimple]:
@@ -28,16 +30,24 @@ def simulator_fn(simulator: Section, source: Section) -> functools.partial[Singl
         "ticks_per_step": simulator["time_per_step"],
         "vol_threshold": simulator["vol_limit"],
     }
-    if simulator.get("costs") is None:
-        return functools.partial(SingleAssetOrderExecutionSimple, **arguments)
-    return functools.partial(SimulatorWithCosts, costs=Costs.of(simulator["costs"]), **arguments)
+    desk = {key: simulator[key] for key in DESK_KEYS if simulator.get(key) is not None}
+    if simulator.get("costs") is not None:
+        return functools.partial(SimulatorWithCosts, costs=Costs.of(simulator["costs"]), **desk, **arguments)
+    for key, value in desk.items():
+        if value != getattr(Rules, key):
+            raise ValueError(f"simulator.{key} needs simulator.costs. For free trading, give costs: {{impact: 0}}.")
+    return functools.partial(SingleAssetOrderExecutionSimple, **arguments)
 
 
 def reward(simulator: Section, given: Reward) -> Reward:
     """With costs, Qlib's rewards give way to their net counterparts."""
-    return given if simulator.get("costs") is None else net_of_costs(given)
+    return given if simulator.get("costs") is None else net_of_costs(given, simulator.get("objective", "cost"))
 
 
 def monitor(simulator: Section, trainer: Section) -> str:
     """The validation figure that decides when to stop and which weights are best."""
-    return str(trainer.get("monitor") or ("val/pa" if simulator.get("costs") is None else "val/net_pa"))
+    if simulator.get("costs") is None:
+        return str(trainer.get("monitor") or "val/pa")
+    return str(
+        trainer.get("monitor") or ("val/net_pa" if simulator.get("objective", "cost") == "cost" else "val/score")
+    )

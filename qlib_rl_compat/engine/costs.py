@@ -5,14 +5,35 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from typing import Mapping
+from typing import Collection, Mapping
 
 import numpy as np
 
+from qlib_rl_compat.engine.arrays import Array, library_of
+
 BASIS_POINTS = 10_000
-VOLATILITY_DAYS = 20
-UNKNOWN_VOLATILITY = 0.02  # of a stock's first day
-LEAST_VOLATILITY = 0.001
+BY_SYMBOL = ("fee_bp", "sell_tax_bp", "half_spread_bp")
+
+
+def price_advantage(price: np.ndarray, benchmark: np.ndarray, buying: np.ndarray) -> np.ndarray:
+    """As in Qlib, it is 0 where a price is missing."""
+    with np.errstate(all="ignore"):
+        gain = (price / benchmark - 1) * np.where(buying, -BASIS_POINTS, BASIS_POINTS)
+    return np.where(np.isnan(gain) | (benchmark == 0), 0.0, gain)
+
+
+def check_number(name: str, value: object) -> None:
+    """Raise ValueError unless the setting is a finite number from 0."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} is {value!r}, but must be a number from 0.")
+
+
+def _check_keys(name: str, given: object, keys: Collection[str]) -> None:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{name} is {given!r}, but must be a mapping with any of the keys {', '.join(keys)}.")
+    for key in given:
+        if key not in keys:
+            raise ValueError(f"Unknown key {name}.{key}. The keys are {', '.join(keys)}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,36 +50,45 @@ class Costs:
     impact_exponent: float = 0.6
     unfilled_bp: float = 10.0
     """By how much leaving a share unfilled is worse than the worst way to trade it."""
+    by_symbol: Mapping[str, Mapping[str, float]] = dataclasses.field(default_factory=dict, hash=False)
+    """For some symbols, other values of the first three."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
-                raise ValueError(f"costs.{name} is {value!r}, but must be a number from 0.")
+            if name != "by_symbol":
+                check_number(f"costs.{name}", value)
+        if not isinstance(self.by_symbol, Mapping) or not all(isinstance(name, str) for name in self.by_symbol):
+            raise ValueError("costs.by_symbol must be a mapping of symbols. Put a symbol like 000001 in quotes.")
+        for symbol, own in self.by_symbol.items():
+            _check_keys(f"costs.by_symbol.{symbol}", own, BY_SYMBOL)
+            for name, value in own.items():
+                check_number(f"costs.by_symbol.{symbol}.{name}", value)
 
     @classmethod
     def of(cls, given: Costs | Mapping[str, float]) -> Costs:
         """From the mapping under ``simulator.costs``."""
         if isinstance(given, Costs):
             return given
-        names = [field.name for field in dataclasses.fields(cls)]
-        if not isinstance(given, Mapping):
-            raise ValueError(f"costs is {given!r}, but must be a mapping with any of the keys {', '.join(names)}.")
-        for key in given:
-            if key not in names:
-                raise ValueError(f"Unknown key costs.{key}. The keys are {', '.join(names)}.")
-        return cls(**given)
+        _check_keys("costs", given, [field.name for field in dataclasses.fields(cls)])
+        return cls(**given)  # type: ignore[arg-type]
 
-    def _fixed(self, buying: np.ndarray) -> np.ndarray:
-        return np.where(buying, 0.0, self.sell_tax_bp) + self.fee_bp + self.half_spread_bp
+    def fixed(self, symbol: np.ndarray, buying: np.ndarray) -> np.ndarray:
+        """What each order pays on every share, whenever it trades."""
+        own = [self.by_symbol.get(name, {}) for name in symbol]
+        fee, tax, spread = (np.array([each.get(key, getattr(self, key)) for each in own]) for key in BY_SYMBOL)
+        return np.asarray(np.where(buying, 0.0, tax) + fee + spread)
 
-    def _impact(self, participation: np.ndarray, volatility: np.ndarray) -> np.ndarray:
-        return np.asarray(self.impact * BASIS_POINTS * volatility * participation**self.impact_exponent)
+    def _impact(self, participation: Array, volatility: Array) -> Array:
+        impact: Array = self.impact * BASIS_POINTS * volatility * participation**self.impact_exponent
+        return impact
 
-    def of_fills(self, dealt: np.ndarray, volume: np.ndarray, volatility: np.ndarray, buying: np.ndarray) -> np.ndarray:
+    def of_fills(self, dealt: Array, volume: Array, volatility: Array, fixed: Array) -> Array:
         """The cost of each fill, and 0 where there is none. `dealt` and `volume` are shaped (order, bar)."""
-        filled = dealt > 0
-        participation = np.divide(dealt, volume, out=np.zeros(dealt.shape), where=filled)
-        return np.where(filled, self._fixed(buying)[:, None] + self._impact(participation, volatility[:, None]), 0.0)
+        library, filled = library_of(dealt), dealt > 0
+        ones = library.ones_like(dealt)  # where nothing is filled, a participation of 0 would have no gradient
+        participation = library.where(filled, dealt, ones) / library.where(filled, volume, ones)
+        cost: Array = (fixed[:, None] + self._impact(participation, volatility[:, None])) * filled
+        return cost
 
     def of_unfilled(
         self,
@@ -66,7 +96,7 @@ class Costs:
         volume: np.ndarray,
         amount: np.ndarray,
         volatility: np.ndarray,
-        buying: np.ndarray,
+        fixed: np.ndarray,
         vol_limit: float | None,
     ) -> np.ndarray:
         """The penalty for a share that stays unfilled. It exceeds what trading that share could have lost in any bar.
@@ -78,19 +108,4 @@ class Costs:
         # One more share also raises the impact on the others in its bar.
         marginal = (1 + self.impact_exponent) * self._impact(highest, volatility)
         worst_price = -np.fmin.reduce(advantage, axis=1, initial=0.0)
-        return np.asarray(worst_price + self._fixed(buying) + marginal + self.unfilled_bp)
-
-
-def volatilities(price: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Each day's volatility, from the bar-to-bar returns within the days before it.
-
-    `price` is one stock's bars in time order, and `starts` has the position of each day's first bar.
-    """
-    (known,) = np.nonzero((price > 0) & (price < np.inf))
-    day = np.searchsorted(starts, known, side="right") - 1
-    squares = np.diff(np.log(price[known], dtype=np.float64)) ** 2 * (np.diff(day) == 0)
-    total = np.append(0.0, np.bincount(day[1:], squares, len(starts)).cumsum())
-    today = np.arange(len(starts))
-    days = np.minimum(today, VOLATILITY_DAYS)
-    measured = np.sqrt((total[today] - total[today - days]) / np.maximum(days, 1))
-    return np.where(days > 0, np.maximum(measured, LEAST_VOLATILITY), UNKNOWN_VOLATILITY)
+        return np.asarray(worst_price + fixed + marginal + self.unfilled_bp)

@@ -1,27 +1,31 @@
-"""The engine that stands for a simulator, two interpreters and a reward."""
+"""The engine that stands for a simulator and for the data of a state interpreter."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
-from qlib.rl.data.native import HandlerProcessedDataProvider
+import numpy as np
 from qlib.rl.order_execution import FullHistoryStateInterpreter, SingleAssetOrderExecutionSimple
 
 from qlib_rl_compat.engine import order_arrays
 from qlib_rl_compat.engine.book import Book, Rules
+from qlib_rl_compat.engine.configured import DESK_KEYS
 from qlib_rl_compat.engine.costs import Costs
-from qlib_rl_compat.engine.parts import Parts, refuse, require_exactly
-from qlib_rl_compat.engine.simulator import SimulatorWithCosts, quotes_in
-from qlib_rl_compat.engine.stored_days import PRICE, VOLUME, Table
+from qlib_rl_compat.engine.days import PRICE, VOLUME, features_of, is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.errors import refuse
+from qlib_rl_compat.engine.parts import Parts, array_method
+from qlib_rl_compat.engine.simulator import SimulatorWithCosts, bars_per_step
 from qlib_rl_compat.engine.vector_env import BatchedVectorEnv
+from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl import Simulator, StateInterpreter
-    from qlib.rl.trainer import Trainer
+
+FIRST_BATCH, BARS_AT_ONCE = 256, 160_000
+_SIMULATORS = SingleAssetOrderExecutionSimple, SimulatorWithCosts
 
 
 class Engine:
@@ -29,22 +33,35 @@ class Engine:
 
     def __init__(self, simulator_fn: Callable[[Order], Simulator], state: StateInterpreter | None = None) -> None:
         given = _arguments(simulator_fn)
-        if given["ticks_per_step"] % given["data_granularity"]:
-            raise ValueError("ticks_per_step (in YAML, time_per_step) must be a multiple of data_granularity.")
         if not {PRICE, VOLUME} <= {*given["feature_columns_today"]}:
             raise ValueError(f"The simulator's feature_columns_today must include {PRICE} and {VOLUME}.")
         limit = given["vol_threshold"]
         self.rules = Rules(
-            given["ticks_per_step"] // given["data_granularity"],
+            bars_per_step(given["ticks_per_step"], given["data_granularity"]),
             None if limit is None else float(limit),
             Costs.of(given["costs"]) if "costs" in given else None,
+            **{key: given[key] for key in DESK_KEYS if key in given},
         )
-        self.quotes = quotes_in(given["data_dir"])
-        self._features = _features_of(state) if isinstance(state, FullHistoryStateInterpreter) else None
+        self.quotes = quotes_in(given["data_dir"], tuple(given["feature_columns_today"]))
+        self._features = _features_of(state)
 
     def book(self, orders: Sequence[Order]) -> Book:
         """The orders before their first step."""
         return Book(order_arrays.load(orders, self.quotes, self._features, self.rules.costs is not None), self.rules)
+
+    def books(self, orders: Sequence[Order]) -> Iterator[Book]:
+        """The same, in batches that bound the memory."""
+        first, size = 0, FIRST_BATCH
+        while first < len(orders):
+            book = self.book([orders[index] for index in range(first, min(first + size, len(orders)))])
+            first, size = first + size, max(BARS_AT_ONCE // book.dealt.shape[1], 1)
+            yield book
+
+
+def sample(orders: Sequence[Order], most: int) -> list[Order]:
+    """The same ones at every call, in their order."""
+    chosen = np.sort(np.random.RandomState(0).permutation(len(orders))[:most])
+    return [orders[index] for index in chosen.tolist()]
 
 
 def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
@@ -54,28 +71,36 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
             f"the simulator_fn {getattr(function, '__name__', type(function).__name__)}, since it cannot see into it",
             "It takes functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only.",
         )
-    require_exactly("simulator", simulator_fn.func, (SingleAssetOrderExecutionSimple, SimulatorWithCosts))
-    bound = inspect.signature(vars(simulator_fn.func)["__init__"]).bind("self", "order", **simulator_fn.keywords)
+    simulator = simulator_fn.func
+    if simulator not in _SIMULATORS:
+        covered = " and ".join(each.__name__ for each in _SIMULATORS)
+        refuse(f"the simulator {simulator.__name__}", f"It covers {covered}, and no subclass.")
+    if not runs_library_code_only(simulator):
+        refuse(f"this {simulator.__name__}, because one of its methods has been replaced")
+    bound = inspect.signature(vars(simulator)["__init__"]).bind("self", "order", **simulator_fn.keywords)
     bound.apply_defaults()
     return dict(bound.arguments)
 
 
-def _features_of(state: FullHistoryStateInterpreter) -> order_arrays.Features:
-    provider = state.processed_data_provider
-    require_exactly("data provider", provider, (HandlerProcessedDataProvider,))
+def _features_of(state: StateInterpreter | None) -> order_arrays.Features | None:
+    """Those of an interpreter on arrays that has Qlib's provider."""
+    provider: Any = getattr(state, "processed_data_provider", None)
+    if not is_qlibs_provider(provider) or array_method(state, "interpret") is None:
+        return None
     today, yesterday = provider.feature_columns_today, provider.feature_columns_yesterday
+    if not isinstance(state, FullHistoryStateInterpreter):
+        return order_arrays.Features(features_of(provider), None, len(today))
     if not len(today) == len(yesterday) == state.data_dim:
         raise ValueError(
             f"The state interpreter has data_dim={state.data_dim}, but its provider has {len(today)} "
             f"feature_columns_today and {len(yesterday)} feature_columns_yesterday. Make the three the same."
         )
-    table = Table(Path(provider.data_dir, "backtest" if provider.backtest else "feature"), (*today, *yesterday))
-    return order_arrays.Features(table, state.data_ticks)
+    return order_arrays.Features(features_of(provider), state.data_ticks, len(today))
 
 
-def vector_env(trainer: Trainer, loglevel: int) -> BatchedVectorEnv:
+def vector_env(trainer: Any, loglevel: int) -> BatchedVectorEnv:
     """For the trainer's vessel. The caller gives its fleet the orders."""
     vessel = trainer.vessel
-    parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward)
+    parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
     engine = Engine(vessel.simulator_fn, parts.state)
     return BatchedVectorEnv(engine.book, parts, trainer.concurrency, trainer.loggers, loglevel)

@@ -1,69 +1,63 @@
-"""How a batch of orders went, and the figures that describe it beyond Qlib's."""
+"""How a batch of orders went, in the figures of a run's tables."""
 
 from __future__ import annotations
 
-from typing import Mapping, NamedTuple
-
 import numpy as np
 
-from qlib_rl_compat.engine.book import Book, price_advantage, ratio
-from qlib_rl_compat.engine.orders import between
+from qlib_rl_compat.engine import objectives
+from qlib_rl_compat.engine.arrays import between, divided
+from qlib_rl_compat.engine.book import Book, ratio
+from qlib_rl_compat.engine.orders import Orders
 
-MEASURES = ("pa", "ffr", "cost_bp", "net_pa")
+
+def shares(book: Book) -> np.ndarray:
+    """The part of its order that each bar filled."""
+    return np.asarray(book.dealt / book.orders.amount[:, None])
 
 
-class Executions(NamedTuple):
-    """Arrays are shaped (order,) or (order, bar of the day), as in `Orders`."""
+def by_step(book: Book) -> np.ndarray:
+    """`shares`, summed over each step of the day."""
+    starts = np.arange(0, book.dealt.shape[1], book.rules.bars_per_step)
+    return np.asarray(np.add.reduceat(shares(book), starts, axis=1))
 
-    metrics: Mapping[str, np.ndarray]
-    """At least MEASURES."""
-    buying: np.ndarray
-    amount: np.ndarray
-    first: np.ndarray
-    stop: np.ndarray
-    times: np.ndarray
-    price: np.ndarray
-    volume: np.ndarray
-    dealt: np.ndarray
-    asked: np.ndarray
-    """What was to be traded, shaped (order, step of the day)."""
 
-    @classmethod
-    def of(cls, book: Book) -> Executions:
-        """From a book whose orders have ended."""
-        metrics = book.metrics(np.arange(len(book.orders)))
-        size = book.rules.bars_per_step
-        step = np.arange(-(-book.dealt.shape[1] // size)) - book.orders.first[:, None] // size
-        asked = np.where(step >= 0, np.take_along_axis(book.asked, step.clip(0), axis=1), 0.0)
-        of_orders = {name: getattr(book.orders, name) for name in cls._fields[1:-2]}
-        return cls(metrics, dealt=book.dealt, asked=asked, **of_orders)
+class Yardsticks:
+    """Measures the books of one batch of orders, once they have ended."""
 
-    @property
-    def shares(self) -> np.ndarray:
-        """The part of its order that each bar filled."""
-        return np.asarray(self.dealt / self.amount[:, None])
+    def __init__(self, orders: Orders) -> None:
+        self._rows = np.arange(len(orders))
+        self._over_arrival = objectives.advantage_over(objectives.arrival_price(orders), orders)
+        self._over_vwap = objectives.advantage_over(objectives.market_vwap(orders), orders)
+        last_priced = -1 - np.isnan(objectives.window_prices(orders))[:, ::-1].argmin(axis=1)
+        self._at_end = self._over_arrival[self._rows, last_priced]
 
-    def figures(self) -> dict[str, np.ndarray]:
-        """MEASURES, and the shortfall."""
-        return {**{name: self.metrics[name] for name in MEASURES}, "shortfall_bp": self._shortfall()}
-
-    def _shortfall(self) -> np.ndarray:
-        """The loss against the first price of the window, with costs. Unfilled shares count at its last price."""
-        width, rows = self.price.shape[1], np.arange(len(self.amount))
-        priced = between(self.first, self.stop, width) & (self.price > 0)
-        arrival = self.price[rows, priced.argmax(axis=1)]
-        loss = -price_advantage(self.price, arrival[:, None], self.buying[:, None])
-        at_end, filled = loss[rows, width - 1 - priced[:, ::-1].argmax(axis=1)], self.metrics["ffr"]
-        return np.asarray((self.shares * loss).sum(axis=1) + filled * self.metrics["cost_bp"] + (1 - filled) * at_end)
-
-    def participation(self) -> dict[str, np.ndarray]:
-        """The share of the market's volume, over the window and in the order's heaviest bar. Bars with none are out."""
-        volume = np.where(between(self.first, self.stop, self.price.shape[1]), np.nan_to_num(self.volume), 0.0)
+    def figures(self, book: Book) -> dict[str, np.ndarray]:
+        """In the shortfall against the window's first price, unfilled shares count at its last price."""
+        metrics, filled = book.metrics(self._rows), shares(book)
+        pa, ffr, none = metrics["pa"], metrics["ffr"], np.zeros(len(filled))
+        cost_bp, net_pa = metrics.get("cost_bp", none), metrics.get("net_pa", ffr * pa)
         return {
-            "participation": ratio(self.dealt.sum(axis=1), volume.sum(axis=1)),
-            "peak_participation": ratio(self.dealt, volume).max(axis=1),
+            "pa": pa,
+            "ffr": ffr,
+            "cost_bp": cost_bp,
+            "net_pa": net_pa,
+            "shortfall_bp": ffr * cost_bp - (filled * self._over_arrival).sum(axis=1) - (1 - ffr) * self._at_end,
+            "score": metrics.get("score", net_pa),
+            "penalty_bp": metrics.get("penalty_bp", none),
+            "tracking_bp": ratio((filled * self._over_vwap).sum(axis=1), ffr),
         }
 
-    def by_step(self, bars_per_step: int) -> np.ndarray:
-        """`shares`, summed over each step of the day."""
-        return np.asarray(np.add.reduceat(self.shares, np.arange(0, self.dealt.shape[1], bars_per_step), axis=1))
+
+def circumstances(book: Book) -> dict[str, np.ndarray]:
+    """How large each order is, and its share of the market's volume over the window and in its heaviest bar."""
+    orders, rows = book.orders, np.arange(len(book.orders))
+    volume = np.where(between(orders.first, orders.stop, orders.price.shape[1]), np.nan_to_num(orders.volume), 0.0)
+    usual = orders.usual_volume(rows)
+    usual = np.where(usual > 0, usual, np.nansum(orders.volume, axis=1))  # a stock's first day has only its own
+    return {
+        "value": orders.amount * np.nan_to_num(book.twap),
+        "size": divided(orders.amount, usual),
+        "risk_aversion": objectives.aversions(orders, book.rules.risk_aversion),
+        "participation": ratio(book.dealt.sum(axis=1), volume.sum(axis=1)),
+        "peak_participation": ratio(book.dealt, volume).max(axis=1),
+    }

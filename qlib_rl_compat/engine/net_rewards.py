@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Mapping
 
 import numpy as np
 from qlib.backtest.decision import OrderDir
 from qlib.rl.order_execution.reward import PAPenaltyReward, PPOReward
 from qlib.rl.reward import Reward, RewardCombination
 
-from qlib_rl_compat.engine.book import price_advantage
-from qlib_rl_compat.engine.costs import BASIS_POINTS
+from qlib_rl_compat.engine.arrays import between
+from qlib_rl_compat.engine.costs import BASIS_POINTS, price_advantage
+from qlib_rl_compat.engine.rewards import concentration, verdict
+from qlib_rl_compat.engine.rollout import twap_scores
+from qlib_rl_compat.engine.states import States
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
+
+_CHARGES = ("ffr", "cost_bp", "penalty_bp", "risk_bp")
 
 
 class NetPAReward(Reward):
@@ -22,7 +27,7 @@ class NetPAReward(Reward):
 
     Price advantage is paid as prices move, so a schedule that keeps to TWAP's earns and loses none on the way.
     `price_weight` multiplies it: below 1, a policy needs more evidence of a price pattern before it pays more impact.
-    `penalty` and `scale` are those of Qlib's ``PAPenaltyReward``.
+    `penalty` and `scale` are those of Qlib's ``PAPenaltyReward``. The objective's charge for risk counts as a cost.
     """
 
     def __init__(self, penalty: float = 0.0, scale: float = 1.0, price_weight: float = 1.0) -> None:
@@ -30,32 +35,70 @@ class NetPAReward(Reward):
 
     def reward(self, simulator_state: SAOEState) -> float:
         state, order = simulator_state, simulator_state.order
-        step, bars = state.history_steps.iloc[-1], state.history_exec
-        price = state.backtest_data.get_deal_price().loc[state.ticks_for_order].to_numpy(float)[None]
+        steps, bars = state.history_steps, state.history_exec
+        first = state.ticks_index.get_loc(state.ticks_for_order[0])
+        price = state.backtest_data.get_deal_price().to_numpy(float)[None, first : first + len(state.ticks_for_order)]
         shares = np.zeros_like(price)
         shares[0, : len(bars)] = bars["deal_amount"].to_numpy(float) / order.amount
-        before = int((bars.index < step.name).sum())
-        has_ended = state.position == 0 or state.cur_time >= order.end_time
-        buying, seen = np.array([order.direction == OrderDir.BUY]), price.shape[1] if has_ended else len(bars)
-        pa = advantage_gained(price, shares, buying, np.array([before]), np.array([seen]), np.array([has_ended]))[0]
-        cost = -(step["ffr"] * step.get("cost_bp", 0.0) + step.get("penalty_bp", 0.0))
-        penalty = -self.penalty * (shares[0, before:] ** 2).sum()
-        for name, value in (("pa", pa), ("cost", cost), ("penalty", penalty)):
-            self.log(f"reward/{name}", value)
-        return float((self.price_weight * pa + cost + penalty) * self.scale)
+        before = bars.index.to_numpy().searchsorted(steps.index.to_numpy()[-1:])
+        charges = {name: steps[name].to_numpy(float)[-1:] for name in _CHARGES if name in steps}
+        has_ended = np.array([state.position == 0 or state.cur_time >= order.end_time])
+        buying = np.array([order.direction == OrderDir.BUY])
+        paid, terms = self._pay(price, shares, buying, (before, np.array([len(bars)])), has_ended, charges)
+        for name, values in terms.items():
+            self.log(name, values[0])
+        return float(paid[0])
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        price = np.where(states.bars(states.first, states.stop), states.price, np.nan)
+        shares, step = states.dealt / states.amount[:, None], (states.previous_tick, states.tick)
+        paid, terms = self._pay(price, shares, states.buying, step, states.done, states.last_step)
+        for name, values in terms.items():
+            states.log(name, values)
+        return paid
+
+    def _pay(
+        self,
+        price: np.ndarray,
+        shares: np.ndarray,
+        buying: np.ndarray,
+        step: tuple[np.ndarray, np.ndarray],
+        has_ended: np.ndarray,
+        figures: Mapping[str, np.ndarray],
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """`price` is NaN outside the window, `shares` are of the order, and `step` has the step's two ticks."""
+        width, (before, after) = price.shape[1], step
+        earlier = _advantage_so_far(price, shares, buying, before, np.ones_like(has_ended))
+        pa = _advantage_so_far(price, shares, buying, np.where(has_ended, width, after), ~has_ended) - earlier
+        filled, *charges = (figures.get(name, 0.0) for name in _CHARGES)
+        cost = -(filled * charges[0] + charges[1] + charges[2])
+        penalty = -self.penalty * concentration(shares, between(before, after, width))
+        paid = (self.price_weight * pa + cost + penalty) * self.scale
+        return paid, {"reward/pa": pa, "reward/cost": np.asarray(cost), "reward/penalty": penalty}
 
 
 class NetPPOReward(Reward):
-    """Paid when the order ends: -1 if `net_pa` is below 0, and 1 from 1,000 basis points, as Qlib's ``PPOReward``."""
+    """Paid when the order ends: -1 if its score is below TWAP's under the same costs, and 1 from 1,000 bp above it."""
 
     def reward(self, simulator_state: SAOEState) -> float:
         metrics = simulator_state.metrics
-        return 0.0 if metrics is None else float(verdict(1 + metrics.get("net_pa", metrics["pa"]) / BASIS_POINTS))
+        if metrics is None:
+            return 0.0
+        return float(_against_twap(metrics["score"] - metrics["twap_score"] if "score" in metrics else metrics["pa"]))
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        book, has_ended, paid = states.book, states.done, np.zeros(len(states))
+        if has_ended.any():
+            rows = states.rows[has_ended]
+            metrics = book.metrics(rows)
+            lead = metrics["score"] - twap_scores(book, rows) if "score" in metrics else metrics["pa"]
+            paid[has_ended] = _against_twap(lead)
+        return paid
 
 
-def verdict(ratio: np.ndarray) -> np.ndarray:
-    """``PPOReward`` for a price that is `ratio` times as good as TWAP."""
-    return np.where(ratio < 1.0, -1.0, np.where(ratio < 1.1, 0.0, 1.0))
+def _against_twap(lead_bp: np.ndarray) -> np.ndarray:
+    """Rounded, so that TWAP itself is not punished for the order in which it was added up."""
+    return verdict(1 + np.round(lead_bp, 6) / BASIS_POINTS)
 
 
 def _advantage_so_far(
@@ -72,20 +115,15 @@ def _advantage_so_far(
     return np.asarray(of_filled + rest_fills * (1 - filled.sum(axis=1)) * price_advantage(now[:, 0], twap, buying))
 
 
-def advantage_gained(
-    price: np.ndarray, shares: np.ndarray, buying: np.ndarray, before: np.ndarray, after: np.ndarray, ended: np.ndarray
-) -> np.ndarray:
-    """From bar `before` to bar `after`. `price` is NaN outside the window, and `shares` are fractions of the order."""
-    earlier = _advantage_so_far(price, shares, buying, before, np.ones_like(ended))
-    return np.asarray(_advantage_so_far(price, shares, buying, after, ~ended) - earlier)
-
-
-def net_of_costs(reward: Reward) -> Reward:
-    """The counterpart of one of Qlib's rewards that counts costs. Any other reward as it is."""
+def net_of_costs(reward: Reward, objective: str = "cost") -> Reward:
+    """The counterpart of one of Qlib's rewards that counts costs and the objective. Any other reward as it is."""
     if not runs_library_code_only(reward):
         return reward
-    if type(reward) is PAPenaltyReward:
-        return NetPAReward(reward.penalty, reward.scale)
     if type(reward) is RewardCombination:
-        return RewardCombination({name: (net_of_costs(part), w) for name, (part, w) in reward.rewards.items()})
+        parts = {name: (net_of_costs(part, objective), weight) for name, (part, weight) in reward.rewards.items()}
+        return RewardCombination(parts)
+    if type(reward) is PAPenaltyReward:
+        reward = NetPAReward(reward.penalty, reward.scale)
+    if type(reward) is NetPAReward and objective == "tracking":  # a better price than the market's is a miss too
+        return NetPAReward(reward.penalty, reward.scale, price_weight=0.0)
     return NetPPOReward() if type(reward) is PPOReward else reward

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import NamedTuple, NoReturn, Sequence
 
 import numpy as np
 import pandas as pd
 from qlib.backtest.decision import Order, OrderDir
 
+from qlib_rl_compat.engine.days import DAY_NANOSECONDS, StockDays, Table, UnreadableDataError, quotes_in
+from qlib_rl_compat.engine.errors import refuse
 from qlib_rl_compat.engine.orders import Orders
-from qlib_rl_compat.engine.parts import refuse
-from qlib_rl_compat.engine.stored_days import DAY, Table, UnreadableDataError
 from qlib_rl_compat.envs.errors import describe
+from qlib_rl_compat.envs.stacking import object_array
 
 _SECOND = 10**9
 
@@ -19,7 +21,10 @@ _SECOND = 10**9
 class Features(NamedTuple):
     table: Table
     """Today's columns, then yesterday's."""
-    bars: int
+    bars: int | None
+    """How many a day must have."""
+    of_today: int
+    """How many of the columns are today's."""
 
 
 class _Days(NamedTuple):
@@ -29,6 +34,8 @@ class _Days(NamedTuple):
     """Shaped (order, bar, column)."""
     is_float32: np.ndarray
     volatility: np.ndarray
+    stock: np.ndarray
+    position: np.ndarray
 
 
 def _fail(order: Order, reason: str, kind: type[Exception] = ValueError) -> NoReturn:
@@ -45,28 +52,52 @@ def _check(order: Order) -> None:
         _fail(order, f"its amount is {order.amount}. Give it a positive amount or remove it.")
 
 
+def _find(
+    table: Table, orders: Sequence[Order], days: np.ndarray
+) -> tuple[StockDays, np.ndarray, np.ndarray, np.ndarray]:
+    """The one stock of these orders, and what its `find` gives."""
+    name = orders[0].stock_id
+    try:
+        stock = table.stock(name)
+    except FileNotFoundError:
+        missing = f"{table.file(name)} does not exist. Check the stock's name and the data folder."
+        _fail(orders[0], missing, FileNotFoundError)
+    except UnreadableDataError as error:
+        refuse(f"on {error}")
+    position, first, count = stock.find(days)
+    if not count.all():
+        reason = "has no bars on that day (a holiday, a suspension, or outside the data)"
+        _fail(orders[count.argmin()], f"{table.file(name)} {reason}. Remove the order or add the bars.")
+    return stock, position, first, count
+
+
+def day_of(order: Order, table: Table) -> tuple[StockDays, int]:
+    """The order's stock, and the position of its day."""
+    stock, position, _, _ = _find(table, [order], np.array([order.start_time.value // DAY_NANOSECONDS]))
+    return stock, int(position[0])
+
+
+def check_source(orders: Orders, row: int, data_dir: str | Path, role: str) -> None:
+    """On arrays an interpreter takes earlier days from the simulator's data, so its `data_dir` must hold the same."""
+    own, used = quotes_in(data_dir).stock(orders.symbol[row]), orders.stock[row]
+    if own is not used and not np.array_equal(own.values, used.values[:, :2], equal_nan=True):
+        raise ValueError(f"The {role} interpreter's data_dir must be the simulator's (in YAML, feature_root_dir).")
+
+
 def _take(table: Table, orders: Sequence[Order], days: np.ndarray, with_volatility: bool = False) -> _Days:
     by_stock: dict[str, list[int]] = {}
     for row, order in enumerate(orders):
         by_stock.setdefault(order.stock_id, []).append(row)
     bars, volatility = np.zeros(len(orders), int), np.zeros(len(orders))
     is_float32 = np.zeros((len(orders), len(table.columns)), bool)
+    stocks, positions = np.empty(len(orders), object), np.zeros(len(orders), int)
     times, values = [], []
-    for name, rows in by_stock.items():
-        try:
-            stock = table.stock(name)
-        except FileNotFoundError:
-            missing = f"{table.file(name)} does not exist. Check the stock's name and the data folder."
-            _fail(orders[rows[0]], missing, FileNotFoundError)
-        except UnreadableDataError as error:
-            refuse(f"on {error}")
-        position, first, count = stock.find(days[rows])
-        if not count.all():
-            reason = "has no bars on that day (a holiday, a suspension, or outside the data)"
-            _fail(orders[rows[count.argmin()]], f"{table.file(name)} {reason}. Remove the order or add the bars.")
+    for rows in by_stock.values():
+        stock, position, first, count = _find(table, [orders[row] for row in rows], days[rows])
         bars[rows], is_float32[rows] = count, stock.is_float32
+        stocks[rows], positions[rows] = stock, position
         if with_volatility:
-            volatility[rows] = stock.volatility[position]
+            volatility[rows] = stock.history.volatility[position]
         wanted = np.repeat(first - (count.cumsum() - count), count) + np.arange(count.sum())
         times.append(stock.times[wanted])
         values.append(stock.values.take(wanted, axis=0))
@@ -77,7 +108,7 @@ def _take(table: Table, orders: Sequence[Order], days: np.ndarray, with_volatili
     for row, bar in np.argwhere((np.diff(padded_times) == 0) & exists[back, 1:]):
         again = f"has more than one bar at {pd.Timestamp(padded_times[row, bar])}. Remove the duplicated bars."
         _fail(orders[row], f"{table.file(orders[row].stock_id)} {again}")
-    return _Days(bars, padded_times, padded_values, is_float32, volatility)
+    return _Days(bars, padded_times, padded_values, is_float32, volatility, stocks, positions)
 
 
 def _padded(bars: np.ndarray, exists: np.ndarray) -> np.ndarray:
@@ -92,7 +123,7 @@ def _features(features: Features | None, orders: Sequence[Order], days: np.ndarr
     if features is None:
         return np.zeros((len(orders), 0), np.int64), np.zeros((len(orders), 0, 0), np.float32)
     taken = _take(features.table, orders, days)
-    for row in np.flatnonzero(taken.bars != features.bars).tolist():
+    for row in np.flatnonzero(taken.bars != (features.bars or taken.bars)).tolist():
         _fail(
             orders[row],
             f"{features.table.file(orders[row].stock_id)} gives {taken.bars[row]} bars on that day, but the state "
@@ -106,26 +137,34 @@ def load(orders: Sequence[Order], quotes: Table, features: Features | None, with
     for order in orders:
         _check(order)
     start, end = np.array([(order.start_time.value, order.end_time.value) for order in orders]).T
-    day = _take(quotes, orders, start // DAY, with_volatility)
+    day = _take(quotes, orders, start // DAY_NANOSECONDS, with_volatility)
     exists = np.arange(day.times.shape[1]) < day.bars[:, None]
     first, stop = (((day.times < time[:, None]) & exists).sum(axis=1) for time in (start, end))
     for row in np.flatnonzero(first >= stop).tolist():
         order = orders[row]
         hours = f"from {order.start_time.time()} to {order.end_time.time()}"
         _fail(order, f"{quotes.file(order.stock_id)} has no bars {hours}. Change the order's hours.")
-    feature_times, seen = _features(features, orders, start // DAY)
-    half = seen.shape[2] // 2
+    feature_times, seen = _features(features, orders, start // DAY_NANOSECONDS)
+    of_today = features.of_today if features else 0
     return Orders(
+        source=object_array(orders),
         symbol=np.array([order.stock_id for order in orders], object),
         buying=np.array([OrderDir(order.direction) == OrderDir.BUY for order in orders]),
         amount=np.array([order.amount for order in orders], float),
-        **{"first": first, "stop": stop, "end": end.copy(), "bars": day.bars, "times": day.times},
+        risk_aversion=np.array([getattr(order, "risk_aversion", np.nan) for order in orders], float),
+        first=first,
+        stop=stop,
+        end=end.copy(),
+        stock=day.stock,
+        day=day.position,
+        bars=day.bars,
+        times=day.times,
         price=day.values[:, :, 0].astype(float),
         volume=day.values[:, :, 1].astype(float),
         float32_price=day.is_float32[:, 0].copy(),
         float32_volume=day.is_float32[:, 1].copy(),
         volatility=day.volatility,
-        today=seen[:, :, :half].copy(),
-        yesterday=seen[:, :, half:].copy(),
+        today=seen[:, :, :of_today].copy(),
+        yesterday=seen[:, :, of_today:].copy(),
         feature_times=feature_times,
     )

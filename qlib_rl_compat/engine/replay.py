@@ -1,7 +1,7 @@
 """The policy's next amount for an order that is under way, of which only the filled total is known.
 
 A policy sees its position after each earlier step, so those steps are run again. A step that an earlier call
-ran on the very same bars is not run twice.
+ran on the very same bars is not run twice, if all the parts are known to keep nothing between steps.
 """
 
 from __future__ import annotations
@@ -11,28 +11,31 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cachetools
 import numpy as np
-import torch
 
+from qlib_rl_compat.engine.acting import Acting
 from qlib_rl_compat.engine.book import DUST, Book
 from qlib_rl_compat.engine.parts import Parts
-from qlib_rl_compat.engine.rollout import act
+from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
 ORDERS_REMEMBERED = 10_000
 _ROW = np.zeros(1, int)
-_PROGRESS = ("tick", "previous_tick", "steps", "position", "asked", "left")
+_PROGRESS = ("tick", "previous_tick", "steps", "position", "owed", "dealt", "cost_bp", "asked", "left")
 
 
-class _Decision(NamedTuple):
+class _Replayed(NamedTuple):
+    """An order up to the start of a step."""
+
     progress: dict[str, np.ndarray]
-    """The book's, before the step."""
     seen: bytes
     """A digest of the data up to then."""
     memory: object
-    next_memory: object
-    amount: np.ndarray
+    """The policy's."""
+    decision: tuple[np.ndarray, object] | None = None
+    """The step's amount and the memory after it, if the policy was asked."""
 
 
 class Replay:
@@ -40,44 +43,64 @@ class Replay:
 
     def __init__(self, policy: BasePolicy, parts: Parts) -> None:
         self._policy, self._parts = policy, parts
-        self._latest: cachetools.LRUCache[object, _Decision] = cachetools.LRUCache(ORDERS_REMEMBERED)
+        self._may_remember = parts.on_arrays and all(map(runs_library_code_only, (parts.state, parts.action)))
+        self._latest: cachetools.LRUCache[object, _Replayed] = cachetools.LRUCache(ORDERS_REMEMBERED)
 
     def next_amount(self, book: Book, tick: int, filled: float) -> float:
         """What to trade in the step that starts at bar `tick`. The book has taken no step."""
         orders = book.orders
-        key = tuple(values.item() for values in (orders.symbol, orders.buying, orders.amount, orders.first, orders.end))
-        decision = self._latest.get(key)
-        if decision and decision.progress["tick"] <= tick and decision.seen == _seen(book, decision.progress["tick"]):
-            vars(book).update({name: values.copy() for name, values in decision.progress.items()})
+        self._parts.start_afresh()
+        fields = orders.symbol, orders.buying, orders.amount, orders.first, orders.end, orders.risk_aversion
+        key = repr([values.item() for values in fields])
+        replayed = self._up_to(book, tick, self._latest.get(key))
+        amount = orders.amount.item()
+        if abs(amount - book.position.item() - filled) > DUST + 1e-9 * amount:
+            _scale_fills(book, filled)
+            wanted, _ = self._decide(book, replayed.memory)
         else:
-            decision = self._decide(book, None)
+            wanted, memory = replayed.decision or self._decide(book, replayed.memory)
+            replayed = replayed._replace(decision=(wanted, memory))
+        if self._may_remember:
+            self._latest[key] = replayed
+        bars = int(book.next_tick(_ROW)[0]) - tick
+        if tick + bars >= orders.stop.item():
+            return float(amount - filled)
+        if book.rules.lot_size is not None:
+            wanted = book.split(_ROW, wanted, bars).sum(axis=1)
+        return float(min(wanted.item(), amount - filled))
+
+    def _up_to(self, book: Book, tick: int, earlier: _Replayed | None) -> _Replayed:
+        memory, decision = None, None
+        if earlier and earlier.progress["tick"] <= tick and earlier.seen == _seen(book, earlier.progress["tick"]):
+            vars(book).update({name: values.copy() for name, values in earlier.progress.items()})
+            memory, decision = earlier.memory, earlier.decision
         while book.tick < tick:
+            wanted, memory = decision or self._decide(book, memory)
             if book.done(_ROW):  # The policy would have ended the order, and the caller has not.
                 book.tick, book.steps = book.next_tick(_ROW), book.steps + 1
             else:
-                book.step(_ROW, decision.amount)
-            decision = self._decide(book, decision.next_memory)
-        self._latest[key] = decision
-
-        amount, steps = orders.amount.item(), book.steps.item()
-        replayed = amount - book.position.item()
-        if abs(replayed - filled) > DUST + 1e-9 * amount:
-            # The caller's fills are taken to have had the replay's shape.
-            shape = (amount - book.left[0, :steps]) / replayed if replayed else np.arange(1, steps + 1) / max(steps, 1)
-            book.left[0, :steps], book.position[0] = amount - filled * shape, amount - filled
-            decision = self._decide(book, decision.memory)
-        is_last = book.next_tick(_ROW) >= orders.stop
-        return float(amount - filled if is_last else min(decision.amount.item(), amount - filled))
-
-    def _decide(self, book: Book, memory: object) -> _Decision:
-        with torch.no_grad():
-            actions, next_memory = act(book, self._policy, self._parts, memory)
+                book.step(_ROW, wanted)
+            decision = None
         progress = {name: getattr(book, name).copy() for name in _PROGRESS}
-        amount = self._parts.amounts(book, _ROW, actions)
-        return _Decision(progress, _seen(book, book.tick), memory, next_memory, amount)
+        return _Replayed(progress, _seen(book, book.tick), memory, decision)
+
+    def _decide(self, book: Book, memory: object) -> tuple[np.ndarray, object]:
+        acting = Acting(self._policy, self._parts, memory)
+        return acting(States(book, _ROW)), acting.memory
+
+
+def _scale_fills(book: Book, filled: float) -> None:
+    """The caller's fills are taken to have had the replay's shape, or else an even one."""
+    amount, steps, past = book.orders.amount.item(), book.steps.item(), States(book, _ROW)
+    shape = book.dealt if book.dealt.any() else past.bars(past.first, past.tick).astype(float)
+    book.dealt = shape * filled / (shape.sum() or 1.0)
+    ends = book.start_of(np.arange(1, steps + 1), np.zeros(steps, int))
+    book.left[0, :steps] = amount - book.dealt[0].cumsum()[ends - 1]
+    book.position[0], book.owed[0] = amount - filled, 0.0
 
 
 def _seen(book: Book, tick: np.ndarray) -> bytes:
-    past = slice(tick.item())
-    parts = book.orders.yesterday, book.orders.today[:, past], book.caps[:, past]
+    orders, stock, past = book.orders, book.orders.stock[0], slice(tick.item())
+    earlier_days = stock.values[: np.searchsorted(stock.times, orders.times[0, 0])]
+    parts = earlier_days, orders.yesterday, orders.today[:, past], orders.price[:, past], orders.volume[:, past]
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()

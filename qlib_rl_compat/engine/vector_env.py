@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _unstack(observations: Observations) -> list[dict[str, Any]]:
-    return [dict(zip(observations, row)) for row in zip(*observations.values())]
+    return list(stacking.unstack(observations))
 
 
 class _Desk:
@@ -79,6 +79,8 @@ class _Desk:
         paid, of_reward = self.parts.pay(book, rows)
         periodic = self._loglevel <= logs.PERIODIC
         step_logs = logs.step_logs(book, rows, paid, of_reward) if periodic else [{} for _ in rows]
+        for log, own in zip(step_logs, self.parts.own_logs(rows)):
+            log.update(own)
         results = zip(rows.tolist(), self._observations(book, rows), actions, paid, book.done(rows), step_logs)
         for row, observation, action, reward, done, log in results:
             if self._loglevel <= logs.DEBUG:
@@ -182,6 +184,8 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
     def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
         assert self._desk.book is not None
         observations = self._desk.parts.observe(self._desk.book, rows)
+        if isinstance(observations, np.ndarray):
+            return observations
         return (
             Batch(observations) if self._fleet.batches_observations else stacking.object_array(_unstack(observations))
         )

@@ -1,37 +1,63 @@
-"""Order execution: `prepare`, `train`, `report`, `evaluate` and `load`."""
+"""Order execution: `prepare`, `train`, `report`, `evaluate` and `load`, and the parts that a config can name."""
 
-# The functions are loaded only when asked for, so that the command line starts without pandas.
+# Each name is loaded only when asked for, so that the command line starts without pandas.
 from __future__ import annotations
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter
-    from qlib_rl_compat.engine.costs import Costs
-    from qlib_rl_compat.engine.net_rewards import NetPAReward, NetPPOReward
-    from qlib_rl_compat.engine.simulator import SimulatorWithCosts
-    from qlib_rl_compat.execution.workflows.evaluation import evaluate
-    from qlib_rl_compat.execution.workflows.loading import load
-    from qlib_rl_compat.execution.workflows.preparation import prepare
-    from qlib_rl_compat.execution.workflows.summary import report
-    from qlib_rl_compat.execution.workflows.training import train
+    from qlib_rl_compat.engine.actions import ArrayCategoricalActionInterpreter as ArrayCategoricalActionInterpreter
+    from qlib_rl_compat.engine.actions import ArrayTwapRelativeActionInterpreter as ArrayTwapRelativeActionInterpreter
+    from qlib_rl_compat.engine.actions import ShareActionInterpreter as ShareActionInterpreter
+    from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter as VolumePaceActionInterpreter
+    from qlib_rl_compat.engine.baselines.base import Baseline as Baseline
+    from qlib_rl_compat.engine.costs import Costs as Costs
+    from qlib_rl_compat.engine.direct.observations import MarketStateInterpreter as MarketStateInterpreter
+    from qlib_rl_compat.engine.direct.policy import DirectPolicy as DirectPolicy
+    from qlib_rl_compat.engine.direct.vessel import DirectVessel as DirectVessel
+    from qlib_rl_compat.engine.net_rewards import NetPAReward as NetPAReward
+    from qlib_rl_compat.engine.net_rewards import NetPPOReward as NetPPOReward
+    from qlib_rl_compat.engine.observations import ArrayCurrentStepStateInterpreter as ArrayCurrentStepStateInterpreter
+    from qlib_rl_compat.engine.observations import ArrayFullHistoryStateInterpreter as ArrayFullHistoryStateInterpreter
+    from qlib_rl_compat.engine.rewards import ArrayPAPenaltyReward as ArrayPAPenaltyReward
+    from qlib_rl_compat.engine.rewards import ArrayPPOReward as ArrayPPOReward
+    from qlib_rl_compat.engine.simulator import SimulatorWithCosts as SimulatorWithCosts
+    from qlib_rl_compat.engine.states import States as States
+    from qlib_rl_compat.execution.workflows.evaluation import evaluate as evaluate
+    from qlib_rl_compat.execution.workflows.loading import load as load
+    from qlib_rl_compat.execution.workflows.outside_policy import evaluate_policy as evaluate_policy
+    from qlib_rl_compat.execution.workflows.preparation import prepare as prepare
+    from qlib_rl_compat.execution.workflows.summary import report as report
+    from qlib_rl_compat.execution.workflows.training import train as train
 
 _HOMES = {
     "prepare": "execution.workflows.preparation",
     "train": "execution.workflows.training",
     "report": "execution.workflows.summary",
     "evaluate": "execution.workflows.evaluation",
+    "evaluate_policy": "execution.workflows.outside_policy",
     "load": "execution.workflows.loading",
+    "ArrayCategoricalActionInterpreter": "engine.actions",
+    "ArrayCurrentStepStateInterpreter": "engine.observations",
+    "ArrayFullHistoryStateInterpreter": "engine.observations",
+    "ArrayPAPenaltyReward": "engine.rewards",
+    "ArrayPPOReward": "engine.rewards",
+    "ArrayTwapRelativeActionInterpreter": "engine.actions",
+    "Baseline": "engine.baselines.base",
     "Costs": "engine.costs",
+    "DirectPolicy": "engine.direct.policy",
+    "DirectVessel": "engine.direct.vessel",
+    "MarketStateInterpreter": "engine.direct.observations",
     "NetPAReward": "engine.net_rewards",
     "NetPPOReward": "engine.net_rewards",
+    "ShareActionInterpreter": "engine.actions",
     "SimulatorWithCosts": "engine.simulator",
+    "States": "engine.states",
     "VolumePaceActionInterpreter": "engine.actions",
 }
 
-__all__ = ["evaluate", "load", "prepare", "report", "train"]
-__all__ += ["Costs", "NetPAReward", "NetPPOReward", "SimulatorWithCosts", "VolumePaceActionInterpreter"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -106,6 +106,13 @@ def assert_same(ours, theirs, name=""):
         np.testing.assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), **tolerances, err_msg=name)
 
 
+def own(part):
+    """The same part as a user's subclass, which overrides the one-order method."""
+    name, base = "reward" if hasattr(part, "reward") else "interpret", type(part)
+    part.__class__ = type("Mine", (base,), {name: lambda self, *arguments: getattr(base, name)(self, *arguments)})
+    return part
+
+
 def compare(market, data, rewards, ours, theirs, **options):
     full_history = init_instance_by_config(market.agent()["state_interpreter"])
     states = [full_history, full_history, CurrentStepStateInterpreter(4), DummyStateInterpreter()]
@@ -113,12 +120,15 @@ def compare(market, data, rewards, ours, theirs, **options):
     orders = [order_for(market, **each) for each in data.draw(st.lists(ORDERS, min_size=3, max_size=3))]
     options["vol_threshold"] = data.draw(st.sampled_from([None, 0.01, 0.3]))
     run = functools.partial(play, market, orders, *parts, data.draw(st.integers(0, 99)), **options)
-    episodes = run(ours, "batched")
+    episodes, expected = run(ours, "batched"), run(theirs, "dummy")
     assert len(episodes) == len(orders)
-    assert_same(episodes, run(theirs, "dummy"))
+    assert_same(episodes, expected)
+    for position in data.draw(st.sets(st.integers(0, 2), min_size=1)):
+        own(parts[position])
+    assert_same(run(ours, "batched"), expected)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*Casting input")
+pytestmark = [pytest.mark.each_numpy, pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:.*Casting input")]
 
 
 @settings(max_examples=40)
@@ -132,4 +142,21 @@ def test_without_costs_everything_is_qlibs(rough_market, data):
 @settings(max_examples=15)
 @given(st.data())
 def test_with_costs_the_engine_and_the_simulator_agree(rough_market, data):
-    compare(rough_market, data, [*NET_REWARDS, *QLIBS_REWARDS], SimulatorWithCosts, SimulatorWithCosts, costs=COSTS)
+    desk = {
+        "objective": data.draw(st.sampled_from(["cost", "tracking", "shortfall"])),
+        "lot_size": data.draw(st.sampled_from([None, 100])),
+    }
+    compare(rough_market, data, [*NET_REWARDS, *QLIBS_REWARDS], *[SimulatorWithCosts] * 2, costs=COSTS, **desk)
+
+
+def test_where_every_bar_trades_costs_change_no_figure_of_qlibs(rough_market):
+    orders = [order_for(rough_market, stock=stock, first=3, amount=3e7) for stock in (0, 1)]
+    parts = CurrentStepStateInterpreter(4), ACTIONS[1], QLIBS_REWARDS[0]
+    run = functools.partial(play, rough_market, orders, *parts, 1, mode="dummy", vol_threshold=0.3)
+    for ours, theirs in zip(run(SimulatorWithCosts, costs=COSTS), run(QlibsOwn)):
+        logged = {
+            name: value[theirs[-1][name].columns] if "history" in name else value for name, value in ours[-1].items()
+        }
+        assert_same([*ours[:-1], {name: logged[name] for name in theirs[-1]}], theirs)
+        for name in ("history_exec", "history_steps"):
+            assert list(logged[name].dtypes) == list(theirs[-1][name].dtypes)

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market.bars import VOLUME
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, VOLUME
 from qlib_rl_compat.execution.market.clock import clock, hours_text
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.trading_day import TradingDay
@@ -26,6 +26,7 @@ SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32,
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 # Impact differs between schedules by much less than prices do, so learning it takes more orders.
 SCHEDULES_WITH_COSTS = {"opds": (24, 512, 0.003), "ppo": (24, 512, 0.003), "dqn": (120, 128, 0.004)}
+DIRECT_BARS, DIRECT_ORDERS = 2_500_000, 32_000  # the most that it holds in memory to learn from
 VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)
 LEAST_VOLUME = 0.01  # of the usual bar's, for a step in which nothing has traded yet
 
@@ -48,11 +49,11 @@ def write_configs(
     scales: list[features.Scale],
     training: pd.DataFrame,
     backtest: pd.DataFrame,
-    curve: list[float] | None,
+    costs: object,
 ) -> None:
     """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders.
 
-    With a volume `curve`, trading has costs. Without one it is free, as in Qlib.
+    Without `costs`, trading is free, as in Qlib.
     """
     bars, steps = len(trading_day.starts), trading_day.steps
     size, (today, yesterday) = trading_day.bar_size, features.columns(scales)
@@ -75,7 +76,7 @@ def write_configs(
         today=today,
         yesterday=yesterday,
         quotes=qlib_data.QUOTES,
-        curve=curve,
+        costs=bool(costs),
         paces=VOLUME_PACES,
         actions=sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
         penalty=float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size
@@ -86,10 +87,13 @@ def write_configs(
         write_text(folder / f"{file}.yml", templates.get_template(f"{template}.yml.j2").render(file=file, **values))
 
     write("twap", "backtest", title="TWAP on the test orders, in Qlib's full backtest.")
+    held = min(DIRECT_BARS // bars, DIRECT_ORDERS) * steps
+    seen = {"today": [today[CLOSE], *today[len(FIELDS) :]], "yesterday": [yesterday[CLOSE], *yesterday[len(FIELDS) :]]}
+    write("direct", "direct", name="direct", buffer_size=max(held, 20_480 * steps), **seen)
     # An order costs more the more steps it has and the more bars the network reads at each.
     cost = max(1.0, steps / 8 * (bars + 48) / 96)
     validations = 6 if cost < 2 else 3
-    for name, (epochs, episodes, lr) in (SCHEDULES_WITH_COSTS if curve else SCHEDULES).items():
+    for name, (epochs, episodes, lr) in (SCHEDULES_WITH_COSTS if costs else SCHEDULES).items():
         schedule = {"epochs": epochs, "episodes": max(32, round(episodes / cost / 32) * 32)}
         write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // validations, **schedule)
         title = f"The policy of {name}.yml on the test orders, in Qlib's full backtest."

@@ -16,7 +16,7 @@ from qlib_rl_compat.execution.market.order_file import BUY, COLUMNS, LARGEST_AMO
 
 SHARE_OF_VOLUME = 0.01
 HELD_OUT_SHARE = 0.15
-MOST_GENERATED = {"valid": 256, "test": 1000}  # keeps a run on a large market short
+MOST_GENERATED = {"valid": 20_000, "test": 50_000}  # keeps a run on a very large market to minutes
 UNSAMPLED = "unsampled.pkl"  # all generated orders, for walk-forward training; absent if none was left out
 
 
@@ -37,9 +37,10 @@ def generate(market: Market) -> pd.DataFrame:
     return _sorted(pd.concat([sells, sells.assign(direction=BUY)]))
 
 
-def sampled(generated: pd.DataFrame, split: str) -> pd.DataFrame:
+def sampled(generated: pd.DataFrame, split: str, most: int | None = None) -> pd.DataFrame:
     """As many of a split's generated orders as it may have. They are sorted, so a sell and its buy are neighbours."""
-    pairs = np.random.RandomState(0).permutation(len(generated) // 2)[: MOST_GENERATED.get(split, len(generated)) // 2]
+    most = most or MOST_GENERATED.get(split, len(generated))
+    pairs = np.random.RandomState(0).permutation(len(generated) // 2)[: most // 2]
     return generated.iloc[(2 * np.sort(pairs)[:, None] + (0, 1)).ravel()].reset_index(drop=True)
 
 

@@ -10,9 +10,10 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
-from qlib_rl_compat.execution.market.clock import DAY, clock, date_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, clock, date_text
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.market.order_file import RISK_AVERSION
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features
 from qlib_rl_compat.execution.project import portable_pickle as portable
@@ -34,7 +35,7 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay, scale
     _write_listings(data / "bin", calendar, stocks, trading_day)
     for stock, own in zip(tqdm(stocks, desc="Writing", unit=" symbols", disable=None, leave=False), positions):
         _write_binary(data / "bin" / "features" / stock.symbol.lower(), stock, own, trading_day.frequency)
-        write_pickles(data / "pickle", stock, trading_day, scales, Quotes.of(stock))
+        write_pickles(data / "pickle", stock.symbol, tables(stock, trading_day, scales, Quotes.of(stock)))
 
 
 class Quotes(NamedTuple):
@@ -45,9 +46,10 @@ class Quotes(NamedTuple):
     """Shaped (day, bar, column), with the columns QUOTES."""
 
     @classmethod
-    def of(cls, stock: Stock) -> Quotes:
-        """Those of its tradable days."""
-        return cls(stock.days[stock.tradable], stock.today()[:, :, [CLOSE, VOLUME]])
+    def of(cls, stock: Stock, days: np.ndarray | None = None) -> Quotes:
+        """Those of the days at these positions, or else of its tradable days."""
+        days = stock.tradable if days is None else days
+        return cls(stock.days[days], stock.values[days][:, :, [CLOSE, VOLUME]])
 
     def over(self, other: Quotes) -> Quotes:
         """These days, and the other's where these have none."""
@@ -55,28 +57,57 @@ class Quotes(NamedTuple):
         return Quotes(days, np.concatenate([self.values, other.values])[first])
 
 
-def write_pickles(
-    folder: Path, stock: Stock, trading_day: TradingDay, scales: list[features.Scale], quotes: Quotes
-) -> None:
-    """Write the features of the stock's tradable days, and the quotes."""
+class StoredBars(NamedTuple):
+    """A row for each stamp, which is in seconds."""
+
+    stamps: np.ndarray
+    values: np.ndarray
+    columns: list[str]
+
+
+def tables(
+    stock: Stock, trading_day: TradingDay, scales: list[features.Scale], quotes: Quotes
+) -> dict[str, StoredBars]:
+    """The features of the stock's tradable days, and the quotes, by the name of their folder."""
+
+    def by_bar(days: np.ndarray, values: np.ndarray, columns: list[str]) -> StoredBars:
+        stamps = (days[:, None] * DAY_SECONDS + trading_day.starts * 60).ravel()
+        return StoredBars(stamps, values.reshape(len(stamps), -1), columns)
+
     seen = features.features(stock.today(), stock.yesterday(), scales)
     of_today, of_yesterday = features.columns(scales)
-    for kind, days, values, columns in (
-        ("feature", stock.days[stock.tradable], seen, [*of_today, *of_yesterday]),
-        ("backtest", *quotes, QUOTES),
-    ):
-        stamps = (days[:, None] * DAY + trading_day.starts * 60).ravel()
-        dataset = _dataset(stock.symbol, stamps, values.reshape(len(stamps), -1), columns)
-        portable.dump(dataset, folder / kind / f"{stock.symbol}.pkl")
+    return {
+        "feature": by_bar(stock.days[stock.tradable], seen, [*of_today, *of_yesterday]),
+        "backtest": by_bar(*quotes, QUOTES),
+    }
+
+
+def write_pickles(folder: Path, symbol: str, by_kind: dict[str, StoredBars]) -> None:
+    """Write a symbol's `tables`."""
+    for kind, table in by_kind.items():
+        portable.dump(_dataset(symbol, *table), folder / kind / f"{symbol}.pkl")
+
+
+def _order_columns(orders: pd.DataFrame, with_windows: bool) -> dict[str, tuple[pd.Series, str]]:
+    columns = {"amount": (orders["amount"], "<f8"), "order_type": (orders["direction"], "<i8")}
+    if with_windows:
+        columns.update({name: (orders[key], "<i8") for name, key in zip(WINDOW, ("start", "end"))})
+    if RISK_AVERSION in orders:
+        columns[RISK_AVERSION] = orders[RISK_AVERSION], "<f8"
+    return columns
+
+
+def order_table(orders: pd.DataFrame) -> pd.DataFrame:
+    """What Qlib would read from the file of `write_orders`."""
+    columns = {name: values for name, (values, _) in _order_columns(orders, with_windows=True).items()}
+    return pd.DataFrame({"date": pd.to_datetime(orders["day"], unit="D"), "instrument": orders["symbol"], **columns})
 
 
 def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
     """Write orders as the frame that Qlib's trainer and backtest read."""
     (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
-    levels = [portable.times(days.to_numpy() * DAY), [str(name) for name in symbols]]
-    data = {"amount": portable.array(orders["amount"], "<f8"), "order_type": portable.array(orders["direction"], "<i8")}
-    if with_windows:
-        data.update({name: portable.array(orders[key], "<i8") for name, key in zip(WINDOW, ("start", "end"))})
+    levels = [portable.times(days.to_numpy() * DAY_SECONDS), [str(name) for name in symbols]]
+    data = {name: portable.array(*column) for name, column in _order_columns(orders, with_windows).items()}
     index = portable.multi_index(["date", "instrument"], levels, [day, symbol])
     portable.dump(portable.frame(data, index, list(data)), path)
 

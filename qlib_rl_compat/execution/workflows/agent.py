@@ -2,38 +2,77 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import functools
 from typing import Any, Iterator
 
+import pandas as pd
 import torch
 from qlib.rl.contrib.train_onpolicy import seed_everything
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.engine import configured
+from qlib_rl_compat.engine.acting import Acting
+from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine.parts import Parts
+from qlib_rl_compat.engine.rollout import Decide
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.folds import Fold
 from qlib_rl_compat.execution.project.settings import Config
+from qlib_rl_compat.execution.workflows import order_lists
 from qlib_rl_compat.execution.workflows.order_lists import OrderList
 from qlib_rl_compat.training import random_state
 
 
-class Agent:
-    """A config's simulator, interpreters, reward and policy, seeded."""
+class Contestant(abc.ABC):
+    """A config's simulator, interpreters, orders and baselines, seeded, with someone who decides."""
 
     def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         seed_everything(seed)
         self.source, self.fold = config["data"]["source"], fold
         self.bar_size = config["simulator"].get("data_granularity", 1)
         self.bars_per_step = config["simulator"]["time_per_step"] // self.bar_size
-        self.is_batched = config["env"]["parallel_mode"] == "batched"
         self.simulator = configured.simulator_fn(config["simulator"], self.source)
-        self.parts = {name: _build(config[name]) for name in ("state_interpreter", "action_interpreter", "reward")}
+        self.parts = {name: build(config[name]) for name in ("state_interpreter", "action_interpreter")}
         """The arguments that Qlib's vessel and its backtest have in common."""
-        self.parts["reward"] = configured.reward(config["simulator"], self.parts["reward"])
+        with same_random_state():
+            self.baselines = [build(each) for each in config.get("baselines") or ()]
+            """The config's own."""
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        """Opens the books that the policy can be run on."""
+        return Engine(self.simulator, self.parts["state_interpreter"])
+
+    def interpreters(self) -> Parts:
+        """Without the reward, which no score needs."""
+        return Parts(self.parts["state_interpreter"], self.parts["action_interpreter"])
+
+    @abc.abstractmethod
+    def decider(self) -> Decide:
+        """For one book."""
+
+    def orders(self, split: str) -> OrderList:
+        """The orders of train, valid or test."""
+        return self.listed(order_lists.stored(self.source, split, self.fold))
+
+    def listed(self, table: pd.DataFrame) -> OrderList:
+        """The orders in a table of Qlib's kind."""
+        return OrderList(table, self.source, self.bar_size, self.engine.rules.risk_aversion)
+
+
+class Agent(Contestant):
+    """With the config's own reward and policy."""
+
+    def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
+        super().__init__(config, seed, fold)
+        reward = config.get("reward")
+        self.parts["reward"] = configured.reward(config["simulator"], build(reward)) if reward else None
         given = {"obs_space": self.parts["state_interpreter"].observation_space}
         if config.get("network"):
-            given["network"] = _build(config["network"], **given)
-        self.policy = _build(config["policy"], action_space=self.parts["action_interpreter"].action_space, **given)
+            given["network"] = build(config["network"], **given)
+        self.policy = build(config["policy"], action_space=self.parts["action_interpreter"].action_space, **given)
         if config["runtime"].get("use_cuda"):
             try:
                 self.policy.cuda()
@@ -43,12 +82,12 @@ class Agent:
                 ) from None
         self.parts["policy"] = self.policy
 
-    def orders(self, split: str) -> OrderList:
-        """The orders of train, valid or test."""
-        return OrderList(self.source, self.bar_size, split, self.fold)
+    def decider(self) -> Decide:
+        return Acting(self.policy, self.interpreters())
 
 
-def _build(component: Config, **given: object) -> Any:
+def build(component: Config, **given: object) -> Any:
+    """The object that a class, a module_path and kwargs describe."""
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
 
 

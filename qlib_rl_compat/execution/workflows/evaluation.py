@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import tempfile
 from pathlib import Path
 from typing import Any, Sequence
 
@@ -16,7 +15,7 @@ from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.order_file import read_orders
-from qlib_rl_compat.execution.project import folder, locks, qlib_data
+from qlib_rl_compat.execution.project import folder, locks, qlib_data, stored_data
 from qlib_rl_compat.execution.project.orders import generate
 from qlib_rl_compat.execution.project.results import Result, finished_runs, read_result
 from qlib_rl_compat.execution.project.runs import Run
@@ -34,6 +33,7 @@ def evaluate(
     orders: Given | None = None,
     config: str | None = None,
     out: folder.PathLike | None = None,
+    baseline: str | None = None,
     **reading: object,
 ) -> Report:
     """Run the trained policies, or those of one `config`, on other bars, and write `out` or ``evaluation.html``.
@@ -53,6 +53,8 @@ def evaluate(
             raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
         attempts = Attempts()
         results = attempts.on_each(newest, read_result)
+        findings.check_baseline(baseline, results)
+        stored_data.check_history(root)
         last_seen = max(result.period("valid", manifest)["last"] for result in results)
 
         reader = LaterBars(manifest, folder.read_reading(root), reading, may_select=True)
@@ -77,7 +79,7 @@ def evaluate(
         notes += attempts.notes
         notes += ["The policy was trained on synthetic bars."] * manifest["synthetic"]
         facts = {**manifest, "synthetic": False, "symbols": sorted(set(wanted["symbol"]))}
-        found = findings.write(path, f"{root.resolve().name}, on later bars", facts, results, notes)
+        found = findings.write(path, f"{root.resolve().name}, on later bars", facts, results, notes, baseline)
         return dataclasses.replace(found, seen_days=seen_days)
 
 
@@ -124,27 +126,29 @@ def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dic
 def _run(
     results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any], attempts: Attempts
 ) -> list[Result]:
-    from qlib_rl_compat.execution.workflows import later_data, scoring, stored_agent
+    from qlib_rl_compat.execution.workflows import scoring, stored_agent
+    from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 
-    ordered = set(orders["symbol"])
-    market = dataclasses.replace(market, stocks=[stock for stock in market.stocks if stock.symbol in ordered])
-    shift, stored = manifest["clock_shift"], {result.run: result for result in results}
+    shift, stored, ordered = manifest["clock_shift"], {result.run: result for result in results}, set(orders["symbol"])
+    data = LaterData(results[0].run.project, manifest, any(may_read_files(result.config) for result in results))
+    for stock in market.stocks:
+        if stock.symbol in ordered:
+            data.add(stock, market.calendar.trading_day)
 
     def on_later_bars(run: Run) -> Result:
         result = stored[run]
-        if "static" not in result.record:  # What the run lacks is fitted on its validation days.
-            with stored_agent.trained(run, result.config) as trained:
-                scores = scoring.score(trained, shift)
-            result = dataclasses.replace(result, record={**result.record, **scores.record}, valid=scores.valid)
-        with stored_agent.trained(run, result.config, Path(scratch)) as trained:
-            listed = trained.orders("test")
-            table = scoring.order_table(trained, listed, result.record["static"], shift)
+        with stored_agent.trained(run, result.config) as trained:
+            validation = trained.orders("valid")
+            rivals = scoring.fitted_baselines(trained, trained.orders("train"), validation)
+            entries, valid = [each.entry() for each in rivals], result.valid
+            if valid is None or entries != result.record["baselines"]:  # The run was scored against fewer baselines.
+                valid = scoring.order_table(trained, validation, rivals, shift)
+        with stored_agent.trained(run, result.config, data.path) as trained:
+            listed = trained.listed(qlib_data.order_table(orders))
+            table = scoring.order_table(trained, listed, rivals, shift)
             examples = scoring.examples(trained, listed, table, shift)
         splits = {**result.record["splits"], "test": listed.period()}
-        record = {**result.record, "examples": examples, "splits": splits}
-        return dataclasses.replace(result, record=record, test=table, stands_alone=True)
+        record = {**result.record, "baselines": entries, "examples": examples, "splits": splits}
+        return dataclasses.replace(result, record=record, test=table, valid=valid, stands_alone=True)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        later_data.write(Path(scratch), market, results[0].run.project, manifest)
-        qlib_data.write_orders(Path(scratch, "orders", "test", "orders.pkl"), orders, with_windows=True)
-        return attempts.on_each(list(stored), on_later_bars)
+    return attempts.on_each(list(stored), on_later_bars)

@@ -2,80 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
-from typing import Any
 
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
-from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat.engine.configured import monitor
-from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
-from qlib_rl_compat.execution.workflows.agent import Agent, torch_threads
-from qlib_rl_compat.execution.workflows.scoring import Scores, score
+from qlib_rl_compat.execution.workflows.agent import Agent, build, torch_threads
+from qlib_rl_compat.execution.workflows.callbacks import Exploration, PublishBest, Record
+from qlib_rl_compat.execution.workflows.floor import Floor, start_as_vwap
+from qlib_rl_compat.execution.workflows.scoring import Scores, all_baselines, score
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
-from qlib_rl_compat.training import checkpoint_files
-
-
-class Record(Callback):
-    """Keeps the learning curve, and the weights that did best in validation. Its state is part of a checkpoint."""
-
-    def __init__(self, best_path: Path, monitor: str = "val/pa") -> None:
-        self.best_path, self.monitor = best_path, monitor
-        self.history: list[dict[str, Any]] = []
-        self.best: dict[str, Any] | None = None
-        self.stopped_early = False
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history, "best": self.best, "stopped_early": self.stopped_early}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.history, self.best, self.stopped_early = (state_dict[key] for key in self.state_dict())
-
-    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
-        row = {"iteration": trainer.current_iter}
-        for name in ("reward", "pa", "cost_bp", "net_pa", "val/reward", "val/pa", "val/cost_bp", "val/net_pa"):
-            if math.isfinite(trainer.metrics.get(name, math.nan)):
-                row[name] = float(trainer.metrics[name])
-        self.history.append(row)
-        self.stopped_early = trainer.should_stop and trainer.current_iter < trainer.max_iters
-        # Until the first validation, the latest weights are the best known.
-        figure = self.monitor
-        if self.best is None or figure not in self.best or row.get(figure, -math.inf) > self.best[figure]:
-            self.best = row
-            self.best_path.parent.mkdir(exist_ok=True)
-            checkpoint_files.save(vessel.policy.state_dict(), self.best_path)
-
-
-class PublishBest(Callback):
-    """Follows Checkpoint, so that a run has best.pth only once it can be resumed. Results keep their own weights."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
-
-    def on_iter_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
-        if self.run.next_best.exists() and self.run.latest.exists() and not self.run.result.exists():
-            self.run.next_best.replace(self.run.best)
-
-
-class Exploration(Callback):
-    """DQN takes random actions in training, and none in validation."""
-
-    def __init__(self, epsilon: float) -> None:
-        self.epsilon = epsilon
-
-    def on_train_start(self, trainer: Trainer, vessel: TrainingVessel) -> None:
-        vessel.policy.set_eps(self.epsilon)
-
-    def on_train_end(self, trainer: Trainer, vessel: TrainingVessel) -> None:
-        vessel.policy.set_eps(0.0)
+from qlib_rl_compat.training import resume
 
 
 def fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool, test: bool) -> Scores:
@@ -86,12 +30,14 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
     update: dict[str, object] = {"batch_size": options.batch_size, "repeat": options.repeat_per_collect}
     try:
         update.update(episode_minibatches.update_kwargs(options.minibatches, agent.policy))
-        if checked.env.parallel_mode == "batched":  # A part that it refuses is better found before the run exists.
-            parts = Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
-            Engine(agent.simulator, parts.state)
+        # What cannot be scored is better found before the training.
+        Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
+        all_baselines(agent)
+        vessel = _vessel(agent, config, options, update)
     except ValueError as error:
         raise InputError(str(error)) from None
-    record = Record(run.next_best, monitor(config["simulator"], config["trainer"]))
+    with torch_threads(checked.runtime.threads):
+        record = _record(run, agent, config, afresh)
     callbacks = [record, ProgressBar(desc=f"{run.name}, seed {run.seed}")]
     if options.epsilon is not None:
         if not hasattr(agent.policy, "set_eps"):
@@ -107,15 +53,6 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     callbacks.append(PublishBest(run))
     manifest = folder.read_manifest(run.project)
-    vessel = TrainingVessel(
-        simulator_fn=agent.simulator,
-        train_initial_states=agent.orders("train"),
-        val_initial_states=agent.orders("valid"),
-        buffer_size=options.buffer_size,
-        episode_per_iter=options.episode_per_collect,
-        update_kwargs=update,
-        **agent.parts,
-    )
     if not afresh:
         Trainer.get_policy_state_dict(_best_so_far(run))  # Damage is better found now than after the training.
     trainer = Trainer(
@@ -127,13 +64,41 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
         concurrency=checked.env.concurrency,
     )
     with torch_threads(checked.runtime.threads):
-        trainer.fit(vessel, None if afresh else run.latest)
+        with resume.same_run(trainer):
+            trainer.fit(vessel, None if afresh else run.latest)
         agent.policy.load_state_dict(Trainer.get_policy_state_dict(_best_so_far(run)))
-        scores = score(agent, manifest["clock_shift"])
-    if not test:
-        splits = {split: period for split, period in scores.record["splits"].items() if split != "test"}
-        scores = scores._replace(test=None, record={**scores.record, "splits": splits, "examples": []})
+        scores = score(agent, manifest["clock_shift"], test)
     return scores._replace(record={**record.state_dict(), "monitor": record.monitor, **scores.record})
+
+
+def _vessel(
+    agent: Agent, config: settings.Config, options: schema.TrainerSection, update: dict[str, object]
+) -> TrainingVessel:
+    given = {
+        "simulator_fn": agent.simulator,
+        "train_initial_states": agent.orders("train"),
+        "val_initial_states": agent.orders("valid"),
+        "buffer_size": options.buffer_size,
+        "episode_per_iter": options.episode_per_collect,
+        "update_kwargs": update,
+        **agent.parts,
+    }
+    named = config["trainer"].get("vessel")
+    return build({**named, "kwargs": {**given, **named.get("kwargs", {})}}) if named else TrainingVessel(**given)
+
+
+def _record(run: Run, agent: Agent, config: settings.Config, afresh: bool) -> Record:
+    """With a floor, the policy that training starts from is the first best."""
+    figure = monitor(config["simulator"], config["trainer"])
+    if not config["trainer"].get("floor"):
+        return Record(run.next_best, figure)
+    if not config["policy"].get("kwargs", {}).get("weight_file"):
+        start_as_vwap(agent)
+    floor = Floor(agent)
+    record = Record(run.next_best, figure, floor)
+    if afresh:
+        record.keep({"iteration": 0, **floor.figures()}, agent.policy)
+    return record
 
 
 def _best_so_far(run: Run) -> Path:

@@ -4,39 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import functools
 import numbers
-import tempfile
 import warnings
-from pathlib import Path
 from typing import Any, Sequence
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine.book import Book, Rules
-from qlib_rl_compat.engine.costs import volatilities
-from qlib_rl_compat.engine.engine import Engine
-from qlib_rl_compat.engine.parts import Parts, UnsupportedPartError
-from qlib_rl_compat.engine.replay import Replay
-from qlib_rl_compat.engine.rollout import run_policy
 from qlib_rl_compat.engine.strategy import TrainedStrategy
 from qlib_rl_compat.execution.market import next_step
 from qlib_rl_compat.execution.market.arguments import Given, sources_of
 from qlib_rl_compat.execution.market.bars import Bars
 from qlib_rl_compat.execution.market.clock import date_text
-from qlib_rl_compat.execution.market.days import Market, Stock, day_so_far
+from qlib_rl_compat.execution.market.days import day_so_far
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.one_order import OneOrder, TimeOfDay, check_order
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
 from qlib_rl_compat.execution.market.trading_day import TradingDay
-from qlib_rl_compat.execution.project import settings
-from qlib_rl_compat.execution.project.qlib_data import Quotes
 from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.workflows import agent, later_data, stored_agent
-from qlib_rl_compat.execution.workflows.single_order import order_arrays
+from qlib_rl_compat.execution.workflows import stored_agent
+from qlib_rl_compat.execution.workflows.later_data import LaterData
+from qlib_rl_compat.execution.workflows.single_order import LiveOrders
 
 
 class TrainedPolicy:
@@ -50,9 +40,8 @@ class TrainedPolicy:
         self.step: int = result.config["simulator"]["time_per_step"]
         """Minutes between two decisions."""
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
-        self._threads = result.config["runtime"].get("threads")
-        with stored_agent.trained(result.run, result.config) as trained:
-            self._agent = trained
+        self._live = LiveOrders(result, manifest)
+        self._agent = self._live.agent
 
     def __repr__(self) -> str:
         return f"<{self.config}, seed {self.seed}: decides every {self.step} min on {self.bar_size}-minute bars>"
@@ -89,8 +78,7 @@ class TrainedPolicy:
         if step.tick is None or left <= 1e-9 * amount:
             return 0.0
         _warn(next_step.gaps(stock, calendar, step.tick))
-        with agent.torch_threads(self._threads):
-            return self._replay.next_amount(self._book(stock, day, step.order, 0.0), step.tick, float(filled))
+        return self._live.next_amount(stock, (), day, step.order, step.tick, float(filled))
 
     def schedule(
         self,
@@ -122,9 +110,7 @@ class TrainedPolicy:
         left_out = market.left_out[market.left_out["date"].astype(str) == date_text(today)]
         reasons = [f"A report would leave out {date_text(today)}: {reason}." for reason in left_out["reason"]]
         _warn(next_step.gaps(stock, calendar, 0) + reasons * (today < last_day))
-        book = self._book(stock, day, order, self._volatility(market, stock))
-        with agent.torch_threads(self._threads), agent.same_random_state():
-            run_policy(book, self._agent.policy, self._on_arrays[0])
+        book = self._live.executed(stock, market.stocks, day, order)
         size = self._agent.bars_per_step
         shown = slice(order.first, order.stop if last_day > today else min(-(-last_bar // size) * size, order.stop))
         orders = book.orders
@@ -141,32 +127,14 @@ class TrainedPolicy:
         if bars is not None:
             found, day = self._reader.read(sources_of(bars))
             _warn(found.bad_rows)
-            scratch = tempfile.TemporaryDirectory()
-            later_data.write(Path(scratch.name), self._reader.market(found, day), run.project, self._manifest)
-        with stored_agent.trained(run, self._result.config, Path(scratch.name) if scratch else None) as trained:
+            scratch = LaterData(run.project, self._manifest, with_files=True)  # Qlib's interpreter reads files
+            for stock in self._reader.market(found, day).stocks:
+                scratch.add(stock, day)
+        with stored_agent.trained(run, self._result.config, scratch.path if scratch else None) as trained:
             interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
             return TrainedStrategy(
                 self._agent.policy, *interpreters, self._manifest["bars_per_day"], self.bar_size, self.step, scratch
             )
-
-    @functools.cached_property
-    def _on_arrays(self) -> tuple[Parts, Rules]:
-        """Made when first needed, so that `strategy` works for the configs that this refuses."""
-        run = self._result.run
-        # Raises if the config has features of its own, which cannot be worked out from bars.
-        settings.on_data(settings.located(self._result.config, run.project), run.project, run.project / "data")
-        try:
-            parts = Parts(self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"])
-            return parts, Engine(self._agent.simulator, parts.state).rules
-        except UnsupportedPartError as error:
-            raise InputError(
-                f"next_amount and schedule run on arrays, which cannot stand for {error.part}. "
-                "Use strategy() or evaluate(), which run anything."
-            ) from None
-
-    @functools.cached_property
-    def _replay(self) -> Replay:
-        return Replay(self._agent.policy, self._on_arrays[0])
 
     def _read(self, bars: Given | Sequence[Given], symbol: str, only_recent: bool) -> tuple[Bars, Calendar]:
         name = self._reader.known_as(str(symbol))
@@ -189,17 +157,6 @@ class TrainedPolicy:
                 "The window lies outside the config's default_start_time_index and default_end_time_index."
             )
         return order._replace(first=max(order.first, first), stop=min(order.stop, stop))
-
-    def _book(self, stock: Stock, day: TradingDay, order: OneOrder, volatility: float) -> Book:
-        parts, rules = self._on_arrays
-        return Book(order_arrays(stock, day, order, later_data.scales(self._manifest), parts.state, volatility), rules)
-
-    def _volatility(self, market: Market, today: Stock) -> float:
-        quotes = later_data.with_history(today, self._result.run.project)
-        for stock in market.stocks:
-            quotes = Quotes.of(stock).over(quotes)
-        prices = quotes.values[quotes.days <= today.days[-1], :, 0]
-        return float(volatilities(prices.ravel(), np.arange(len(prices)) * prices.shape[1])[-1])
 
 
 def _until(bars: Bars, past: np.ndarray) -> Bars:

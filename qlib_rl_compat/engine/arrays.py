@@ -1,0 +1,35 @@
+"""Formulas that take `Array` serve the simulator in NumPy, and give the learner their gradient in torch."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import torch
+
+Array = TypeVar("Array", np.ndarray, "torch.Tensor")
+
+
+def library_of(values: Array) -> ModuleType:
+    """NumPy or torch."""
+    if isinstance(values, np.ndarray):
+        return np
+    import torch
+
+    library: ModuleType = torch
+    return library
+
+
+def between(first: np.ndarray, stop: np.ndarray, width: int) -> np.ndarray:
+    """A mask shaped (order, bar) of each order's bars from `first` up to, but without, `stop`."""
+    columns = np.arange(width)
+    return (columns >= first[:, None]) & (columns < stop[:, None])
+
+
+def divided(total: np.ndarray, count: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
+    """`total` over `count` where that is above 0."""
+    result = np.full(np.broadcast(total, count).shape, otherwise)
+    return np.asarray(np.divide(total, count, out=result, where=count > 0))

@@ -1,0 +1,13 @@
+"""Schedules that a policy is compared with. None of them sees its own day beyond the bars that have ended."""
+
+from __future__ import annotations
+
+from qlib_rl_compat.engine.baselines.base import Baseline
+from qlib_rl_compat.engine.baselines.curves import AlmgrenChriss, Twap, VolumeAlmgrenChriss, Vwap
+from qlib_rl_compat.engine.baselines.dynamic import DynamicVwap
+from qlib_rl_compat.engine.baselines.static import Static
+
+
+def built_in() -> list[Baseline]:
+    """The first is the one that a verdict names first."""
+    return [Vwap(), Twap(), DynamicVwap(), AlmgrenChriss(), VolumeAlmgrenChriss(), Static()]

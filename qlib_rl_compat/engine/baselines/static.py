@@ -1,0 +1,96 @@
+"""What the policy asks for on average, with no regard to the day. The lead over this is what reacting earns."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.engine.acting import run_policy
+from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter
+from qlib_rl_compat.engine.arrays import divided
+from qlib_rl_compat.engine.baselines.base import Baseline, Trial
+from qlib_rl_compat.engine.states import States
+
+FEWEST_IN_WINDOW = 4
+Unit = Callable[[States], np.ndarray]
+
+
+class _Paces:
+    """Requests as multiples of one kind of amount, for each side and step, and for each window that is common."""
+
+    def __init__(self, unit: Unit, by_own_step: bool = False) -> None:
+        self._unit, self._by_own_step = unit, by_own_step
+        self._seen: list[pd.DataFrame] = []
+
+    def _keys(self, states: States) -> dict[str, np.ndarray]:
+        step = states.cur_step if self._by_own_step else states.tick // states.book.rules.bars_per_step
+        side_and_step = 2 * step + states.buying
+        return {"pooled": side_and_step, "window": (states.first << 40) + (states.stop << 20) + side_and_step}
+
+    def add(self, states: States, amounts: np.ndarray) -> None:
+        """It counts requests, not fills. A schedule made from fills would fill less under a volume limit."""
+        shares = {"asked": np.minimum(amounts, states.position), "unit": self._unit(states), "most": states.position}
+        seen = pd.DataFrame({**self._keys(states), **{name: each / states.amount for name, each in shares.items()}})
+        self._seen.append(seen[states.next_tick < states.stop])  # an order's last step is no choice
+
+    def fit(self) -> float:
+        """Returns how badly the paces describe the requests."""
+        seen = pd.concat(self._seen)
+        self._tables = {}
+        for key, fewest in (("pooled", 1), ("window", FEWEST_IN_WINDOW)):
+            groups = seen.groupby(key)
+            sums = groups[["asked", "unit"]].sum()[groups.size() >= fewest]
+            self._tables[key] = pd.Series(divided(sums["asked"].to_numpy(), sums["unit"].to_numpy(), 1.0), sums.index)
+        fitted = np.minimum(
+            self._paces({key: seen[key].to_numpy() for key in self._tables}) * seen["unit"], seen["most"]
+        )
+        return float(((fitted - seen["asked"]) ** 2).sum())
+
+    def _paces(self, keys: dict[str, np.ndarray]) -> np.ndarray:
+        """A side without orders takes the other's pace. NaN if neither has any."""
+        pooled, window = self._tables["pooled"], self._tables["window"]
+        paces = window.reindex(keys["window"]).to_numpy()
+        for fallback in (keys["pooled"], keys["pooled"] ^ 1):
+            paces = np.where(np.isnan(paces), pooled.reindex(fallback).to_numpy(), paces)
+        return np.asarray(paces)
+
+    def amounts(self, states: States) -> np.ndarray:
+        paces, position = self._paces(self._keys(states)), states.position
+        usual = position * states.vwap_share if self._by_own_step else self._unit(states)
+        wanted = np.where(np.isnan(paces), usual, paces * self._unit(states))
+        return np.where(states.next_tick < states.stop, np.minimum(wanted, position), position)
+
+
+class Static(Baseline):
+    """A policy's requests may follow the volume, the clock, a curve of its own or fixed shares. The best fit counts."""
+
+    name, label = "static", "its own average schedule"
+    description = (
+        "What the policy asked for on average on the validation days, for each side, window and step. It does not "
+        "react to the day, so the lead over it is what reacting earns."
+    )
+
+    def fit(self, trial: Trial) -> None:
+        kinds = [
+            _Paces(lambda states: states.position * states.vwap_share),
+            _Paces(lambda states: states.position * states.twap_share),
+            _Paces(lambda states: states.amount, by_own_step=True),
+        ]
+        action = trial.action_interpreter
+        if isinstance(action, VolumePaceActionInterpreter) and action.curve is not None:
+            kinds.append(_Paces(lambda states: states.position * action.usual_share(states)))
+        policy = trial.policy()
+
+        def watched(states: States) -> np.ndarray:
+            amounts = policy(states)
+            for kind in kinds:
+                kind.add(states, amounts)
+            return amounts
+
+        run_policy(trial.valid.restarted(), watched)
+        self._paces = min(kinds, key=_Paces.fit)
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        return self._paces.amounts(states)

@@ -1,0 +1,127 @@
+"""What the direct policy sees. None of it depends on the policy's earlier actions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import qlib.rl  # noqa: F401 (before gym, whose notice is then left out)
+from gym import spaces
+from qlib.backtest.decision import Order
+from qlib.rl.data.base import ProcessedDataProvider
+from qlib.rl.interpreter import StateInterpreter
+from qlib.utils import init_instance_by_config
+
+from qlib_rl_compat.engine import objectives, order_arrays
+from qlib_rl_compat.engine.book import Book, Rules
+from qlib_rl_compat.engine.days import DAY_NANOSECONDS, features_of, is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.history import History
+from qlib_rl_compat.engine.observations import check_features
+from qlib_rl_compat.engine.states import States, share_of_rest
+
+if TYPE_CHECKING:
+    from qlib.rl.order_execution.state import SAOEState
+
+CLOCK_FEATURES, ORDER_FEATURES, VOLUME_FEATURES, MOVE_FEATURES = 13, 4, 9, 4
+_LARGEST_LOG_ODDS = 9.0
+
+
+class MarketStateInterpreter(StateInterpreter):
+    """The time, the order's window and size, today's volume against the usual, and the provider's features.
+
+    An observation has `features`, which are the same for a buy and a sell, `price_features`, which matter by the
+    `side`, and `vwap_share`, the share of the position that VWAP would trade in the next step.
+    """
+
+    def __init__(self, bars_per_step: int, processed_data_provider: dict[str, object] | ProcessedDataProvider) -> None:
+        super().__init__()
+        self.bars_per_step = bars_per_step
+        self.processed_data_provider = init_instance_by_config(
+            processed_data_provider, accept_types=ProcessedDataProvider
+        )
+        if not is_qlibs_provider(self.processed_data_provider):
+            raise ValueError("MarketStateInterpreter's processed_data_provider must be a HandlerProcessedDataProvider.")
+
+    @property
+    def observation_space(self) -> spaces.Dict:
+        provided = len(features_of(self.processed_data_provider).columns)
+        features = CLOCK_FEATURES + ORDER_FEATURES + VOLUME_FEATURES + provided
+        return spaces.Dict(
+            {
+                "features": spaces.Box(-np.inf, np.inf, (features,)),
+                "price_features": spaces.Box(-np.inf, np.inf, (MOVE_FEATURES + 2 * provided,)),
+                "side": spaces.Box(-1.0, 1.0, ()),
+                "vwap_share": spaces.Box(0.0, 1.0, (), np.float64),
+            }
+        )
+
+    def interpret(self, state: SAOEState) -> dict[str, np.ndarray]:
+        given, window, provider = state.order, state.ticks_for_order, self.processed_data_provider
+        order = Order(given.stock_id, given.amount, given.direction, window[0], window[-1] + pd.Timedelta(1, "s"))
+        vars(order)["risk_aversion"] = getattr(given, "risk_aversion", np.nan)
+        features = order_arrays.Features(features_of(provider), None, len(provider.feature_columns_today))
+        book = Book(
+            order_arrays.load([order], quotes_in(provider.data_dir), features, False), Rules(self.bars_per_step)
+        )
+        book.tick[0] = min(state.ticks_index.searchsorted(state.cur_time), book.orders.stop[0])
+        book.steps[0] = book.tick[0] // self.bars_per_step - book.orders.first[0] // self.bars_per_step
+        return {name: values[0, ...] for name, values in self._observe(States(book, np.zeros(1, int))).items()}
+
+    def on_arrays(self, states: States) -> dict[str, np.ndarray]:
+        if states.book.rules.bars_per_step != self.bars_per_step:
+            raise ValueError(
+                f"The state interpreter has bars_per_step={self.bars_per_step}, but the simulator's steps have "
+                f"{states.book.rules.bars_per_step} bars. Change it."
+            )
+        order_arrays.check_source(states.book.orders, states.rows[0], self.processed_data_provider.data_dir, "state")
+        return self._observe(states)
+
+    def _observe(self, states: States) -> dict[str, np.ndarray]:
+        orders, rows = states.book.orders, states.rows
+        ticks = np.stack([states.tick, states.next_tick, states.stop, states.first], axis=1)
+
+        def read(history: History, days: np.ndarray, some: np.ndarray) -> np.ndarray:
+            at, now = (days[:, None], ticks[some]), (days, ticks[some, 0])
+            curves = history.curve[at], history.cheapest_curve(self.bars_per_step)[at], history.expected_so_far[at]
+            return np.concatenate([*curves, history.volume_news[now], history.price_news[now]], axis=1)
+
+        usual, cheapest, expected, news, moves = np.split(orders.look_up(rows, read), [4, 8, 12, 21], axis=1)
+        vwap_share = share_of_rest(*usual[:, :3].T)
+        over_vwap = _log_odds(share_of_rest(*cheapest[:, :3].T)) - _log_odds(vwap_share)
+        in_window = expected[:, 2] - expected[:, 3]
+        size = np.log(np.where(orders.day[rows] > 0, states.amount / in_window, objectives.USUAL_SIZE))
+        aversion = np.log(objectives.aversions(orders, states.book.rules.risk_aversion)[rows] + 0.01)
+        of_order = np.column_stack([over_vwap, _log_odds(vwap_share) - _log_odds(states.twap_share), size, aversion])
+        latest, earliest = _provided(states)
+        return {
+            "features": np.column_stack([self._clock(states), of_order, news, latest]).astype(np.float32),
+            "price_features": np.column_stack([moves, latest, earliest]).astype(np.float32),
+            "side": np.where(states.buying, -1.0, 1.0).astype(np.float32),
+            "vwap_share": vwap_share,
+        }
+
+    def _clock(self, states: States) -> np.ndarray:
+        orders, tick, first, stop = states.book.orders, states.tick, states.first, states.stop
+        bars = orders.bars[states.rows]
+        time, steps_left = tick / bars, np.ceil(stop / self.bars_per_step) - tick // self.bars_per_step
+        weekday = (orders.times[states.rows, 0] // DAY_NANOSECONDS + 3) % 7
+        waves = [wave(np.pi * turns * time) for turns in (1, 2, 4) for wave in (np.sin, np.cos)]
+        window = (tick - first) / (stop - first), stop / bars, 1 / np.maximum(steps_left, 1)
+        return np.column_stack([time, tick == 0, *waves, *window, weekday == 0, weekday == 4])
+
+
+def _log_odds(share: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.asarray((np.log(share) - np.log1p(-share)).clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+
+
+def _provided(states: States) -> tuple[np.ndarray, np.ndarray]:
+    """The features of today's and yesterday's latest bars that have ended, and of their first."""
+    orders, rows, tick = states.book.orders, states.rows, states.tick
+    has_begun, last = (tick > 0)[:, None], orders.bars[rows] - 1
+    latest = np.where(has_begun, orders.today[rows, np.maximum(tick - 1, 0)], 0.0), orders.yesterday[rows, last]
+    earliest = np.where(has_begun, orders.today[rows, 0], 0.0), orders.yesterday[rows, 0]
+    if np.isnan(np.concatenate([*latest, *earliest], axis=1)).any():
+        check_features(states, np.where(states.is_past[:, :, None], states.today, 0.0), states.yesterday)
+    return np.concatenate(latest, axis=1), np.concatenate(earliest, axis=1)

@@ -1,0 +1,164 @@
+"""What a stock's earlier days say about each of its days, and what a day's bars have added by each moment."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from qlib_rl_compat.engine.arrays import divided
+
+VOLATILITY_DAYS = 20
+UNKNOWN_VOLATILITY = 0.02  # of a stock's first day
+LEAST_VOLATILITY = 0.001
+CURVE_DAYS = 60
+LEVEL_DAYS = (5, 1, 20)
+"""The day's expected level of volume is that of the first span. The others are set against it."""
+THINNEST = 0.04
+"""Of the usual bar's volume. Below it, the volume limit and not the volume decides what a bar costs."""
+POWER = 0.6  # the default impact exponent: only forecasts use it, and what they are worth is learnt or tuned
+MEMORIES = (0.002, 0.04, 0.15, np.inf)
+"""In days: how soon a bar is forgotten. The first keeps only the latest bar, and the last keeps all."""
+LARGEST_SURPRISE = 4.0
+
+
+def volatilities(price: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Each day's volatility, from the bar-to-bar returns within the days before it.
+
+    `price` is one stock's bars in time order, and `starts` has the position of each day's first bar.
+    """
+    (known,) = np.nonzero((price > 0) & (price < np.inf))
+    day = np.searchsorted(starts, known, side="right") - 1
+    squares = np.diff(np.log(price[known], dtype=np.float64)) ** 2 * (np.diff(day) == 0)
+    total = np.append(0.0, np.bincount(day[1:], squares, len(starts)).cumsum())
+    today = np.arange(len(starts))
+    days = np.minimum(today, VOLATILITY_DAYS)
+    measured = np.sqrt((total[today] - total[today - days]) / np.maximum(days, 1))
+    return np.where(days > 0, np.maximum(measured, LEAST_VOLATILITY), UNKNOWN_VOLATILITY)
+
+
+def _mean_before(values: np.ndarray, days: int) -> np.ndarray:
+    """Of up to `days` rows before each row. The first row gets 0."""
+    total = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
+    today = np.arange(len(values))
+    count = np.minimum(today, days)
+    return np.asarray(((total[today] - total[today - count]).T / np.maximum(count, 1)).T)
+
+
+def _from_start(values: np.ndarray) -> np.ndarray:
+    """Sums over the bars before each tick, up to the one after the day's last bar."""
+    return np.pad(values.cumsum(axis=1), [(0, 0), (1, 0)])
+
+
+@functools.lru_cache(maxsize=4)
+def _fading(width: int) -> np.ndarray:
+    """Shaped (memory, bar, tick): the weights of a mean of the bars that have ended by each tick."""
+    age = (np.arange(width + 1) - 1 - np.arange(width)[:, None]) / width
+    weights = np.array([np.exp(-np.maximum(age, 0) / memory) * (age >= 0) for memory in MEMORIES])
+    return divided(weights, weights.sum(axis=1, keepdims=True))
+
+
+def _recent(values: np.ndarray) -> np.ndarray:
+    """Shaped (day, tick, memory)."""
+    return np.moveaxis(values @ _fading(values.shape[1]), 0, 2).astype(np.float32)
+
+
+def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:
+    """The weight of each bar that makes the expected impact least, when a step is split evenly over its bars.
+
+    `thinness` is each bar's expected volume to the power of -POWER.
+    """
+    starts = np.arange(0, thinness.shape[1], bars_per_step)
+    lengths = np.diff(starts, append=thinness.shape[1])
+    return np.repeat((np.add.reduceat(thinness, starts, axis=1) / lengths) ** (-1 / POWER), lengths, axis=1)
+
+
+class History:
+    """Arrays have a row for each day. None of them holds anything of a day from a tick on, unless it says so.
+
+    A tick is the moment at which a bar starts. A day of n bars has n + 1.
+    """
+
+    def __init__(self, price: np.ndarray, volume: np.ndarray, edges: np.ndarray) -> None:
+        """`price` and `volume` are a stock's bars in time order, and `edges` has where each day starts and ends."""
+        self._price, self._volume, self._edges = price, volume, edges
+        self._cheapest: dict[int, np.ndarray] = {}
+
+    def _by_day(self, values: np.ndarray) -> np.ndarray:
+        lengths = np.diff(self._edges)
+        table = np.zeros((len(lengths), lengths.max()))
+        table[np.arange(lengths.max()) < lengths[:, None]] = np.nan_to_num(values, posinf=0.0).clip(min=0)
+        return table
+
+    def _shares(self) -> np.ndarray:
+        volume = self._by_day(self._volume)
+        return divided(volume, volume.sum(axis=1, keepdims=True))
+
+    @functools.cached_property
+    def volatility(self) -> np.ndarray:
+        return volatilities(self._price, self._edges[:-1])
+
+    @functools.cached_property
+    def usual_volume(self) -> np.ndarray:
+        """Of a whole day. 0 on the first."""
+        return _mean_before(self._by_day(self._volume).sum(axis=1), VOLATILITY_DAYS)
+
+    @functools.cached_property
+    def curve(self) -> np.ndarray:
+        """The usual share of a day's volume that has traded by each tick. Without earlier days, bars weigh alike."""
+        shares = _mean_before(self._shares(), CURVE_DAYS).clip(min=0)
+        return _from_start(np.where(shares.any(axis=1, keepdims=True), shares, 1 / shares.shape[1]))
+
+    def cheapest_curve(self, bars_per_step: int) -> np.ndarray:
+        """Like `curve`, in any unit, for the schedule that would have had the least impact on the earlier days."""
+        if bars_per_step not in self._cheapest:
+            shares = self._shares()
+            thinness = _mean_before(np.maximum(shares * shares.shape[1], THINNEST) ** -POWER, CURVE_DAYS)
+            thinness[0] = 1.0
+            self._cheapest[bars_per_step] = _from_start(step_weights(thinness, bars_per_step)).astype(np.float32)
+        return self._cheapest[bars_per_step]
+
+    @functools.cached_property
+    def _log_volumes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        volume = self._by_day(self._volume)
+        logs = np.log(volume + THINNEST * np.maximum(volume.mean(axis=1, keepdims=True), 1e-9))
+        level = logs.mean(axis=1)
+        expected_level, *others = (_mean_before(level, days) for days in LEVEL_DAYS)
+        expected = _mean_before(logs - level[:, None], CURVE_DAYS) + expected_level[:, None]
+        surprise = np.log(volume + THINNEST * np.exp(expected_level)[:, None]) - expected
+        surprise[0] = 0.0
+        late = _mean_before(surprise[:, -max(surprise.shape[1] // 6, 1) :].mean(axis=1), 1)
+        earlier = np.column_stack([*(other - expected_level for other in others), late])
+        surprise, earlier = (each.clip(-LARGEST_SURPRISE, LARGEST_SURPRISE) for each in (surprise, earlier))
+        return expected.astype(np.float32), surprise.astype(np.float32), earlier.astype(np.float32)
+
+    @property
+    def expected(self) -> np.ndarray:
+        """The log of each bar's volume, as forecast before the day."""
+        return self._log_volumes[0]
+
+    @functools.cached_property
+    def expected_so_far(self) -> np.ndarray:
+        """That volume, summed up to each tick."""
+        return _from_start(np.exp(self.expected))
+
+    @property
+    def surprise(self) -> np.ndarray:
+        """By how much each bar's log volume exceeded that. This is of the whole day."""
+        return self._log_volumes[1]
+
+    @functools.cached_property
+    def volume_news(self) -> np.ndarray:
+        """Shaped (day, tick, 7): the surprises of earlier days, and today's so far."""
+        _, surprise, earlier = self._log_volumes
+        today = _recent(surprise)
+        return np.concatenate([np.repeat(earlier[:, None], today.shape[1], axis=1), today], axis=2)
+
+    @functools.cached_property
+    def price_news(self) -> np.ndarray:
+        """Shaped (day, tick, 6): the size of today's latest moves, in two memories, and their direction, in four."""
+        price = self._by_day(self._price)
+        logs = np.log(np.where(price > 0, price, np.nan))
+        usual_move = self.volatility[:, None] / price.shape[1] ** 0.5
+        moves = np.nan_to_num(np.diff(logs, prepend=np.nan)) / usual_move
+        return np.concatenate([_recent(np.log(0.1 + abs(moves)))[:, :, :2], _recent(moves)], axis=2)

@@ -1,0 +1,103 @@
+"""What a desk wants of an execution, as one figure in basis points of the order: the score. Higher is better."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Generic
+
+import numpy as np
+
+from qlib_rl_compat.engine.arrays import Array, between, divided
+from qlib_rl_compat.engine.costs import BASIS_POINTS, price_advantage
+from qlib_rl_compat.engine.orders import Orders
+
+OBJECTIVES = ("cost", "tracking", "shortfall")
+USUAL_SIZE = 0.01
+"""Of a day's volume: that of a generated order."""
+AVERSION_UNIT = 0.01
+"""At a risk aversion of 1, holding the whole order through a usual day costs this share of the day's volatility."""
+
+
+@dataclass
+class Stakes(Generic[Array]):
+    """What the day's prices mean to each order. A term that the objective lacks has a single column of zeros."""
+
+    advantage: Array
+    """What the whole order would gain in each bar, against the objective's benchmark."""
+    unfilled_advantage: Array
+    """What it would gain at the window's mean price, from which the penalty for unfilled shares is measured."""
+    exposure: Array
+    """The charge for holding the whole order into each bar."""
+    distance: Array
+    """Each bar's advantage over the market's VWAP."""
+
+    def price(self, shares: Array) -> Array:
+        """What the prices gave an order that filled these shares of itself in each bar."""
+        gain: Array = (shares * self.advantage).sum(1) + (1 - shares.sum(1)) * self.unfilled_advantage
+        return gain
+
+    def holding_risk(self, shares: Array) -> Array:
+        """For each bar, the charge for the price's move while the order was not yet filled."""
+        held = 1 - (shares.cumsum(1) - shares)
+        charges: Array = held * held * self.exposure
+        return charges
+
+    def tracking_risk(self, shares: Array) -> Array:
+        """How far the order ended from the market's VWAP, on either side."""
+        distance: Array = abs((shares * self.distance).sum(1))
+        return distance
+
+    def risk(self, shares: Array) -> Array:
+        """Of the whole order."""
+        charge: Array = self.holding_risk(shares).sum(1) + self.tracking_risk(shares)
+        return charge
+
+
+def score(price: Array, shares: Array, cost_bp: Array, penalty_bp: Array, risk: Array) -> Array:
+    """`cost_bp` is that of each bar's fill, and `penalty_bp` that of an unfilled share."""
+    total: Array = price - (shares * cost_bp).sum(1) - (1 - shares.sum(1)) * penalty_bp - risk
+    return total
+
+
+def stakes(objective: str, orders: Orders, twap: np.ndarray, aversion: float) -> Stakes[np.ndarray]:
+    """`aversion` is for the orders that have none of their own."""
+    price, none = window_prices(orders), np.zeros((len(orders), 1))
+    if objective == "tracking":
+        return Stakes(none, none[:, 0], none, advantage_over(market_vwap(orders), orders))
+    if objective == "cost":
+        return Stakes(advantage_over(twap, orders), none[:, 0], none, none)
+    arrival = arrival_price(orders)
+    known = np.maximum.accumulate(np.where(np.isnan(price), 0, np.arange(price.shape[1])), axis=1)
+    moves = np.nan_to_num(np.diff(np.take_along_axis(price, known, axis=1), prepend=np.nan) / arrival[:, None])
+    charge = aversions(orders, aversion) * AVERSION_UNIT * BASIS_POINTS / orders.volatility
+    at_twap = price_advantage(twap, arrival, orders.buying)
+    return Stakes(advantage_over(arrival, orders), at_twap, charge[:, None] * moves**2, none)
+
+
+def aversions(orders: Orders, default: float) -> np.ndarray:
+    """Each order's own risk aversion, or else the default."""
+    return np.where(np.isnan(orders.risk_aversion), default, orders.risk_aversion)
+
+
+def window_prices(orders: Orders) -> np.ndarray:
+    """NaN outside each order's window, and where there is no price."""
+    priced = between(orders.first, orders.stop, orders.price.shape[1]) & (orders.price > 0)
+    return np.where(priced, orders.price, np.nan)
+
+
+def advantage_over(benchmark: np.ndarray, orders: Orders) -> np.ndarray:
+    """Of each bar's price. It is 0 outside the order's window."""
+    return price_advantage(window_prices(orders), benchmark[:, None], orders.buying[:, None])
+
+
+def arrival_price(orders: Orders) -> np.ndarray:
+    """The first price of each order's window."""
+    price = window_prices(orders)
+    return np.asarray(price[np.arange(len(price)), np.isnan(price).argmin(axis=1)])
+
+
+def market_vwap(orders: Orders) -> np.ndarray:
+    """Over each order's window. NaN if nothing traded there."""
+    price = window_prices(orders)
+    volume = np.where(np.isnan(price), 0.0, np.nan_to_num(orders.volume))
+    return divided(np.nansum(price * volume, axis=1), volume.sum(axis=1), np.nan)
