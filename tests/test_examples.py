@@ -1,5 +1,6 @@
 import runpy
 import shutil
+from pathlib import Path
 
 import nbclient
 import nbformat
@@ -9,9 +10,22 @@ import pytest
 from qlib_rl_compat.execution import prepare
 from tests.processes import ROOT
 
+pytestmark = pytest.mark.one_stack
+
 
 def example(name):
     return runpy.run_path(str(ROOT / "examples" / name))
+
+
+@pytest.fixture(scope="module")
+def prepared_sample(tmp_path_factory):
+    return prepare(sample=True, out=tmp_path_factory.mktemp("examples") / "sample").path
+
+
+@pytest.fixture
+def sample(prepared_sample):
+    """In ./sample, where the examples look for it."""
+    return Path(shutil.copytree(prepared_sample, "sample"))
 
 
 def test_the_notebook_learns_in_a_real_kernel_without_importing_this_package():
@@ -21,6 +35,7 @@ def test_the_notebook_learns_in_a_real_kernel_without_importing_this_package():
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     (printed,) = [output.text for output in outputs if "Premium" in output.get("text", "")]
     assert float(printed.split()[-1]) > 0.8
+    assert not any("INFO" in output.get("text", "") for output in outputs)
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
@@ -29,9 +44,20 @@ def test_daily_bars():
     assert policy > max(buy_and_hold, 0) + 30
 
 
+def test_a_portfolio_read_from_qlibs_data_beats_equal_weights(sample):
+    assert example("portfolio_weights.py")["main"]() > 2
+
+
 @pytest.mark.sb3
-def test_stable_baselines3_is_scored_by_qlibs_backtest():
-    test_orders = prepare(sample=True, out="sample").path / "data/orders/test/orders.pkl"
+def test_optuna_leaves_the_test_days_to_the_winner(sample):
+    study = example("tune_with_optuna.py")["main"](trials=2, iterations=1)
+    assert len({trial.value for trial in study.trials}) == 2
+    assert [path.parts[2] for path in sample.glob("runs/*/*/test.csv")] == [f"trial-{study.best_trial.number}"]
+
+
+@pytest.mark.sb3
+def test_stable_baselines3_is_scored_by_qlibs_backtest(sample):
+    test_orders = sample / "data/orders/test/orders.pkl"
     pd.read_pickle(test_orders).iloc[::3].to_pickle(test_orders)
     scores = example("stable_baselines3_execution.py")["main"](steps=2000)
     assert len(scores["sb3"]) == len(scores["twap"]) > 0
