@@ -11,7 +11,7 @@ from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING, MINUTES, Sessions, utc_offsets
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
-LONGEST_PAUSE = 20  # minutes between continuous trading and its auction
+LONGEST_PAUSE = 35  # minutes between continuous trading and its auction
 # Clocks that change on different dates.
 DAYLIGHT_SAVING = ("America/New_York", "Europe/London", "Australia/Sydney", "Pacific/Auckland", "America/Santiago")
 

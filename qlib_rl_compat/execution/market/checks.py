@@ -95,4 +95,7 @@ def _spacing(stamps: np.ndarray) -> int | None:
     if counts.sum() < 20:
         return None
     common = np.sort(gaps[np.argsort(counts)[-5:]])[::-1]
-    return next((int(gap) for gap in common if counts[gaps % gap == 0].sum() >= 0.95 * counts.sum()), None)
+    return next(
+        (int(gap) for gap in (*common, np.gcd.reduce(common)) if counts[gaps % gap == 0].sum() >= 0.95 * counts.sum()),
+        None,
+    )

@@ -188,8 +188,10 @@ def _misplaced_lunch_break(activity: Activity, given: Sessions | None) -> tuple[
 def move_last_morning_bar(bars: Bars, lunch_break: tuple[int, int]) -> None:
     """From the end of the break to its start."""
     start, end = lunch_break
-    bars.stamp[bars.stamp % DAY_SECONDS == end * 60] -= (end - start) * 60
-    bars.notes.append(f"Took the bars stamped {clock(end)} for the morning's last, which ends at {clock(start)}.")
+    is_late = bars.stamp % DAY_SECONDS == end * 60
+    bars.stamp[is_late] -= (end - start) * 60
+    if is_late.any():
+        bars.notes.append(f"Took the bars stamped {clock(end)} for the morning's last, which ends at {clock(start)}.")
 
 
 def _regular(coverage: Coverage, source: int, stamp: str) -> Sessions:

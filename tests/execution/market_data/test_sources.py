@@ -51,7 +51,8 @@ def with_a_stray_cell(path):
     book = openpyxl.Workbook()
     for row in [list(BARS), *BARS.astype({"datetime": str}).to_numpy().tolist()]:
         book.active.append(row)
-    book.active["XFD5000"] = "x"
+    for cell in ("XFD1", "Z9", "XFD120", "XFD5000"):
+        book.active[cell] = "a remark"
     book.save(path)
 
 
@@ -134,6 +135,7 @@ def test_a_key_that_only_late_records_have(monkeypatch):
     [
         ("a.json", (bar_reader, "MAX_BARS"), "more than 100 records"),
         ("columns.json", (records, "LARGEST_WHOLE_FILE"), "Save it as a list of records"),
+        ("stray.xlsx", (bar_reader, "MAX_BARS"), "more than 100 rows"),
         ("one.xlsx", (workbook, "MOST_UNPACKED_BYTES"), "Save it as CSV"),
     ],
 )

@@ -181,7 +181,7 @@ class _Reader:
         def name(rows: np.ndarray, role: str, cause: str, remedy: str = bad_rows.DROPPED) -> None:
             for line, cell in chunk[at[role]][rows & keep].items() if role in at and rows.any() else ():
                 column = table.header[at[role]] or role
-                bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)!r}, {cause}. {remedy}.")
+                bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)[:60]!r}, {cause}. {remedy}.")
             keep[rows] &= remedy != bad_rows.DROPPED
 
         when, beyond = "time" if "time" in at else "date", chunk.iloc[:, len(table.header) :].to_numpy(bool).any(axis=1)

@@ -74,7 +74,7 @@ class Sources:
                 for member in (m for m in zipfile.ZipFile(path).namelist() if DATA_FILE.fullmatch(Path(m).name)):
                     yield from self._file(path / member, functools.partial(_unzipped, path, member))
             elif magic in (workbook.XLSX, workbook.XLS):
-                sheets = workbook.sheets(name, opener, magic)
+                sheets = workbook.sheets(name, opener, magic, self.limit)
                 for title, cells in sheets.items():
                     own, sheet = (
                         path if len(sheets) == 1 else path / f"{title}.csv",

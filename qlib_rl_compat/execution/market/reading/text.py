@@ -19,6 +19,7 @@ from qlib_rl_compat.execution.market.reading.table import BLOCK, InputTable, Ope
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 SEPARATORS = ",;\t|， "
 HEADER_WITHIN_LINES = 100
+LONGEST_HEADER = 100_000  # characters
 MOST_COLUMNS = 20_000
 MOST_CELLS = 2_000_000  # in a chunk
 SPARE_FIELDS = 6  # A row that fills one of these is named. pandas would refuse the whole file for it.
@@ -40,7 +41,8 @@ def text_table(
     lines, quotes = _count(name, opener, limit + HEADER_WITHIN_LINES)
     encoding = encoding or _encoding(opener)
     with io.TextIOWrapper(opener(), encoding) as text:
-        top = text.read(BLOCK).replace("\0", "").replace("\ufeff", "").split("\n")[:HEADER_WITHIN_LINES]
+        head = text.read(BLOCK).replace("\0", "").replace("\ufeff", "")
+    top = [line[:LONGEST_HEADER] for line in head.split("\n")[:HEADER_WITHIN_LINES]]
     header, above, separator = _find_header(name, top, roles, names)
     tickers = None
     if header[0] == "Price":  # yfinance writes a line of tickers above or below the fields.
@@ -80,7 +82,8 @@ def _count(name: str, opener: Opener, limit: int) -> tuple[int, int]:
             pairs = block.count(b"\r\n") + block.count(b"\r\0\n")
             ends = block.count(b"\n") + block.count(b"\r") - pairs
             if not ends and len(block) == BLOCK:
-                raise InputError(f"{name}, line {lines + 1}: the line is longer than 1 MB, so this is no table.")
+                fault = InputError if lines else NoTableError
+                raise fault(f"{name}, line {lines + 1}: the line is longer than 1 MB, so it is no row of a table.")
             lines, quotes, last = lines + ends, quotes + block.count(b'"'), block
     return (lines if last.endswith(b"\n") else lines + 1), quotes
 
