@@ -21,6 +21,7 @@ def parse():
     sides = argparse.ArgumentParser(add_help=False)
     sides.add_argument("--stock", required=True, metavar="PYTHON", help="has the reference stack")
     sides.add_argument("--patched", default=sys.executable, metavar="PYTHON", help="default: this interpreter")
+    sides.add_argument("--pin", type=pin, action="append", default=[], metavar="CHOICE=VALUE", help="fix one choice")
     parser = argparse.ArgumentParser("python -m tests.judge", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     record = commands.add_parser("record", help="write the recording; run this with the stock interpreter")
@@ -32,7 +33,6 @@ def parse():
     many.add_argument("--first-seed", type=int, default=0)
     one = commands.add_parser("show", parents=[sides], help="run programs again, and print choices and differences")
     one.add_argument("seeds", type=int, nargs="+", metavar="SEED")
-    one.add_argument("--pin", type=pin, action="append", default=[], metavar="CHOICE=VALUE", help="fix one choice")
     one.add_argument("--reduce", action="store_true", help="drop every choice that the difference does not need")
     return parser.parse_args()
 
@@ -47,7 +47,7 @@ def main():
             return coverage.report(stock, options.lines)
     with Side(options.stock, is_stock=True) as stock, Side(options.patched) as patched:
         if options.command == "live":
-            return live.compare_for(stock, patched, options.minutes, options.first_seed)
+            return live.compare_for(stock, patched, options.minutes, options.first_seed, dict(options.pin))
         return sum(live.show(stock, patched, seed, dict(options.pin), options.reduce) for seed in options.seeds)
 
 

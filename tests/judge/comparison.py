@@ -55,12 +55,19 @@ def judge(stock, patched):
     """The differences that nothing explains, and the names of the rows that explain the others."""
     unexplained, rows = [], set()
     for difference in differences(stock, patched):
-        row = next((row for row in INTENDED if row.explains and row.explains(difference, stock["facts"])), None)
+        row = next((row for row in INTENDED if _explains(row, difference, stock["facts"])), None)
         if row:
             rows.add(row.name)
         else:
             unexplained.append(difference)
     return unexplained, rows
+
+
+def _explains(row, difference, facts):
+    try:
+        return row.explains is not None and row.explains(difference, facts)
+    except (TypeError, ValueError, AttributeError):  # values of a kind that the row was not written for
+        return False
 
 
 def first_of_each(found):

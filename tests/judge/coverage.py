@@ -11,7 +11,7 @@ from tests.judge.left_out import LEFT_OUT
 from tests.judge.tracing import FOLDERS
 
 GOAL = 0.9
-POLICIES = "pg a2c ppo dqn ddpg td3 sac discrete_sac c51 qrdqn rainbow".split()
+POLICIES = ["pg", "a2c", "ppo", "dqn", "ddpg", "td3", "sac", "discrete_sac", "c51", "qrdqn", "rainbow"]
 PARTS = {
     "qlib.rl": ["qlib/rl/**/*.py"],
     "the twelve policies": ["tianshou/policy/base.py", *(f"tianshou/policy/modelfree/{name}.py" for name in POLICIES)],

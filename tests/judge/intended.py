@@ -78,7 +78,9 @@ def _second_data_set(difference, facts):
 
 
 def _no_marker(difference, facts):
-    if _at(difference, r"^calls of (LogCollector\.reset|EnvWrapper\.observation_space) [^/]*/count$"):
+    if _at(
+        difference, r"^calls of (LogCollector\.reset|(EnvWrapper|StateInterpreter)\.observation_space) [^/]*/count$"
+    ):
         return difference.what == "value" and difference.patched < difference.stock
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
 
@@ -110,6 +112,15 @@ def _config_is_kept(difference, facts):
 def _floats_stay_floats(difference, facts):
     were_objects = (difference.what, difference.stock) == ("type", "column of float")
     return were_objects and _at(difference, r"/history_(exec|steps)/\w+$") and "column float" in difference.patched
+
+
+def _one_pass_draws(difference, facts):
+    return "a queue made several passes" in facts and difference.path == "queue/next draws/torch"
+
+
+def _plain_numbers(difference, facts):
+    is_plain = (difference.what, difference.stock, difference.patched) == ("type", "float64", "float")
+    return is_plain and difference.path == "load_state_dict/result/best"
 
 
 def _without_widths(calls):
@@ -215,6 +226,18 @@ INTENDED = (
         "exact_resume",
         "A resumed run ends as the unbroken one does. The judge compares it with stock's unbroken run.",
         "Stock loses the optimizer, the statistics and the generators.",
+    ),
+    Intended(
+        "exact_resume",
+        "A NumPy scalar comes back from a checkpoint as a Python number.",
+        "NumPy 1 and 2 pickle them under different names.",
+        _plain_numbers,
+    ),
+    Intended(
+        "data_queue",
+        "Only a queue's first pass draws from torch's global generator.",
+        "Stock's thread draws again at each pass, in a race with the learner.",
+        _one_pass_draws,
     ),
     Intended(
         "resumed_callbacks",

@@ -1,41 +1,56 @@
 """Runs programs on both sides, and reports what differs."""
 
-import collections
 import itertools
 import re
 import time
+from collections import Counter, defaultdict
 
+from tests.judge import families
 from tests.judge.comparison import differences, first_of_each, judge
-from tests.judge.intended import INTENDED
+from tests.judge.program import Program
 
-BATCH = 48
+BATCH = 24
 
 
-def compare_for(stock, patched, minutes, first_seed):
-    """Compare programs until the time is up, and print the totals. Returns how many differed with no explanation."""
-    deadline, seeds = time.monotonic() + minutes * 60, itertools.count(first_seed)
-    totals, explained = collections.defaultdict(collections.Counter), collections.Counter()
-    findings = collections.defaultdict(list)
-    while time.monotonic() < deadline:
-        jobs = [{"seed": seed} for seed in itertools.islice(seeds, BATCH)]
-        for job, theirs, verdict, unexplained, rows in _verdicts(stock, patched, jobs):
-            totals[theirs["choices"].get("family", "unknown")][verdict] += 1
-            explained.update(rows)
-            if verdict == "different":
-                kind = theirs["choices"]["family"], _kind(unexplained[0])
-                if kind not in findings:
-                    print(f"seed {job['seed']}, {kind[0]}: {unexplained[0]}", flush=True)
-                findings[kind].append(job["seed"])
-    print(f"\nSeeds {first_seed} to {next(seeds) - 1}")
-    for family, counts in sorted(totals.items()):
-        print(f"  {family}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-    print("Programs in which a row explained a difference")
-    for name, rows in itertools.groupby(INTENDED, lambda row: row.name):
-        print(f"  {name}: {explained[name]}. {' '.join(row.what for row in rows)}")
-    print("Unexplained, by the first difference" if findings else "No unexplained difference")
-    for (family, kind), found in sorted(findings.items()):
-        print(f"  {family}, {kind}: {len(found)}, seeds {' '.join(map(str, found[:8]))}")
-    return sum(map(len, findings.values()))
+class Tally:
+    def __init__(self):
+        self.seeds, self.explained = [], Counter()
+        self.verdicts, self.findings = defaultdict(Counter), defaultdict(list)
+
+    def add(self, seed, family, verdict, unexplained=(), rows=()):
+        self.seeds.append(seed)
+        self.verdicts[family][verdict] += 1
+        self.explained.update(rows)
+        if verdict == "different":
+            kind = family, _kind(unexplained[0])
+            if kind not in self.findings:
+                print(f"seed {seed}, {family}: {unexplained[0]}", flush=True)
+            self.findings[kind].append(seed)
+
+    def print(self):
+        print(f"\nSeeds {min(self.seeds)} to {max(self.seeds)}" if self.seeds else "No program ran")
+        for family, counts in [*sorted(self.verdicts.items()), ("all", sum(self.verdicts.values(), Counter()))]:
+            print(f"  {family}: " + ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+        print("Programs with an intended difference")
+        for name, count in sorted(self.explained.items()):
+            print(f"  {name}: {count}")
+        print("Unexplained, by the first difference" if self.findings else "No unexplained difference")
+        for (family, kind), found in sorted(self.findings.items()):
+            print(f"  {family}, {kind}: {len(found)}, seeds {' '.join(map(str, found[:8]))}")
+
+
+def compare_for(stock, patched, minutes, first_seed, pins):
+    """Compare programs until the time is up. Returns how many differed with no explanation.
+
+    The totals are printed however the run ends.
+    """
+    deadline, seeds, tally = time.monotonic() + minutes * 60, itertools.count(first_seed), Tally()
+    try:
+        while time.monotonic() < deadline:
+            _compare(stock, patched, [{"seed": seed, "pins": pins} for seed in itertools.islice(seeds, BATCH)], tally)
+    finally:
+        tally.print()
+    return sum(map(len, tally.findings.values()))
 
 
 def show(stock, patched, seed, pins, reduce):
@@ -69,22 +84,24 @@ def _both(stock, patched, seed, pins):
     return stock.run(jobs)[0], patched.run(jobs)[0]
 
 
-def _verdicts(stock, patched, jobs):
-    sound = []
+def _compare(stock, patched, jobs, tally):
+    def count(job, *verdict):
+        tally.add(job["seed"], families.name_of(Program(job["seed"], job["pins"])), *verdict)
+
+    sound, suspects = [], []
     for job, theirs in zip(jobs, stock.run(jobs)):
         if theirs["error"]:
-            yield job, theirs, "failed under stock", [], ()
+            count(job, "failed under stock")
         else:
             sound.append((job, theirs))
-    suspects = []
     for (job, theirs), ours in zip(sound, patched.run([job for job, _ in sound])):
         unexplained, rows = judge(theirs, ours)
         if unexplained:
             suspects.append((job, theirs, unexplained, rows))
         else:
-            yield job, theirs, "same", [], rows
+            count(job, "same", [], rows)
     for (job, theirs, unexplained, rows), again in zip(suspects, stock.run([job for job, *_ in suspects])):
-        yield job, theirs, "different" if repeats(theirs, again) else "unsteady under stock", unexplained, rows
+        count(job, "different" if repeats(theirs, again) else "unsteady under stock", unexplained, rows)
 
 
 def repeats(first, second):

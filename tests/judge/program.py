@@ -1,5 +1,6 @@
 """What a generated program is given: seeded choices, and a place to note what it saw."""
 
+import copy
 import random
 import sys
 import traceback
@@ -28,25 +29,31 @@ class Program:
     def __init__(self, seed, pins=None, on_stock=False):
         self.seed, self.pins, self.on_stock = seed, pins or {}, on_stock
         self.choices, self.plainest, self.values, self.facts, self.at_end = {}, {}, {}, set(), []
-        self.failures = {}
+        self.failures, self.scope = {}, ""
+
+    def within(self, scope):
+        """The same program, with choices of its own under the same names."""
+        scoped = copy.copy(self)
+        scoped.scope = f"{scope} "
+        return scoped
 
     def pick(self, name, options):
         """One item of a list, or one value of a dict. Put the plainest first, and repeat an item to favour it."""
         keys = list(options)
-        key = self._settle(name, random.Random(f"{self.seed} {name}").choice(keys), keys[0])
+        key = self._settle(name, self._random(name).choice(keys), keys[0])
         return options[key] if isinstance(options, dict) else key
 
     def pick_name(self, name, names):
         """One of `names`. The choice stays the same when a release of Qlib has a few names more."""
-        drawn = max(names, key=lambda each: random.Random(f"{self.seed} {name} {each}").random())
+        drawn = max(names, key=lambda each: self._random(f"{name} {each}").random())
         return self._settle(name, drawn, drawn)
 
     def pick_some(self, name, options, count):
-        drawn = sorted(random.Random(f"{self.seed} {name}").sample(options, count))
+        drawn = sorted(self._random(name).sample(options, count))
         return self._settle(name, drawn, drawn)
 
     def chance(self, name, probability):
-        return self._settle(name, random.Random(f"{self.seed} {name}").random() < probability, False)
+        return self._settle(name, self._random(name).random() < probability, False)
 
     def numbers(self, name):
         """A NumPy generator for data, which leaves the global one alone."""
@@ -86,7 +93,11 @@ class Program:
     def next_draws(self):
         return {name: draw() for name, (_, draw) in generators().items()}
 
+    def _random(self, name):
+        return random.Random(f"{self.seed} {self.scope}{name}")
+
     def _settle(self, name, drawn, plainest):
+        name = self.scope + name
         self.plainest[name] = plainest
         self.choices[name] = self.pins.get(name, drawn)
         return self.choices[name]

@@ -18,13 +18,13 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "toy task": Family("toy_task", 6, (0, 7, 16, 22, 25, 35, 59, 213, 2093)),
+    "toy task": Family("toy_task", 6, (0, 7, 16, 22, 25, 35, 59, 213, 2093, 900041)),
     "tianshou's policies": Family("tianshou_policies", 3, (11, 13, 63, 64, 72, 74, 151)),
     "own collection": Family("own_collection", 2, (5, 29, 43, 55, 85, 97, 2873)),
     "simulator": Family("simulator", 6, (6, 17, 23, 27, 34, 37, 39, 889)),
-    "execution training": Family("execution_training", 3, (8, 9)),
+    "execution training": Family("execution_training", 3, (8, 9, 242)),
     "training command": Family("training_command", 1, (28,)),
-    "order backtest": Family("order_backtest", 3, (2, 4, 12)),
+    "order backtest": Family("order_backtest", 3, (2, 4, 7, 12, 86, 900016)),
     "plain backtest": Family("plain_backtest", 2, (1, 3), with_rl=False),
     "plain backtest beside qlib.rl": Family("plain_backtest", 1, (14, 96)),
     "portfolio backtest": Family("portfolio", 2, (10, 24, 48), with_rl=False),
@@ -33,15 +33,24 @@ FAMILIES = {
     "collectors": Family("collectors", 1, (1, 2)),
     "vector envs": Family("vector_envs", 1, (1,)),
     "networks": Family("networks", 1, (0, 1, 2, 3)),
+    "policies by hand": Family("policies_by_hand", 1, (0, 1)),
+    "branching": Family("branching", 1, (0, 1)),
+    "spawned worker": Family("spawned", 1, (0,)),
+    "Qlib's tools": Family("qlib_tools", 1, (0,)),
+    "order tools": Family("order_tools", 1, (0, 1)),
 }
 
 
-def choose(program):
+def name_of(program):
     """The program's family. A new family takes some seeds from the others, and leaves the rest as they were."""
     tickets = [f"{name}#{ticket}" for name, family in FAMILIES.items() for ticket in range(family.share)]
     name = program.pins.get("family") or program.pick_name("family", tickets).partition("#")[0]
     program.choices["family"] = program.plainest["family"] = name
-    return FAMILIES[name]
+    return name
+
+
+def choose(program):
+    return FAMILIES[name_of(program)]
 
 
 def load(with_rl):

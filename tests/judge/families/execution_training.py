@@ -17,6 +17,8 @@ def run(program):
                 simulator.step = lambda amount: (step(amount), meddle(simulator))[0]
             return simulator
 
+        if not meddle and program.chance("simulator_fn is a partial", 0.5):
+            simulator_fn = desk.partial()  # noqa: F811
         observer, chooser = desk.observer(overrides), orders.categorical(program, overrides, desk.max_step)
         network = orders.recurrent(program, overrides, observer.observation_space)
         return simulator_fn, observer, chooser, desk.reward(overrides), network

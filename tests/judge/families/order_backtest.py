@@ -70,6 +70,10 @@ class Setting:
         if type(observer) is FullHistoryStateInterpreter and program.chance("keeps the states", 0.6):
             observer.__class__ = Keeping
         chooser, space = orders.categorical(program, overrides, 9), observer.observation_space
+        if program.chance("policy from a config", 0.25):
+            network = {"class": "Recurrent", "module_path": orders.PACKAGE, "kwargs": {"hidden_dim": 3}}
+            policy = {"class": "PPO", "module_path": orders.PACKAGE, "kwargs": {"lr": 0.01}}
+            return overrides.make(SAOEIntStrategy, policy, observer, chooser, network, data_granularity=5)
         network = orders.recurrent(program, overrides, space)
         policy = policies.make(program, overrides, network, space, chooser.action_space, ppo_only=True)  # as in stock
         return overrides.make(SAOEIntStrategy, policy, observer, chooser, data_granularity=5)
@@ -148,4 +152,6 @@ def by_simulator(program, setting):
     if program.chance("reuses the order", 0.3):
         order.direction, order.amount = OrderDir(1 - order.direction), 1.0
     program.note("last state", state)
+    data = state.backtest_data
+    program.note("data", [len(data), data.get_volume(), data.get_time_index()[:3], simulator.twap_price])
     accounts.note_results(program, executor, simulator.report_dict)

@@ -9,7 +9,6 @@ import numpy as np
 from tianshou import env as envs
 from tianshou.env.utils import CloudpickleWrapper
 from tianshou.env.worker import DummyEnvWorker, SubprocEnvWorker
-from tianshou.utils import RunningMeanStd
 
 from tests.judge.variations import gym_envs, handling
 from tests.judge.variations.gym_envs import NewCounter, makers
@@ -99,7 +98,7 @@ def normalised(venv):
     seen = steps(learning)
     frozen.set_obs_rms(copy.deepcopy(learning.get_obs_rms()))
     seen += [started(frozen.reset()), frozen.get_obs_rms().count]
-    frozen.set_obs_rms(RunningMeanStd(clip_max=0.5))
+    frozen.obs_rms.clip_max = 0.5
     seen.append(started(frozen.reset()))
     frozen.set_obs_rms(None)
     return [*seen, started(frozen.reset())]

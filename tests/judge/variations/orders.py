@@ -1,5 +1,7 @@
 """Orders, and Qlib's simple simulator, interpreters, rewards and network for them."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 from qlib.backtest.decision import Order, OrderDir
@@ -96,6 +98,12 @@ class Desk:
     def simulator(self, overrides, order, root=None):
         settings = root or self.root, QUOTES, [], self.market.minutes, self.step, self.limit
         return overrides.make(SingleAssetOrderExecutionSimple, order, *settings)
+
+    def partial(self):
+        """Qlib's own class with its settings, and nothing of the user's in between."""
+        columns = {"feature_columns_today": QUOTES, "feature_columns_yesterday": []}
+        steps = {"data_granularity": self.market.minutes, "ticks_per_step": self.step, "vol_threshold": self.limit}
+        return functools.partial(SingleAssetOrderExecutionSimple, data_dir=self.root, **columns, **steps)
 
     def observer(self, overrides):
         return full_history(overrides, self.root, self.max_step, self.bars, self.style)

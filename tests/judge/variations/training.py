@@ -151,12 +151,14 @@ class Session:
                 iterations, [Checkpoint(Path("saved"), every_n_iters=1), callbacks.On(iter_end=interrupt)]
             )
 
+        beginning = random.getstate(), np.random.get_state(), torch.get_rng_state()
         trainer, vessel = build(3 if by_error or self.program.on_stock else stop_at)
         with contextlib.suppress(Interrupted):
             trainer.fit(vessel)
         if not self.program.on_stock:
-            for seed in (random.seed, np.random.seed, torch.manual_seed):
-                seed(0)
+            # The same script, run again. With other seeds it would be a branch.
+            for restore, state in zip((random.setstate, np.random.set_state, torch.set_rng_state), beginning):
+                restore(state)
             trainer, vessel = build(3)
             trainer.fit(vessel, ckpt_path=Path("saved/latest.pth"))
         return trainer, vessel
