@@ -78,7 +78,7 @@ def play(market, orders, state, action, reward, seed, simulator, mode, **options
     class Lottery(AllOne):
         def forward(self, batch, state=None, **kwargs):
             choices = random.randint(5, size=len(batch.obs))
-            return Batch(act=choices * 0.6 if type(action) is TwapRelativeActionInterpreter else choices)
+            return Batch(act=choices * 0.6 if isinstance(action, TwapRelativeActionInterpreter) else choices)
 
     random, writer = np.random.RandomState(seed), Episodes()
     data = {"data_dir": market.root / "pickle", "feature_columns_today": QUOTES}
@@ -150,8 +150,8 @@ def test_with_costs_the_engine_and_the_simulator_agree(rough_market, data):
 
 
 def test_where_every_bar_trades_costs_change_no_figure_of_qlibs(rough_market):
-    orders = [order_for(rough_market, stock=stock, first=3, amount=3e7) for stock in (0, 1)]
-    parts = CurrentStepStateInterpreter(4), ACTIONS[1], QLIBS_REWARDS[0]
+    orders = [order_for(rough_market, stock=stock, first=2, amount=3e7) for stock in (0, 1)]
+    parts = CurrentStepStateInterpreter(4), CategoricalActionInterpreter([0.1, 0.15, 0.2, 0.3, 0.7]), QLIBS_REWARDS[0]
     run = functools.partial(play, rough_market, orders, *parts, 1, mode="dummy", vol_threshold=0.3)
     for ours, theirs in zip(run(SimulatorWithCosts, costs=COSTS), run(QlibsOwn)):
         logged = {
