@@ -43,6 +43,9 @@ def readers_files(tmp_path_factory):
     month = bars[bars["datetime"] < "2024-02"]
     month.to_csv(folder / "bars.csv", index=False)
     month.assign(datetime=month["datetime"] + pd.Timedelta(245, "D")).to_csv(folder / "next_month.csv", index=False)
+    (folder / "bars").mkdir()
+    apple = month.query("symbol == 'SYN1'").drop(columns="symbol")
+    apple.assign(datetime=apple["datetime"] + pd.Timedelta(749, "D")).to_csv(folder / "bars/AAPL_5min.csv", index=False)
     (folder / "orders.csv").write_text("date,symbol,amount,direction\n2024-09-10,SYN1,500,buy\n")
     for name in ("script.py", "train.py"):
         (folder / name).write_text("import qlib.rl.trainer\n")
@@ -114,7 +117,7 @@ def test_links_lead_somewhere():
 
     links = [
         (path, target)
-        for path in PAGES.values()
+        for path in (*PAGES.values(), ROOT / "examples/README.md")
         for target in re.findall(r"\]\((?!http)(.*?)\)", path.read_text("utf-8"))
     ]
     assert len(links) > 50
@@ -124,12 +127,24 @@ def test_links_lead_somewhere():
         assert linked.exists() and (not anchor or anchor in anchors(linked)), (path.name, target)
 
 
+def as_documented(function):
+    signature = inspect.signature(function)
+    parameters = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    bare = signature.replace(parameters=parameters, return_annotation=signature.empty)
+    return f"{function.__name__}{bare}".replace("'", '"')
+
+
+def test_the_reference_shows_true_signatures(readers_files):
+    page = " ".join(PAGES["api.md"].read_text("utf-8").split())
+    policy = execution.load(readers_files / "demo")
+    functions = [getattr(home, name) for home in (qlib_rl_compat, execution) for name in home.__all__ if name.islower()]
+    functions += [qlib_rl_compat.ProgressBar, policy.next_amount, policy.schedule, policy.strategy]
+    assert [signature for signature in map(as_documented, functions) if signature not in page] == []
+
+
 def test_the_reference_names_everything(readers_files):
     words = set(re.findall(r"\w+", PAGES["api.md"].read_text("utf-8")))
     policy, found = execution.load(readers_files / "demo"), execution.report(readers_files / "demo")
-    functions = [getattr(execution, name) for name in execution.__all__ if name.islower()]
-    functions += [policy.next_amount, policy.schedule, policy.strategy]
     names = [*qlib_rl_compat.__all__, *execution.__all__, *found.table, *found.baselines, *found.sides]
-    names += [name for function in functions for name in inspect.signature(function).parameters if name != "reading"]
     names += [name for thing in (policy, found) for name in dir(thing) if not name.startswith("_")]
     assert set(names) - words == set()
