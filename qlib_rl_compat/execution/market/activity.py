@@ -98,7 +98,7 @@ class Activity:
             return sessions, 0.0
         first, last = int(minutes[start]), int(minutes[stop - 1]) + self.width
         busy = [(max(a, first), min(b, last)) for a, b in sessions if a < last and b > first]
-        same_day = MINUTES * (last <= 0)
+        same_day = MINUTES if last <= 0 else 0
         return [(a + same_day, b + same_day) for a, b in busy], float(thin.sum() / volume.sum())
 
 

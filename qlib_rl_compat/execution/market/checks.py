@@ -82,7 +82,8 @@ def _longer_bars(stamps: np.ndarray, days: np.ndarray, grid: np.ndarray, size: i
     count, width = present.sum(axis=1), grid.shape[1]
     for row in np.flatnonzero((count >= 5) & (count <= (width + 1) // 2)):
         spacing = int(np.gcd.reduce(np.diff(np.flatnonzero(present[row]))))
-        is_full, is_beyond_chance = count[row] * spacing >= 0.8 * width, (count[row] - 1) * math.log10(spacing) >= 6
+        is_full = count[row] * spacing >= 0.8 * width
+        is_beyond_chance = (count[row] - 1) * math.log10(spacing) >= 6
         if spacing > 1 and (is_full or is_beyond_chance):
             found[int(days[row])] = reason.format(spacing * size)
     return found

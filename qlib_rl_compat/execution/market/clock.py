@@ -11,7 +11,6 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError
 
 DAY_SECONDS, HOUR_SECONDS, MINUTES = 86_400, 3600, 1440
-DAY = DAY_SECONDS
 EVENING = 15 * 60
 """A session that opens from this minute on and runs past midnight belongs to the next trading day."""
 
@@ -58,7 +57,7 @@ def parse_hours(text: str) -> Sessions:
             f"--hours {text}: give sessions in order and within 24 hours, like 09:30-11:30,13:00-15:00. "
             "A night session comes first, like 21:00-02:30,09:00-15:00."
         )
-    evening_before = MINUTES * (edges[-1] > MINUTES and edges[0] >= EVENING)
+    evening_before = MINUTES if edges[-1] > MINUTES and edges[0] >= EVENING else 0
     return [(start - evening_before, end - evening_before) for start, end in zip(edges[::2], edges[1::2])]
 
 

@@ -114,7 +114,8 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
         if is_tradable.any():
             gaps = np.isnan(own.grid[:, :, CLOSE])[is_whole]
             filled += int(gaps.sum())
-            thin += [f"{symbol} ({gaps.mean():.0%})"] if gaps.mean() > 0.25 else []
+            if gaps.mean() > 0.25:
+                thin.append(f"{symbol} ({gaps.mean():.0%})")
             stocks.append(own.stock(np.flatnonzero(is_whole), np.flatnonzero(is_tradable)))
     notes = calendar.notes
     if splits:

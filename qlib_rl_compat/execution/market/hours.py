@@ -69,8 +69,10 @@ def find_trading_day(
         _rounded(readings[stamp], readings[stamp].sessions, source, stamp),
         _regular(readings[stamp], source, stamp),
     ]
-    own_hours += [exchange.usual_hours] if exchange else []
-    found = auctions.find_auctions(activity, sessions, stamp, {e for each in own_hours for pair in each for e in pair})
+    if exchange is not None:
+        own_hours.append(exchange.usual_hours)
+    own_edges = {edge for each in own_hours for session in each for edge in session}
+    found = auctions.find_auctions(activity, sessions, stamp, own_edges)
     bars.notes += auctions.notes(found, sessions, activity.volume.sum())
     day = TradingDay(
         sessions,
@@ -137,31 +139,27 @@ def check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
     unknown = bars.has_unmarked_times and not source
     if not target and bars.offsets and max(bars.offsets) - min(bars.offsets) > 3600:
         raise InputError("The times are in several time zones. Name the exchange's with --timezone or --exchange.")
-    for applies, note in (
-        (
-            not target and bars.offsets == {0},
-            "Times are in UTC. For the exchange's own clock, pass --timezone or --exchange.",
-        ),
-        (
-            target and unknown,
+    if not target and bars.offsets == {0}:
+        bars.notes.append("Times are in UTC. For the exchange's own clock, pass --timezone or --exchange.")
+    if target and unknown:
+        bars.notes.append(
             f"Times that name no offset from UTC were not converted: they are taken to be in the time zone {target} "
-            "already. If they are not, pass --source-timezone.",
-        ),
-        (
-            source and not bars.has_unmarked_times,
-            "--source-timezone has no effect, since every time has its own offset.",
-        ),
-        (source and not target, f"Times stay in {source}. To convert them, pass --timezone or --exchange too."),
-    ):
-        if applies:
-            bars.notes.append(note)
+            "already. If they are not, pass --source-timezone."
+        )
+    if source and not bars.has_unmarked_times:
+        bars.notes.append("--source-timezone has no effect, since every time has its own offset.")
+    if source and not target:
+        bars.notes.append(f"Times stay in {source}. To convert them, pass --timezone or --exchange too.")
     if moves_with_daylight_saving(bars):
         cause = "On the clock that the times are read in, the trading hours move by an hour with daylight saving."
         if hours_are_given or (target and not unknown):
             bars.notes.append(f"{cause} Check --timezone and --source-timezone.")
             return
-        fixes = ["their own time zone, as with --source-timezone UTC"] * unknown
-        fixes += ["the exchange's time zone, as with --timezone America/New_York or --exchange XNYS"] * (not target)
+        fixes = []
+        if unknown:
+            fixes.append("their own time zone, as with --source-timezone UTC")
+        if not target:
+            fixes.append("the exchange's time zone, as with --timezone America/New_York or --exchange XNYS")
         raise InputError(f"{cause} Name {', and '.join(fixes)}. If the hours really move, choose them with --hours.")
 
 
@@ -200,8 +198,10 @@ def _regular(coverage: Coverage, source: int, stamp: str) -> Sessions:
     if not (coverage.thin_share and busy):
         return busy
     opening, closing = busy[0][0], busy[-1][1]
-    opening += -opening % 30 if -opening % 30 <= 5 else 0
-    closing -= closing % 30 if closing % 30 <= 5 else 0
+    if opening % 30 >= 25:
+        opening += 30 - opening % 30
+    if closing % 30 <= 5:
+        closing -= closing % 30
     return [(max(start, opening), min(end, closing)) for start, end in busy if start < closing and end > opening]
 
 

@@ -42,7 +42,9 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
     # What the user said about the columns and the clock of the bars does not hold for the orders.
     own = replace(options, columns={}, names=(), source_timezone=None)
     reader = _OrderReader(market, own)
-    needed = ["date time start", "amount", "direction", *["symbol"] * (len(reader.known) > 1)]
+    needed = ["date time start", "amount", "direction"]
+    if len(reader.known) > 1:
+        needed.append("symbol")
     roles = columns.Roles(columns.ORDER_NAMES, needed, "Name one of them {!r}.", {})
     tables = list(Sources(roles, own, MAX_ORDERS).tables(source))
     if sum(table.rows for table in tables) > MAX_ORDERS:

@@ -26,7 +26,9 @@ class Calendar:
         self._owner = np.arange(span) + self._first
         self._open = np.ones((span, len(trading_day.starts)), bool)
         self._short: dict[int, str] = {}
-        self.notes = ["Took the date of an evening's bars for that of their trading day."] * self._dated_by_trading_day
+        self.notes: list[str] = []
+        if self._dated_by_trading_day:
+            self.notes.append("Took the date of an evening's bars for that of their trading day.")
 
         traded = self._traded(bars)
         if trading_day.sessions[0][0] < 0 and len(trading_day.sessions) > 1:
@@ -149,8 +151,12 @@ class Calendar:
         if own is None:
             return 0, 0
         minutes = self.trading_day.minutes
-        first = np.searchsorted(minutes + self.trading_day.bar_size, own[0][0], "right") * (own[0][0] > usual[0][0])
-        return int(first), int(np.searchsorted(minutes, own[-1][1])) if own[-1][1] < usual[-1][1] else len(minutes)
+        first, stop = 0, len(minutes)
+        if own[0][0] > usual[0][0]:
+            first = int(np.searchsorted(minutes + self.trading_day.bar_size, own[0][0], "right"))
+        if own[-1][1] < usual[-1][1]:
+            stop = int(np.searchsorted(minutes, own[-1][1]))
+        return first, stop
 
     def _find_short_days(self, traded: np.ndarray) -> None:
         since_first, until_last = np.maximum.accumulate(traded, 1), np.maximum.accumulate(traded[:, ::-1], 1)[:, ::-1]

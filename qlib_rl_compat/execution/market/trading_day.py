@@ -82,7 +82,7 @@ class TradingDay:
         if self.stamp == "end":
             return stamps
         closings = [end % MINUTES * 60 for _, end in self.sessions if end in self.auctions]
-        return np.asarray(stamps + self.source_seconds * ~np.isin(stamps % DAY_SECONDS, closings))
+        return np.where(np.isin(stamps % DAY_SECONDS, closings), stamps, stamps + self.source_seconds)
 
     @functools.cached_property
     def _places(self) -> np.ndarray:

@@ -72,7 +72,8 @@ class _Totals:
     def among(self, stamps: np.ndarray, otherwise: bool) -> np.ndarray:
         """Whether each row holds a running total."""
         dates = stamps // DAY_SECONDS
-        if otherwise if self.verdict is None else self.verdict:
+        mostly = otherwise if self.verdict is None else self.verdict
+        if mostly:
             return ~np.isin(dates, self._dates[self._by_date == 0])
         return np.isin(dates, self._dates[self._by_date == 1])
 

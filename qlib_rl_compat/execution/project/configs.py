@@ -6,12 +6,10 @@ import math
 from pathlib import Path
 
 import jinja2
-import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, VOLUME
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS
 from qlib_rl_compat.execution.market.clock import clock, hours_text
-from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.folder import write_text
@@ -28,19 +26,6 @@ PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 SCHEDULES_WITH_COSTS = {"opds": (24, 512, 0.003), "ppo": (24, 512, 0.003), "dqn": (120, 128, 0.004)}
 DIRECT_BARS, DIRECT_ORDERS = 2_500_000, 32_000  # the most that it holds in memory to learn from
 VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)
-LEAST_VOLUME = 0.01  # of the usual bar's, for a step in which nothing has traded yet
-
-
-def volume_curve(stocks: list[Stock], trading_day: TradingDay, last_day: int) -> list[float]:
-    """The volume of a bar in each step, relative to its day's mean, averaged over the days up to `last_day`."""
-    total = np.zeros(len(trading_day.starts))
-    for stock in stocks:
-        volume = stock.values[stock.whole[stock.days[stock.whole] <= last_day], :, VOLUME].astype(np.float64)
-        of_day = volume.sum(axis=1, keepdims=True)
-        total += np.divide(volume, of_day, out=np.zeros_like(volume), where=of_day > 0).sum(axis=0)
-    step = np.arange(len(total)) // (trading_day.step // trading_day.bar_size)
-    curve = np.bincount(step, total) / np.bincount(step) / (total.mean() or 1.0)
-    return [max(round(float(volume), 3), LEAST_VOLUME) for volume in curve]
 
 
 def write_configs(
@@ -49,7 +34,7 @@ def write_configs(
     scales: list[features.Scale],
     training: pd.DataFrame,
     backtest: pd.DataFrame,
-    costs: object,
+    costs: bool,
 ) -> None:
     """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders.
 
@@ -76,7 +61,7 @@ def write_configs(
         today=today,
         yesterday=yesterday,
         quotes=qlib_data.QUOTES,
-        costs=bool(costs),
+        costs=costs,
         paces=VOLUME_PACES,
         actions=sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
         penalty=float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size

@@ -26,7 +26,7 @@ from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, folder, locks, own_configs, qlib_data, staging
 from qlib_rl_compat.execution.project import orders as order_lists
-from qlib_rl_compat.execution.project.configs import volume_curve, write_configs
+from qlib_rl_compat.execution.project.configs import write_configs
 from qlib_rl_compat.execution.project.folder import PathLike
 
 BAD_ROWS_SHOWN = 10
@@ -70,7 +70,8 @@ class Prepared:
             rows.append((name.capitalize(), f"{part['first']} to {part['last']}: {size}{flag}"))
         rows += [("Left out", line) for line in _left_out_lines(self.left_out)]
         rows += [("Note", note) for note in self.notes]
-        return rows
+        project = f'"{self.path}"' if " " in str(self.path) else self.path
+        return [*rows, ("Next", f"qlib-rl-compat train {project} --config direct")]
 
 
 def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
@@ -210,8 +211,7 @@ def _write(
         qlib_data.write_orders(new / "data" / "orders" / name / "orders.pkl", part, has_windows)
     backtest = order_lists.for_backtest(splits["test"])
     qlib_data.write_orders(new / "data" / "orders" / "backtest.pkl", backtest, with_windows=False)
-    curve = volume_curve(market.stocks, trading_day, splits["train"]["day"].max()) if costs else None
-    write_configs(new / "configs", trading_day, scales, splits["train"], backtest, curve)
+    write_configs(new / "configs", trading_day, scales, splits["train"], backtest, costs)
     market.left_out.to_csv(new / "left_out.csv", index=False)
     folder.write_json(new / folder.MANIFEST, _manifest(market, splits, scales, sample))
 

@@ -63,7 +63,9 @@ class _Reader:
     def __init__(self, tables: list[InputTable], options: Options, wanted: Iterable[str]) -> None:
         self.tables, self.options, self.wanted = tables, options, set(map(symbols.tidy, wanted))
         adjusted, room = any("factor" in table.at for table in tables), sum(table.rows for table in tables)
-        self.fields = [*FIELDS, *(f"+{name}" for name in options.signals), *["factor"] * adjusted]
+        self.fields = [*FIELDS, *(f"+{name}" for name in options.signals)]
+        if adjusted:
+            self.fields.append("factor")
         self.symbols, self.size = symbols.Symbols(), 0
         self.noted: dict[str, dict[str, None]] = collections.defaultdict(dict)
         self.file, self.line, symbol = (np.empty(room, np.int32) for _ in range(3))
@@ -175,7 +177,8 @@ class _Reader:
             rows = chunk[remark & (chunk != "").any(axis=1)].itertuples()
             self.note("remarks", (table.where(n) for n, *cells in rows if "".join(map(str, cells)).strip()))
         idle = keep & (day != ABSENT) & bad_rows.have_no_trades(values)
-        self.note("idle", [table.name] * bool(idle.any()))
+        if idle.any():
+            self.note("idle", [table.name])
         keep &= ~remark & ~idle
 
         def name(rows: np.ndarray, role: str, cause: str, remedy: str = bad_rows.DROPPED) -> None:

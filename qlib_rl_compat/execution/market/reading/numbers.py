@@ -44,7 +44,8 @@ def find_decimal_mark(table: InputTable, positions: Sequence[int]) -> str:
             if len(votes) == 9:
                 break
         # Prices with three decimals are common, and a comma-separated file all but rules out a decimal comma.
-        votes += ["."] * bool(doubt and "." in doubt[0] and (table.separator == "," or ungrouped))
+        if doubt and "." in doubt[0] and (table.separator == "," or ungrouped):
+            votes.append(".")
         if votes:
             return max(".,", key=votes.count)
     if doubt is None:

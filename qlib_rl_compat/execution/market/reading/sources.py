@@ -59,8 +59,10 @@ class Sources:
                 is_leaf = True
                 yield found
             for below in (each for each in entries if each.is_dir() and not each.name.startswith((".", "__"))):
-                self.passed_over.update({str(below): None} if is_leaf else {})
-                yield from () if is_leaf else self._path(below)
+                if is_leaf:
+                    self.passed_over[str(below)] = None
+                else:
+                    yield from self._path(below)
 
     def _file(self, path: Path, opener: Opener) -> Iterator[InputTable]:
         name, suffix = str(path), path.suffix.lower()

@@ -55,8 +55,11 @@ def _clock(text: str) -> tuple[int, int] | None:
     hour, minute, second, hours, minutes = (
         int(match[k] or 0) for k in ("hour", "minute", "second", "hours", "minutes")
     )
-    seconds = (hour % 12 + 12 * (match["half"] == "pm") if match["half"] else hour) * 3600 + minute * 60 + second
-    offset = int(f"{match['sign'] or ''}1") * (hours * 3600 + minutes * 60) if match["sign"] or match["utc"] else ABSENT
+    if match["half"]:
+        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+    seconds, offset = hour * 3600 + minute * 60 + second, ABSENT
+    if match["sign"] or match["utc"]:
+        offset = (hours * 3600 + minutes * 60) * (-1 if match["sign"] == "-" else 1)
     return (seconds, offset) if seconds <= DAY_SECONDS else None
 
 

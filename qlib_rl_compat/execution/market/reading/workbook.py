@@ -53,7 +53,9 @@ def _as_csv(name: str, rows: Iterable[Sequence[object]]) -> tuple[bytes, int]:
         cells = list(row)
         if len(cells) > width:
             cells, strays = _apart(cells, width)
-            width, far_rows = len(cells), far_rows + (len(row) > len(cells) + FAR)
+            width = len(cells)
+            if len(row) > width + FAR:
+                far_rows += 1
             cells += strays
             widest = max(widest, len(cells))
         if far_rows > MOST_FAR_ROWS:
