@@ -1,4 +1,4 @@
-"""Stock Qlib against this package: time, peak memory, and whether the results agree. Prints a Markdown table."""
+"""Stock Qlib against this package, with unchanged YAML and under ``batched``. Prints the manual's table of speed."""
 
 import argparse
 import json
@@ -9,10 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import Contender
+from benchmarks.measure import Stack
 
-TOLERANCE = 1e-6
-COLUMNS = ("Work", "Run", "Wall s", "CPU s", "Peak MB", "Ratio, wall", "Ratio, CPU", "Results")
+COLUMNS = (
+    "Work",
+    "Stock",
+    "Unchanged YAML",
+    "Times faster",
+    "`batched`",
+    "Times faster",
+    "Largest difference",
+    "Peak MB",
+)
+UNCHANGED, BATCHED = {"envs": 32, "mode": "dummy"}, {"envs": 1024, "mode": "batched"}
+STOCK_EVALUATION_ENVS = (8, 32)
+"""Stock sleeps half a second for each environment at the end of an evaluation, so fewer can be faster."""
+FIGURES_TOLERANCE, WEIGHTS_TOLERANCE = 1e-9, 1e-4
 
 
 def show(*cells):
@@ -20,39 +32,56 @@ def show(*cells):
 
 
 class Benchmark:
-    def __init__(self, stock, patched, scale):
-        self.stock, self.patched, self.scale = stock, patched, scale
+    def __init__(self, stock, patched, clock, scale):
+        self.stock, self.patched, self.clock, self.scale = stock, patched, clock, scale
         self.agreed = True
 
-    def size(self, stocks=20, **counts):
-        return {"stocks": stocks, "days": 250, **{key: max(int(n * self.scale), 1) for key, n in counts.items()}}
+    def scaled(self, count):
+        return max(int(count * self.scale), 1)
 
-    def line(self, work, contender, result, baseline=None, note=""):
-        ratios = [f"{baseline[key] / result[key]:.1f}x" if baseline else "" for key in ("wall", "cpu")]
-        if baseline and "values" in baseline:
-            ours, theirs = np.array(result["values"]), np.array(baseline["values"])
-            gap = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
-            agrees = bool(gap <= result.get("tolerance", TOLERANCE))
-            self.agreed &= agrees
-            note = "identical" if gap == 0 else f"{'within' if agrees else 'DIFFER by'} {gap:.1g}"
-        times = [f"{result[key]:.2f}" for key in ("wall", "cpu")]
-        show(work, contender.name, *times, f"{result['memory'] / 2**20:.0f}", *ratios, note)
+    def line(self, work, stock, unchanged, batched, difference=""):
+        def seconds(result):
+            return f"{result[self.clock]:.3g} s" if result else ""
 
-    def compare(self, work, run, with_stock=True):
-        baseline = None
-        if self.stock and with_stock:
-            baseline = run(self.stock)
-            self.line(work, self.stock, baseline)
-        for contender in self.patched:
-            self.line(work, contender, run(contender), baseline)
+        def ratio(result):
+            return f"{stock[self.clock] / result[self.clock]:.1f}" if stock and result else ""
+
+        memory = " / ".join(f"{each['memory'] / 2**20:,.0f}" if each else "-" for each in (stock, unchanged, batched))
+        timings = seconds(unchanged), ratio(unchanged), seconds(batched), ratio(batched)
+        show(work, seconds(stock), *timings, difference, memory)
+
+    def difference(self, stock, results, tolerance):
+        gap = max(np.abs(np.subtract(result["values"], stock["values"])).max() for result in results)
+        self.agreed &= bool(gap <= tolerance)
+        return f"{gap:.0e}" if gap else "0"
 
     def evaluate(self):
-        size = self.size(orders=2000)
-        self.compare(f"Evaluate {size['orders']:,} orders", lambda each: each.job("evaluate", **size))
+        orders = self.scaled(2000)
+        tried = {
+            envs: self.stock.job("evaluate", orders=orders, envs=envs, mode="dummy") for envs in STOCK_EVALUATION_ENVS
+        }
+        for envs, result in tried.items():
+            print(f"Stock evaluates with {envs} environments in {result[self.clock]:.1f} s.", file=sys.stderr)
+        stock = min(tried.values(), key=lambda result: result[self.clock])
+        ours = [self.patched.job("evaluate", orders=orders, **way) for way in (UNCHANGED, BATCHED)]
+        self.line(f"Evaluating {orders:,} orders", stock, *ours, self.difference(stock, ours, FIGURES_TOLERANCE))
+
+    def iteration(self, work, **schedule):
+        stock = self.stock.job("train", **schedule, **UNCHANGED)
+        ours = [self.patched.job("train", **schedule, **way) for way in (UNCHANGED, BATCHED)]
+        # With another number of environments, a run draws other actions.
+        self.line(work, stock, *ours, self.difference(stock, ours[:1], WEIGHTS_TOLERANCE))
+        return stock
 
     def train(self):
-        size = self.size(episodes=2000)
-        self.compare(f"Train on {size['episodes']:,} episodes", lambda each: each.job("train", **size))
+        episodes = self.scaled(2000)
+        self.iteration(f"An OPDS iteration: {episodes:,} episodes, 10 repeats", episodes=episodes, repeats=10)
+
+    def long(self):
+        schedule = {"episodes": self.scaled(512), "repeats": 25, "long": True}
+        stock = self.iteration(f"A long iteration: {schedule['episodes']} episodes of 8 steps, 25 repeats", **schedule)
+        by_episode = self.patched.job("train", **schedule, **BATCHED, minibatches="episodes")
+        self.line("That iteration with `minibatches: episodes`", stock, None, by_episode)
 
     def notebook(self):
         if "QLIB_SRC" not in os.environ:
@@ -60,81 +89,43 @@ class Benchmark:
             return
         text = Path(os.environ["QLIB_SRC"], "examples", "rl", "simple_example.ipynb").read_text(encoding="utf-8")
         code = "\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code")
-
-        def second_run(contender):
-            (contender.folder / "notebook.py").write_text(code, encoding="utf-8")
-            contender.process("notebook.py")
-            return contender.process("notebook.py")
-
-        self.compare("Qlib's notebook, second run", second_run)
-
-    def trivial(self):
-        for envs, steps in ((1, 10_000), (64, 64_000)):
-            size = {"envs": envs, "steps": int(steps * self.scale)}
-            self.compare(f"Trivial simulator, {envs} env", lambda each, size=size: each.job("trivial", **size))
-
-    def backtest(self):
-        for name, learned in (("TWAP", False), ("policy", True)):
-            size = {**self.size(orders=200), "learned": learned}
-            self.compare(f"Backtest {size['orders']} orders, {name}", lambda each, s=size: each.job("backtest", **s))
-
-    def workers(self):
-        size = self.size(300, orders=2000)
-        for contender in self.patched:
-            one, four = (contender.job("evaluate", envs=envs, mode="subproc", **size) for envs in (1, 4))
-            self.line("300 stocks, 1 worker", contender, one)
-            self.line(
-                "300 stocks, 4 workers", contender, four, note=f"{four['memory'] / one['memory']:.2f}x the memory"
-            )
-
-    def stocks(self):
-        for contender in self.patched:
-            for stocks in (20, 300):
-                size = self.size(stocks, orders=5000)
-                result = contender.job("evaluate", **size)
-                each = f"{result['cpu'] / len(result['values']) * 1000:.2f} ms an order"
-                self.line(f"Evaluate {size['orders']:,} orders of {stocks} stocks", contender, result, note=each)
+        for stack in (self.stock, self.patched):
+            (stack.folder / "notebook.py").write_text(code, encoding="utf-8")
+        self.patched.process("notebook.py")  # fills numba's cache, which stock does not have
+        results = [stack.process("notebook.py") for stack in (self.stock, self.patched)]
+        self.line("Qlib's notebook as a whole process, run again", *results, None)
 
     def large(self):
-        for job, unit in (("evaluate", "orders"), ("train", "episodes")):
-            size = self.size(200, **{unit: 20_000})
-            work = f"{job.title()}, 200 stocks, {size[unit]:,} {unit}"
-            self.compare(work, lambda each, job=job, size=size: each.job(job, **size), with_stock=False)
-
-    def floor(self):
-        size = self.size(episodes=2000)
-        self.compare("The network alone", lambda each: each.job("network", **size), with_stock=False)
-
-    def sb3(self):
-        able = [contender for contender in self.patched if contender.has("stable_baselines3")]
-        if not able:
-            print("Stable-Baselines3 is left out: it is not installed.", file=sys.stderr)
-        for contender in able:
-            self.line(
-                "Stable-Baselines3's PPO", contender, contender.job("stable_baselines", **self.size(episodes=2000))
-            )
+        size = {"stocks": self.scaled(300), "orders": self.scaled(100_000)}
+        self.patched.job("prepare", stocks=size["stocks"])
+        result = self.patched.job("evaluate", **size, **BATCHED)
+        self.line(f"Evaluating {len(result['values']):,} orders of {size['stocks']} stocks", None, None, result)
 
 
-ROWS = ("evaluate", "train", "notebook", "trivial", "backtest", "workers", "stocks", "large", "floor", "sb3")
+ROWS = ("evaluate", "train", "long", "notebook", "large")
 
 
-def main(module="benchmarks", description=__doc__, rows=ROWS, suite=Benchmark, contender=Contender):
-    parser = argparse.ArgumentParser(prog=f"python -m {module}", description=description)
-    parser.add_argument("--stock", metavar="PYTHON", help="an interpreter of the reference stack, to compare with")
-    parser.add_argument("--patched", metavar="PYTHON", nargs="+", default=[sys.executable], help="default: this one")
-    parser.add_argument("--rows", nargs="+", choices=rows, default=rows, help="default: all")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of orders and steps")
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--stock", metavar="PYTHON", required=True, help="an interpreter of the reference stack")
+    parser.add_argument("--patched", metavar="PYTHON", default=sys.executable, help="default: this one")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, help="default: all")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of orders and episodes")
+    parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu suits a busy machine")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         # Absolute but not resolved: a virtual environment's interpreter is a link.
-        stock = options.stock and contender(os.path.abspath(options.stock), True, Path(folder, "stock"))
-        patched = [contender(os.path.abspath(p), False, Path(folder, str(n))) for n, p in enumerate(options.patched)]
-        benchmark = suite(stock, patched, options.scale)
+        stock = Stack(os.path.abspath(options.stock), "off", Path(folder, "stock"))
+        patched = Stack(os.path.abspath(options.patched), "all", Path(folder, "patched"))
+        for stack in (stock, patched):
+            stack.folder.mkdir()
+        print(f"Stock: {stock.describe()}.\nThis package: {patched.describe()}.\n")
+        benchmark = Benchmark(stock, patched, options.clock, options.scale)
         show(*COLUMNS)
-        show(*["---"] * len(COLUMNS))
+        print("|---" * len(COLUMNS) + "|")
         for row in options.rows:
             getattr(benchmark, row)()
-    return 0 if benchmark.agreed else "The results differ, or a limit was passed."
+    return 0 if benchmark.agreed else "The results differ from stock's."
 
 
 if __name__ == "__main__":

@@ -11,21 +11,19 @@ import tempfile
 
 import torch
 
-from benchmarks import batched_jobs, jobs
+from benchmarks import jobs, trivial
 from qlib_rl_compat.activation.table import PATCHES
 from tests.switching import switched_to
 
 LEAST_GAIN = 1.1
 TURNS = 5
-MARKET = {"stocks": 20, "days": 250}
 FIRST_UPDATE = "from tests import task; task.fit(task.make_vessel())"
 
 
 def job(work, **options):
     def run(folder, switch):
         with switched_to(switch):
-            work(folder, **options)
-        return jobs.report["cpu"]
+            return work(folder, **options)["cpu"]
 
     return run
 
@@ -37,18 +35,17 @@ def new_process(folder, switch):
     return sum(os.times()[2:4]) - start
 
 
-EVALUATE = "Evaluate 200 orders", job(jobs.evaluate, orders=200, **MARKET)
-TRAIN = "Train on 500 episodes", job(jobs.train, episodes=500, **MARKET)
-TRIVIAL = "Trivial simulator, 64 environments", job(jobs.trivial, envs=64, steps=19_200)
+DUMMY = {"envs": 32, "mode": "dummy"}
+TRAIN = "Train on 500 episodes", job(jobs.train, episodes=500, repeats=10, **DUMMY)
+TRIVIAL = "Trivial simulator, 64 environments", job(lambda folder: trivial.run(envs=64, steps=19_200))
 WORK = {
     "numba_cache": ("A process that trains one iteration", new_process),
     "cheap_validation": TRIVIAL,
-    "short_means": ("Evaluate 2,000 orders, batched", job(batched_jobs.evaluate, orders=2000, **MARKET)),
+    "short_means": ("Evaluate 2,000 orders, batched", job(jobs.evaluate, orders=2000, envs=1024, mode="batched")),
     "light_collection": TRIVIAL,
     "shared_trunk": TRAIN,
     "short_recurrence": TRAIN,
-    "stock_arrays": EVALUATE,
-    "array_simulator": EVALUATE,
+    "array_simulator": ("Evaluate 200 orders", job(jobs.evaluate, orders=200, **DUMMY)),
 }
 
 

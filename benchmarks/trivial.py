@@ -45,8 +45,9 @@ class Choice(ActionInterpreter):
 
 def run(envs, steps):
     """Timed from the first step to the last, which leaves out stock Qlib's waits at either end."""
+    clocks.clear()
     episodes = max(steps // LENGTH // envs, 1) * envs
     policy = AllOne(Count.observation_space, Choice.action_space, fill_value=1)
     backtest(Counter, Count(), Choice(), list(range(episodes)), policy, [], finite_env_type="dummy", concurrency=envs)
     wall, cpu = np.subtract(clocks[-1], clocks[0])
-    return {"wall": wall, "cpu": cpu, "steps": episodes * LENGTH, "values": [len(clocks)]}
+    return {"wall": wall, "cpu": cpu}

@@ -23,5 +23,8 @@ if __name__ == "__main__":
     _upstream.is_known = accept
     for patch in PATCHES:
         importlib.import_module(patch.trigger)
+    from qlib_rl_compat.patches.qlib.rl.contrib import _command_parts
+
+    _command_parts.ORDER_LIST.require()  # no row asks for it until a trainer runs
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(known[name])}" for name in sorted(known))
     _upstream.KNOWN_CODE.write_bytes(f"{{\n{lines}\n}}\n".encode())

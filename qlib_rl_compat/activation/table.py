@@ -46,6 +46,11 @@ _NATIVE = "qlib.rl.data.native"
 _INTEGRATION = "qlib.rl.data.integration"
 _BACKTEST = "qlib.rl.contrib.backtest"
 _TRAIN_COMMAND = "qlib.rl.contrib.train_onpolicy"
+_IN_THE_ENGINE = (
+    *("unfilled_metrics", "last_step_observation", "combined_rewards", "handler_caches", "any_number"),
+    *("order_amounts", "simulator_amounts", "action_amounts"),
+)
+"""The rows whose results the array engine always gives."""
 
 # fmt: off
 PATCHES: tuple[Patch, ...] = (
@@ -242,6 +247,9 @@ PATCHES: tuple[Patch, ...] = (
     Patch("pickle_caches", "repair", "qlib.rl.data.pickle_styled",
           "The older file format's caches notice neither another folder nor a changed file, and give stale prices."),
     # Many orders at once, and costs
+    Patch("array_simulator", "speed", _TRAINER,
+          "The simple simulator builds DataFrames for each step of each order, where arrays can step them all at once.",
+          needs=(*_IN_THE_ENGINE, "dealt_states", "light_collection"), when="qlib.rl.order_execution"),
     Patch("batched_mode", "feature", _TRAINER,
           "The trainer refuses finite_env_type batched, which steps many orders at once on arrays.",
           needs=("dealt_states",), when="qlib.rl.order_execution"),

@@ -15,9 +15,8 @@ from qlib_rl_compat.engine.configured import DESK_KEYS
 from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.engine.days import PRICE, VOLUME, features_of, is_qlibs_provider, quotes_in
 from qlib_rl_compat.engine.errors import refuse
-from qlib_rl_compat.engine.parts import Parts, array_method
+from qlib_rl_compat.engine.parts import array_method
 from qlib_rl_compat.engine.simulator import SimulatorWithCosts, bars_per_step
-from qlib_rl_compat.engine.vector_env import BatchedVectorEnv
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
@@ -96,11 +95,3 @@ def _features_of(state: StateInterpreter | None) -> order_arrays.Features | None
             f"feature_columns_today and {len(yesterday)} feature_columns_yesterday. Make the three the same."
         )
     return order_arrays.Features(features_of(provider), state.data_ticks, len(today))
-
-
-def vector_env(trainer: Any, loglevel: int) -> BatchedVectorEnv:
-    """For the trainer's vessel. The caller gives its fleet the orders."""
-    vessel = trainer.vessel
-    parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
-    engine = Engine(vessel.simulator_fn, parts.state)
-    return BatchedVectorEnv(engine.book, parts, trainer.concurrency, trainer.loggers, loglevel)

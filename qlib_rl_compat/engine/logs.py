@@ -11,6 +11,7 @@ from qlib.rl.utils.log import LogLevel
 
 from qlib_rl_compat.engine import saoe
 from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.envs import stacking
 
 Log = Dict[str, Tuple[int, Any]]
 """Each name's level and value."""
@@ -39,7 +40,10 @@ def _add(logs: list[Log], name: str, values: list[Any]) -> None:
         log[name] = PERIODIC, value
 
 
-def histories(book: Book, row: int) -> Log:
-    """The two tables of an order that has ended, which only a writer at the DEBUG level gets."""
-    (state,) = saoe.states(book, np.array([row]), [saoe.Ledger(book, row)])
-    return {"history_steps": (DEBUG, state.history_steps), "history_exec": (DEBUG, state.history_exec)}
+def add_details(logs: list[Log], book: Book, rows: np.ndarray, observations: object, actions: np.ndarray) -> None:
+    """What only a writer at the DEBUG level gets: each observation and action, and an ended order's two tables."""
+    for log, row, observation, action in zip(logs, rows, stacking.unstack(observations), stacking.unstack(actions)):
+        if book.done(row):
+            (state,) = saoe.states(book, np.array([row]), [saoe.Ledger(book, row)])
+            log.update(history_steps=(DEBUG, state.history_steps), history_exec=(DEBUG, state.history_exec))
+        log.update(obs=(DEBUG, observation), policy_act=(DEBUG, action))

@@ -1,10 +1,10 @@
-"""The finite vector env of ``parallel_mode: batched``."""
+"""The finite vector env whose environments are the rows of one book."""
 
 from __future__ import annotations
 
 import contextlib
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 import torch
@@ -12,110 +12,171 @@ from qlib.rl.utils import LogWriter
 from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
 from tianshou.data import Batch, to_numpy
 
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.engine import logs
 from qlib_rl_compat.engine.book import Book
-from qlib_rl_compat.engine.observations import Observations
+from qlib_rl_compat.engine.errors import refuse
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.envs import finite, stacking
+from qlib_rl_compat.envs.fleet import Fleet, Steps
 from qlib_rl_compat.envs.worker_base import Worker
 from qlib_rl_compat.policies.shared_passes import sharing_passes
-from qlib_rl_compat.provenance import runs_library_code_only
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from tianshou.policy import BasePolicy
 
 
-def _unstack(observations: Observations) -> list[dict[str, Any]]:
-    return list(stacking.unstack(observations))
+class _Spaces(Worker):
+    """Answers what tianshou's vector env asks of its workers."""
 
-
-class _Desk:
-    """Gathers the commands that a fleet gives its workers, and runs them together when the first answer is due.
-
-    An answer has the order's row in place of its observation.
-    """
-
-    def __init__(self, open_book: Callable[[Sequence[Order]], Book], parts: Parts, loglevel: int) -> None:
-        self._open_book, self.parts, self._loglevel = open_book, parts, loglevel
-        self.spaces = {"observation_space": parts.state.observation_space, "action_space": parts.action.action_space}
-        self.book: Book | None = None
-        self.resets: dict[int, Order] = {}
-        self.steps: dict[int, object] = {}
-        self.answers: dict[int, Any] = {}
-        self.writers: list[LogWriter] = []
-        self.writers_observe = True
-        self.policy_reads_infos = True
-
-    def run(self) -> None:
-        resets, steps, self.resets, self.steps = self.resets, self.steps, {}, {}
-        if resets:
-            self._reset(np.array(list(resets)), list(resets.values()))
-        if steps:
-            self._step(np.array(list(steps)), np.array(list(steps.values())))
-
-    def _observations(self, book: Book, rows: np.ndarray) -> Sequence[object]:
-        is_wanted = self.writers_observe or self._loglevel <= logs.DEBUG
-        return _unstack(self.parts.observe(book, rows)) if is_wanted else [None] * len(rows)
-
-    def _reset(self, rows: np.ndarray, orders: list[Order]) -> None:
-        new = self._open_book(orders)
-        if self.book is None and np.array_equal(rows, np.arange(len(rows))):
-            self.book = new
-        else:
-            self.book = self.book or self._open_book(orders)
-            self.book.put(rows, new)
-        for row, observation in zip(rows.tolist(), self._observations(self.book, rows)):
-            self.answers[row] = row, {}
-            for writer in self.writers:
-                writer.on_env_reset(row, observation)
-
-    def _step(self, rows: np.ndarray, actions: np.ndarray) -> None:
-        book = self.book
-        if book is None:
-            raise RuntimeError("The vector env must be reset before its first step.")
-        book.step(rows, self.parts.amounts(book, rows, actions))
-        paid, of_reward = self.parts.pay(book, rows)
-        periodic = self._loglevel <= logs.PERIODIC
-        step_logs = logs.step_logs(book, rows, paid, of_reward) if periodic else [{} for _ in rows]
-        for log, own in zip(step_logs, self.parts.own_logs(rows)):
-            log.update(own)
-        results = zip(rows.tolist(), self._observations(book, rows), actions, paid, book.done(rows), step_logs)
-        for row, observation, action, reward, done, log in results:
-            if self._loglevel <= logs.DEBUG:
-                log.update(logs.histories(book, row) if done else {})
-                log.update(obs=(logs.DEBUG, observation), policy_act=(logs.DEBUG, action))
-            entries = {n: stacking.object_array(each) for n, each in log.items()} if self.policy_reads_infos else log
-            info = {"log": entries, "aux_info": {}, "env_id": row}
-            self.answers[row] = row, reward, done, False, info
-            for writer in self.writers:
-                writer.on_env_step(row, observation, reward, done, info)
-
-
-class _Row(Worker):
-    def __init__(self, desk: _Desk, row: int) -> None:
+    def __init__(self, parts: Parts) -> None:
         super().__init__()
-        self._desk, self._row = desk, row
-        self.action_space = desk.spaces["action_space"]
+        self.action_space = parts.action.action_space
+        self._spaces = {"observation_space": parts.state.observation_space, "action_space": self.action_space}
+        self._answer: object = None
 
     def begin(self, command: str, *args: Any) -> None:
-        if command == "step":
-            self._desk.steps[self._row] = args[0]
-        elif command == "reset" and args[0]:
-            self._desk.resets[self._row] = args[0][0]
-        elif command in ("close", "seed") or (command == "get" and args[0] in self._desk.spaces):
-            self._desk.answers[self._row] = self._desk.spaces[args[0]] if command == "get" else None
-        else:
+        if command not in ("close", "seed") and not (command == "get" and args[0] in self._spaces):
             raise AttributeError(
                 f"parallel_mode batched has no single environments, so it cannot {command} {args[0] or 'one'}. "
                 'Use "dummy".'
             )
+        self._answer = self._spaces[args[0]] if command == "get" else None
 
-    def finish(self) -> Any:
-        if self._row not in self._desk.answers:
-            self._desk.run()
-        return self._desk.answers.pop(self._row)
+    def finish(self) -> object:
+        return self._answer
+
+
+class Stepped(NamedTuple):
+    observations: Batch | np.ndarray
+    paid: np.ndarray
+    done: np.ndarray
+    logs: list[logs.Log]
+
+
+class BookFleet(Fleet):
+    """Deals and seats as any fleet does, so a run meets its orders as under ``dummy``. A worker is a row of `book`."""
+
+    book: Book
+
+    def __init__(self, open_book: Callable[[Sequence[Order]], Book], parts: Parts, size: int, loglevel: int) -> None:
+        if size < 1:
+            raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
+        super().__init__([_Spaces(parts)] * size)
+        self.read: Callable[[Any], Order] = lambda order: order
+        """Makes an order of what `initial_states` gives."""
+        self.is_endless = False
+        """Whether `initial_states` is known never to run out."""
+        self._open_book, self._parts, self._loglevel = open_book, parts, loglevel
+        self._under_way = 0
+
+    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> tuple[Any, list[Any]]:
+        if self.initial_states is None:
+            refuse("without initial states")
+        indices = self._seated(slots)
+        dealt = self._to_be_played(list(self._deal(indices)))
+        rows = np.array([index for index, _ in dealt], int)
+        observations = self._start(rows, [self.read(state) for _, (state,) in dealt]) if dealt else None
+        self._under_way += len(rows)
+        self._unplayed.update(dict.fromkeys(rows.tolist()))
+        if observations is not None:
+            self._filler = self._filler or (observations[[0]],)
+            for row, observation in zip(rows.tolist(), self._for_writers(observations, loggers)):
+                for logger in loggers:
+                    logger.on_env_reset(row, observation)
+        return self._shown(self._reseat(slots, indices), rows, observations), [{} for _ in slots]
+
+    def _to_be_played(self, dealt: list[tuple[int, tuple[Any, ...]]]) -> list[tuple[int, tuple[Any, ...]]]:
+        """A collector resets more environments than it plays. Their orders are used up, but need not be loaded."""
+        if self.only_collect is None or not self.is_endless:
+            return dealt
+        if self.episodes_wanted is None:  # it plays the first of all its environments
+            self._under_way = 0
+            return dealt[: self.only_collect]
+        surplus = len(dealt) + self._under_way - self.episodes_wanted()  # and retires the first of those that ended
+        return dealt[max(surplus, 0) :]
+
+    def _start(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
+        new = self._open_book(orders)
+        if not self._filler and np.array_equal(rows, np.arange(len(rows))):
+            self.book = new
+        else:
+            self.book = self.book if self._filler else self._open_book(orders)
+            self.book.put(rows, new)
+        return self._observe(rows)
+
+    def step(self, slots: list[int], action: np.ndarray, loggers: Sequence[LogWriter]) -> Steps:
+        if not self._filler:
+            raise RuntimeError("The vector env must be reset before its first step.")
+        if len(action) != len(slots):
+            raise ValueError(f"Got {len(action)} actions for {len(slots)} environments.")
+        indices = self._seated(slots)
+        is_real = np.array([index in self.alive for index in indices])
+        rows, paid, done = np.array(indices)[is_real], np.zeros(len(slots)), np.zeros(len(slots), bool)
+        observations, infos = None, []
+        if len(rows):
+            stepped = self._advance(rows, to_numpy(action)[is_real])
+            observations, paid[is_real], done[is_real] = stepped[:3]
+            self._under_way -= int(done.sum())
+            infos = self._tell(loggers, rows, stepped)
+        self.real_rows = None if is_real.all() else is_real.tolist()
+        if self.real_rows is not None:
+            self._relieve(np.array(slots)[~is_real].tolist(), slots)
+            indices, real, like = self._seated(slots), iter(infos), infos[0] if infos else {}
+            infos = [next(real) if each else {**like, "env_id": index} for each, index in zip(is_real, indices)]
+        return Steps(self._shown(indices, rows, observations), paid, done, np.zeros_like(done), infos)
+
+    def _advance(self, rows: np.ndarray, actions: np.ndarray) -> Stepped:
+        book, parts = self.book, self._parts
+        book.step(rows, parts.amounts(book, rows, actions))
+        paid, of_reward = parts.pay(book, rows)
+        observations = self._observe(rows)
+        is_periodic = self._loglevel <= logs.PERIODIC
+        step_logs = logs.step_logs(book, rows, paid, of_reward) if is_periodic else [{} for _ in rows]
+        for log, own in zip(step_logs, parts.own_logs(rows)):
+            log.update(own)
+        if self._loglevel <= logs.DEBUG:
+            logs.add_details(step_logs, book, rows, observations, actions)
+        return Stepped(observations, paid, book.done(rows), step_logs)
+
+    def _tell(self, loggers: Sequence[LogWriter], rows: np.ndarray, stepped: Stepped) -> list[dict[str, Any]]:
+        """Tell the writers of a step, and return its infos."""
+        infos, observations = [], self._for_writers(stepped.observations, loggers)
+        for row, observation, reward, done, log in zip(rows.tolist(), observations, *stepped[1:]):
+            self._unplayed.pop(row, None)
+            entries = log if self.drops_infos else {name: stacking.object_array(each) for name, each in log.items()}
+            infos.append({"log": entries, "aux_info": {}, "env_id": row})
+            for logger in loggers:
+                logger.on_env_step(row, observation, reward, done, infos[-1])
+        return infos
+
+    def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
+        observations = self._parts.observe(self.book, rows)
+        return observations if isinstance(observations, (Batch, np.ndarray)) else Batch(observations)
+
+    @staticmethod
+    def _for_writers(observations: Batch | np.ndarray, loggers: Sequence[LogWriter]) -> Sequence[object]:
+        """Qlib's own writers ignore the observations, which are slow to take apart."""
+        hooks = (hook for logger in loggers for hook in (logger.on_env_reset, logger.on_env_step))
+        each: Sequence[object] = (
+            [None] * len(observations) if all(map(is_library_code, hooks)) else stacking.unstack(observations)
+        )
+        return each
+
+    def _shown(self, indices: list[int], rows: np.ndarray, observations: Any) -> Batch | np.ndarray:
+        """What the collector gets, given the observations of `rows`. A worker without an order shows filler."""
+        if indices != rows.tolist():
+            waiting = self._unplayed.keys() & set(indices) - set(rows.tolist())
+            if waiting:
+                rows = np.append(rows, sorted(waiting))
+                observations = self._observe(rows)
+            position = np.zeros(len(self.workers), int)
+            position[rows] = np.arange(len(rows))
+            observations = (observations if len(rows) else self._filler[0])[position[indices]]
+        if isinstance(observations, Batch) and not self.batches_observations:
+            return stacking.object_array(stacking.unstack(observations))
+        return observations
 
 
 class _SharingGuard(finite.CollectorGuard):
@@ -133,66 +194,21 @@ class _SharingGuard(finite.CollectorGuard):
 
 
 class BatchedVectorEnv(FiniteDummyVectorEnv):
-    """Its fleet deals the orders as it does to any workers, so a run meets them in the same order as with ``dummy``."""
-
-    def __init__(
-        self,
-        open_book: Callable[[Sequence[Order]], Book],
-        parts: Parts,
-        concurrency: int,
-        writers: list[LogWriter],
-        loglevel: int,
-    ) -> None:
-        if concurrency < 1:
-            raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
-        self._desk = _Desk(open_book, parts, loglevel)
-        finite.set_up(self, writers, [_Row(self._desk, row) for row in range(concurrency)])
-        self._desk.writers = self._logger
+    def __init__(self, fleet: BookFleet, writers: list[LogWriter]) -> None:
+        finite.set_up(self, writers, list(fleet.workers))
+        self._fleet = fleet
 
     def collector_guard(self) -> _SharingGuard:
-        self._desk.writers_observe = not all(map(_ignores_observations, self._logger))
         return _SharingGuard(self)
-
-    def reset(self, id: finite.Ids = None, **kwargs: Any) -> Any:
-        with shadowing(self, "_logger", []):  # the desk tells the writers
-            result = super().reset(id, **kwargs)
-        return self._with_observations(result) if isinstance(result, tuple) else self._observe(result)
-
-    def step(self, action: np.ndarray, id: finite.Ids = None) -> tuple[Any, ...]:
-        self._desk.policy_reads_infos = not self._fleet.drops_infos
-        with shadowing(self, "_logger", []):
-            return self._with_observations(super().step(action, id))
 
     def evaluate(self, policy: BasePolicy) -> None:
         """Run all the orders as a collector would, without its buffer. For a policy with no memory."""
+        fleet, slots = self._fleet, list(range(len(self)))
         policy.eval()
         with self.collector_guard(), torch.no_grad():
-            observations = self._first_observations(None)
+            observations, _ = fleet.reset(slots, {}, self._logger)
             while True:  # until the guard catches the end of the orders
                 actions = to_numpy(policy(Batch(obs=observations, info=Batch())).act)
-                observations, _, done = self.step(policy.map_action(actions))[:3]
+                observations, _, done, _, _ = fleet.step(slots, policy.map_action(actions), self._logger)
                 if done.any():
-                    observations[done] = self._first_observations(np.flatnonzero(done))
-
-    def _first_observations(self, slots: finite.Ids) -> Batch:
-        result = self.reset(slots)
-        return result[0] if isinstance(result, tuple) else result
-
-    def _with_observations(self, result: tuple[Any, ...]) -> tuple[Any, ...]:
-        return type(result)((self._observe(result[0]), *result[1:]))
-
-    def _observe(self, rows: np.ndarray) -> Batch | np.ndarray:
-        assert self._desk.book is not None
-        observations = self._desk.parts.observe(self._desk.book, rows)
-        if isinstance(observations, np.ndarray):
-            return observations
-        return (
-            Batch(observations) if self._fleet.batches_observations else stacking.object_array(_unstack(observations))
-        )
-
-
-def _ignores_observations(writer: LogWriter) -> bool:
-
-    cls = type(writer)
-    inherits_both = (cls.on_env_reset, cls.on_env_step) == (LogWriter.on_env_reset, LogWriter.on_env_step)
-    return inherits_both and runs_library_code_only(writer)
+                    observations[done], _ = fleet.reset(np.flatnonzero(done).tolist(), {}, self._logger)

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
-from typing import TYPE_CHECKING, Iterator
+from typing import TYPE_CHECKING, Iterable, Iterator
 
 import torch
 
+from qlib_rl_compat.provenance import is_library_code, runs_library_code_only
+
 if TYPE_CHECKING:
     from qlib.rl.utils import DataQueue
+
+    from qlib_rl_compat.envs.fleet import Fleet
 
 
 def _draw_seed() -> int:
@@ -39,6 +43,10 @@ class Cursor:
             generator = torch.Generator().manual_seed(self._seed + lap)
             self._order = lap, torch.randperm(self._size, generator=generator).tolist()
         return self._order[1][offset]
+
+    def is_endless(self) -> bool:
+        """Whether the items repeat for ever."""
+        return self._total is None
 
     def at_end(self) -> bool:
         """Whether every item of the dataset has been claimed."""
@@ -74,6 +82,15 @@ def cursor_of(data_queue: DataQueue) -> Cursor | None:
     return cursor
 
 
+def plain_cursor(data_queue: DataQueue) -> Cursor | None:
+    """The cursor of a queue that gives just its dataset's items, and runs no code of a user's to read them."""
+    kind = type(data_queue.dataset)
+    is_plain = kind.__module__.partition(".")[0] in ("builtins", "qlib", "qlib_rl_compat")
+    if is_plain and is_library_code(kind.__getitem__) and runs_library_code_only(data_queue):
+        return None if vars(data_queue).get("_was_put") else cursor_of(data_queue)
+    return None
+
+
 def _unchanged(item: object) -> object:
     return item
 
@@ -83,7 +100,7 @@ def read_in_parent(data_queue: DataQueue, keep_order: bool) -> Iterator[object]:
     cursor = cursor_of(data_queue)
     if cursor is not None and keep_order and data_queue.repeat != -1:
         cursor.shuffle = False
-    if cursor is None or not data_queue.producer_num_workers:
+    if cursor is None or not (data_queue.producer_num_workers and runs_library_code_only(data_queue)):
         return itertools.chain(data_queue)
     loader = torch.utils.data.DataLoader(
         data_queue.dataset,
@@ -94,3 +111,14 @@ def read_in_parent(data_queue: DataQueue, keep_order: bool) -> Iterator[object]:
         generator=torch.Generator().manual_seed(cursor.loader_seed),
     )
     return itertools.chain(loader, data_queue)
+
+
+def deal(fleet: Fleet, stage: str, initial_states: Iterable[object] | None) -> None:
+    """Have a trainer's fleet hand out a stage's initial states from this process."""
+    from qlib.rl.utils import DataQueue
+
+    fleet.enter_stage(stage)
+    if isinstance(initial_states, DataQueue):
+        fleet.initial_states = read_in_parent(initial_states, keep_order=stage != "train")
+    elif initial_states is not None:
+        fleet.initial_states = iter(initial_states)

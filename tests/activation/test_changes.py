@@ -4,17 +4,20 @@ import functools
 import inspect
 import itertools
 import sys
+import warnings
 
 import pytest
-from qlib.rl.order_execution import PPO, Recurrent
+from qlib.rl.order_execution import PPO, Recurrent, SingleAssetOrderExecutionSimple
 from qlib.rl.order_execution.policy import PPOCritic
 from qlib.rl.trainer import Checkpoint, Trainer
-from qlib.rl.utils import vectorize_env
+from qlib.rl.utils import DataQueue, vectorize_env
 
 import qlib_rl_compat
 from qlib_rl_compat import cli
 from qlib_rl_compat.activation import diagnosis, registry
 from qlib_rl_compat.activation.table import PATCHES
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.workflows import needed_patches
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError
 from tests import task
@@ -127,3 +130,43 @@ def test_the_order_of_the_rows_does_not_matter(monkeypatch):
         with switched_to("all"):
             assert _changes.changed() == before
             assert len(task.play(task.games(3)).played) == 3
+
+
+@pytest.mark.one_stack
+@pytest.mark.parametrize(
+    ("owner", "name", "row", "taken_along"),
+    [
+        (DataQueue, "get", "data_queue", "batched_mode"),
+        (SingleAssetOrderExecutionSimple, "_next_time", "batched_mode", None),
+    ],
+)
+def test_on_a_changed_qlib_doctor_says_what_is_lost_and_train_refuses(monkeypatch, owner, name, row, taken_along):
+    with switched_to("off"), monkeypatch.context() as patch, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        patch.setattr(owner, name, owner.done)  # Qlib's code, but not the function that the rows know
+        patch.delenv("QLIB_RL_COMPAT")
+        qlib_rl_compat.install()
+        assert not {row, taken_along, "array_simulator"} & _changes.applied
+        ((cause, fix),) = registry.problems()
+        assert f"The patch {row} is not applied" in cause
+        assert "train and evaluate" in cause
+        assert f"Without {taken_along or row}: " in cause
+        with pytest.raises(InputError, match=f"^train cannot work .* patch {row}, .*{name} is not the code.*install"):
+            needed_patches.install("train")
+        assert "pip install" in fix
+        qlib_rl_compat.uninstall()
+    assert registry.problems() == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_row_that_steps_aside_takes_along_those_that_need_it_in_any_order_of_imports(monkeypatch, order):
+    with switched_to("off"), monkeypatch.context() as patch, pytest.warns(RuntimeWarning, match="apply data_queue"):
+        patch.setattr(DataQueue, "get", DataQueue.done)
+        patch.delenv("QLIB_RL_COMPAT")
+        registry.selection.cache_clear()
+        for module in ["qlib.rl.utils.data_queue", "qlib.rl.trainer.trainer", "qlib.rl.order_execution"][::order]:
+            registry.after_import(module)
+        assert "logger_list" in _changes.applied
+        assert not {"dealt_states", "batched_mode", "array_simulator"} & _changes.applied
+        assert not hasattr(Trainer.venv_from_iterator, "__wrapped__")
+        qlib_rl_compat.uninstall()

@@ -101,3 +101,20 @@ def test_run_patches_where_the_hook_cannot(target):
     Path("script.py").write_text("import sys; print(__name__, sys.argv[1:], sys.meta_path[0].__name__); sys.exit(3)")
     done = python("-S", "-m", "qlib_rl_compat", "run", *target, "--flag", "-m", check=False)
     assert (done.stdout.strip(), done.returncode) == ("__main__ ['--flag', '-m'] PatchFinder", 3), done.stderr
+
+
+@pytest.mark.parametrize("imported", ["sys", "qlib"])
+def test_patches_apply_behind_a_finder_that_loads_qlib_itself(imported):
+    code = f"""
+        import sys, {imported}
+        from importlib.machinery import PathFinder
+
+        class First:
+            def find_spec(name, path=None, target=None):
+                return PathFinder.find_spec(name, path) if name.startswith("qlib") else None
+
+        sys.meta_path.insert(0, First)
+        import qlib.rl.interpreter
+        print(*(hasattr(each, "__wrapped__") for each in (qlib.rl.interpreter._gym_space_contains, qlib.rl.Reward.log)))
+    """
+    assert run(code).stdout.split() == ["True", "True"]

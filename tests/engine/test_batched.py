@@ -17,10 +17,10 @@ from qlib.rl.order_execution import (
     TwapRelativeActionInterpreter,
     simulator_simple,
 )
-from qlib.rl.reward import RewardCombination
 from qlib.rl.trainer import Trainer, TrainingVessel, backtest
 from qlib.rl.utils import CsvWriter
 
+from qlib_rl_compat.engine.engine import Engine
 from tests.market import QUOTES
 from tests.patches.scenarios import evaluate, order_for
 from tests.switching import switched_to
@@ -39,7 +39,8 @@ def train(market, output, costs=None, **options):
 @pytest.mark.parametrize("envs", [1, 4, 50])
 def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
     batched = evaluate(market, tmp_path / "batched", mode="batched", envs=envs, vol_limit=0.005)
-    pd.testing.assert_frame_equal(batched, evaluate(market, tmp_path / "dummy", vol_limit=0.005), rtol=1e-6)
+    with switched_to("-array_simulator"):
+        pd.testing.assert_frame_equal(batched, evaluate(market, tmp_path / "dummy", vol_limit=0.005), rtol=1e-6)
     assert len(batched) == len(market.orders())
     assert batched["ffr"].min() < 1
 
@@ -47,7 +48,8 @@ def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
 @pytest.mark.parametrize(("algorithm", "costs"), [("PPO", None), ("DQN", None), ("PPO", {"fee_bp": 2})])
 def test_training_meets_the_orders_and_reaches_the_weights_of_dummy(market, algorithm, costs):
     options = {"algorithm": algorithm, "trained": False, "costs": costs, "max_epoch": 2, "val_every_n_epoch": 1}
-    ours, theirs = (train(market, mode, mode=mode, **options) for mode in ("batched", "dummy"))
+    with switched_to("-array_simulator"):
+        ours, theirs = (train(market, mode, mode=mode, **options) for mode in ("batched", "dummy"))
     np.testing.assert_allclose(ours[0], theirs[0], atol=2e-5)
     for pair in zip(ours[1:], theirs[1:]):
         pd.testing.assert_frame_equal(*pair, rtol=1e-6)
@@ -103,6 +105,24 @@ def run(market, orders=None, **changes):
     return pd.read_csv("out/result.csv")
 
 
+@pytest.mark.parametrize(("envs", "episodes"), [(5, 2), (3, 7)])
+def test_training_loads_only_the_orders_that_it_plays_and_they_are_dummys(market, monkeypatch, envs, episodes):
+    def played(mode):
+        orders = [order_for(market, amount=100.0 + number, last=5 + 6 * (number % 3)) for number in range(30)]
+        vessel, writer = TrainingVessel(**parts_for(market), train_initial_states=orders), CsvWriter(Path("out"))
+        vessel.episode_per_iter = episodes
+        torch.manual_seed(0)
+        Trainer(max_iters=1, finite_env_type=mode, concurrency=envs, loggers=writer).fit(vessel)
+        return [round(row["deal_amount"]) for row in writer.all_records]
+
+    loaded, book = [], Engine.book
+    monkeypatch.setattr(Engine, "book", lambda engine, orders: loaded.extend(orders) or book(engine, orders))
+    ours = played("batched")
+    assert sorted(order.amount for order in loaded) == sorted(ours)
+    with switched_to("-array_simulator"):
+        assert ours == played("dummy")
+
+
 def test_a_finite_list_of_training_orders_runs_each_once(market):
     class Once(TrainingVessel):
         def train_seed_iterator(self):
@@ -113,22 +133,11 @@ def test_a_finite_list_of_training_orders_runs_each_once(market):
     assert sorted(row["deal_amount"] for row in writer.all_records) == pytest.approx(range(100, 107))
 
 
-def test_any_other_part_is_refused_by_name(market):
-    def subclass(cls):
-        return type("Mine", (cls,), {})
-
-    changed, simulator_fn = PAPenaltyReward(), parts_for(market)["simulator_fn"]
-    changed.reward = lambda state: 1.0
-    provider = market.agent()["state_interpreter"]["kwargs"]["processed_data_provider"]
-    provider = subclass(type(FullHistoryStateInterpreter(8, 48, 5, provider).processed_data_provider))("", [], [])
+def test_another_simulator_or_initial_state_is_refused_by_name(market):
+    simulator_fn = parts_for(market)["simulator_fn"]
     for name, change in {
-        "the state interpreter Mine": {"state_interpreter": subclass(CurrentStepStateInterpreter)(8)},
-        "the action interpreter Mine": {"action_interpreter": subclass(TwapRelativeActionInterpreter)()},
-        "the reward Mine": {"reward": RewardCombination({"a": (subclass(PAPenaltyReward)(), 1.0)})},
-        "the data provider Mine": {"state_interpreter": FullHistoryStateInterpreter(8, 48, 5, provider)},
-        "the simulator Mine": parts_for(market, subclass(SingleAssetOrderExecutionSimple)),
+        "the simulator Mine": parts_for(market, type("Mine", (SingleAssetOrderExecutionSimple,), {})),
         "the simulator_fn <lambda>": {"simulator_fn": lambda order: simulator_fn(order)},
-        "this PAPenaltyReward": {"reward": changed},
         "the initial state 5": {"orders": [5]},
     }.items():
         with pytest.raises(ValueError, match=f'batched cannot run {name}.*"dummy"'):
@@ -137,13 +146,18 @@ def test_any_other_part_is_refused_by_name(market):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(simulator_simple, "price_advantage"), (SingleAssetOrderExecutionSimple, "done"), (PAPenaltyReward, "log")],
+    [(simulator_simple, "price_advantage"), (SingleAssetOrderExecutionSimple, "done")],
 )
 def test_so_is_a_function_assigned_in_qlib(market, monkeypatch, owner, name):
     original = getattr(owner, name)
     monkeypatch.setattr(owner, name, functools.wraps(original)(lambda *args: original(*args)))
     with pytest.raises(ValueError, match=f'({name}|{owner.__name__}).*"dummy"'):
         run(market)
+
+
+def test_a_reward_that_is_assigned_on_qlibs_class_is_called(market, monkeypatch):
+    monkeypatch.setattr(PAPenaltyReward, "reward", lambda self, state: 1.0)
+    assert run(market)["reward"].tolist() == [8.0]
 
 
 def test_without_its_patch_the_mode_is_refused(market):

@@ -1,4 +1,5 @@
 import json
+import logging
 import pickle
 import subprocess
 import sys
@@ -116,3 +117,11 @@ def test_a_backtest_on_ray_gives_the_same_records(market, local_ray):
     pd.testing.assert_frame_equal(backtest(market.backtest_config(OUT, learned=True, parallel_mode="ray")), here)
     with pytest.raises(ValueError, match="ray or subproc"):
         backtest(market.backtest_config(OUT, parallel_mode="rey"))
+
+
+def test_a_backtest_logs_no_false_alarm(own_market, monkeypatch):
+    own_market.save_orders(own_market.orders().iloc[:1])
+    records = []
+    monkeypatch.setattr(logging.Logger, "callHandlers", lambda logger, record: records.append(record))
+    backtest(own_market.backtest_config("out"))
+    assert [record.msg for record in records if "common_infra" in str(record.msg)] == []

@@ -82,6 +82,8 @@ def test_the_listed_classes_are_enough_for_the_examples_pickles(own_market):
         dataset.to_pickle("dataset.pkl")
         with Path("dataset.pkl").open("rb") as stream:
             assert np.isfinite(Recorder(stream).load().handler.fetch().to_numpy()).all()
+            stream.seek(0)
+            getattr(native, "restricted_pickle_load", pickle.load)(stream)
     needed = {each for each in asked if each[0].startswith(("qlib", "pyarrow"))}
     listed = {(module, name) for module, names in EXAMPLE_CLASSES.items() for name in names}
     assert needed <= listed

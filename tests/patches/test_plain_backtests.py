@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from qlib.backtest.decision import Order
 from qlib.backtest.high_performance_ds import PandasOrderIndicator
 
 from tests.patches.plain_backtests import PROGRAMS, REFERENCE, universe
@@ -54,3 +55,7 @@ def test_an_unknown_benchmark_is_still_named(tmp_path):
     market = Universe(tmp_path, day_count=3, bar=30).write_bars(daily=False).start()
     with pytest.raises(ValueError, match=r"benchmark \['NONE'\] does not exist"):
         market.run(market.top(), levels("30min"), benchmark="NONE")
+
+
+def test_a_float32_amount_is_worked_with_in_float64():
+    assert Order("S000", np.float32(2**24), Order.BUY, None, None).amount + 1.0 - 2**24 == 1

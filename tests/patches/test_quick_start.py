@@ -78,3 +78,10 @@ def test_a_missing_field_is_named_with_its_file(bars):
         features(columns=["$close", "$vwap"])
     with pytest.raises(FileNotFoundError, match=r"vwap\.30min\.bin"):
         HighFreqGeneralBacktestHandler(["S000"], day_length=8, freq="30min")
+
+
+def test_the_training_command_builds_the_writers_of_its_yaml(market):
+    writer = component("qlib.rl.utils.log.PickleWriter", folder="episodes")
+    config = market.training_config("out", episode_per_collect=1, envs=1, loggers=[writer])
+    train_onpolicy.main(config, run_training=True, run_backtest=False)
+    assert Path("episodes/train-0001.pkl").exists()

@@ -13,7 +13,7 @@ from qlib.rl.utils import CsvWriter
 from tianshou.data import Batch
 
 from tests.market import MODULE, TWAP, Market, component
-from tests.patches.scenarios import order_for
+from tests.patches.scenarios import order_for, simulate
 
 FEATURES = ["$high", "$low", "$open", "$close", "$volume"]
 SIZE = 2400.0
@@ -176,3 +176,29 @@ def test_ppo_trains_and_its_backtest_is_what_its_actions_give(minutes, tmp_path)
         state = simulator.get_state()
         simulator.step(act(state, int(policy.eval()(Batch([{"obs": observe(state)}])).act[0])))
     assert pd.read_csv(tmp_path / "result.csv")["pa"].tolist() == pytest.approx([simulator.metrics["pa"]])
+
+
+def test_a_subclass_may_move_the_market_and_extend_the_history(own_market):
+    class Impact(oe.SingleAssetOrderExecutionSimple):
+        def _split_exec_vol(self, exec_vol_sum):
+            volumes = super()._split_exec_vol(exec_vol_sum)
+            self.market_price *= 2
+            return volumes
+
+        def step(self, amount):
+            super().step(amount)
+            self.history_steps["note"] = "seen"
+
+    simulator = simulate(own_market, order_for(own_market), kind=Impact)
+    simulator.step(600.0)
+    oe.SingleAssetOrderExecutionSimple.step(simulator, 600.0)
+    assert simulator.history_exec["market_price"].iloc[6] == own_market.quotes("S000")["$close0"].iloc[6] * 2
+    assert simulator.get_state().history_steps["note"].notna().tolist() == [True, False]
+
+
+@pytest.mark.filterwarnings("ignore:.*Casting input")
+def test_the_last_current_step_observation_is_valid(market):
+    simulator = simulate(market, order_for(market))
+    while not simulator.done():
+        simulator.step(0.0)
+    assert oe.CurrentStepStateInterpreter(max_step=8)(simulator.get_state())["cur_step"] == 7

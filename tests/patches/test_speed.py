@@ -5,10 +5,14 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from gym import spaces
+from qlib.rl import interpreter
 from qlib.rl.order_execution import PPO
 from qlib.rl.order_execution.policy import PPOActor, PPOCritic
+from qlib.rl.utils import LogWriter
 from torch import nn
 
+from qlib_rl_compat.envs import stacking
 from tests import processes, task
 from tests.switching import without_speed_patches
 
@@ -98,3 +102,30 @@ def test_numba_compiles_once_and_survives_a_damaged_or_unwritable_cache():
     """
     assert processes.run(code, NUMBA_CACHE_DIR=os.path.abspath("cache")).stdout.split() == ["0", "1", "0", "1", "True"]
     assert not list(Path().glob("__pycache__/*.nb?"))
+
+
+def test_a_plainly_valid_observation_is_not_checked_by_its_space():
+    with mock.patch.object(np, "can_cast", wraps=np.can_cast) as first_step_of_contains:
+        interpreter._gym_space_contains(spaces.Box(0, 1, (2,)), np.zeros(2, np.float32))
+    assert not first_step_of_contains.called
+
+
+def test_a_replaced_validation_is_reached_for_each_part_of_a_space(monkeypatch):
+    seen, usual = [], interpreter._gym_space_contains
+    monkeypatch.setattr(interpreter, "_gym_space_contains", lambda space, x: seen.append(x) or usual(space, x))
+    interpreter._gym_space_contains(spaces.Dict(a=spaces.Discrete(2)), {"a": 1})
+    assert seen == [{"a": 1}, 1]
+
+
+def test_writers_take_a_mean_without_np_mean():
+    with mock.patch.object(np, "mean", side_effect=AssertionError):
+        assert LogWriter.aggregation([1.0, 2.0]) == 1.5
+
+
+def test_qlibs_own_policy_is_spared_the_infos():
+    vessel = task.make_vessel()
+    with mock.patch.object(stacking, "object_array", wraps=stacking.object_array) as stack:
+        task.fit(vessel)
+    rows = [row for call in stack.call_args_list for row in call.args[0]]
+    assert rows
+    assert not any("log" in row for row in rows)

@@ -207,3 +207,10 @@ def test_progress_shows_on_a_terminal_only():
         ]
         assert shown == [screen.isatty()] * 5
         assert len(trainer.loggers) == 1
+
+
+def test_qlibs_recorder_opens_its_default_folder(store):
+    from qlib.workflow.expm import MLflowExpManager
+
+    assert MLflowExpManager(store, "default").client.get_experiment_by_name("none") is None
+    assert os.environ["MLFLOW_ALLOW_FILE_STORE"] == "true"

@@ -1,4 +1,5 @@
 import multiprocessing
+import threading
 import warnings
 
 import pytest
@@ -175,3 +176,15 @@ def test_a_queue_used_directly():
         assert (list(queue), queue.done()) == ([1, 2, 1, 2], 1)
     with DataQueue(Source(games(3), 1), shuffle=False) as queue, pytest.raises(OSError, match="planted"):
         list(queue)
+
+
+def test_stop_iteration_from_a_simulator_is_not_the_end_of_the_data():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        task.make_env(task.games(2), simulator=lambda game: next(iter(()))).reset()
+
+
+def test_a_queue_reads_an_item_when_it_is_asked_for():
+    threads = threading.active_count()
+    queue = DataQueue([1, 2, 3], shuffle=False, queue_maxsize=1).activate()
+    while_active = threading.active_count()
+    assert ([queue.get() for _ in range(3)], while_active) == ([1, 2, 3], threads)

@@ -64,3 +64,10 @@ def test_an_episodes_sum_and_mean_are_numpys_to_the_bit(name):
         values = np.random.RandomState(length).normal(size=length).tolist()
         found, expected = LogWriter.aggregation(values, name), (np.sum if name == "reward" else np.mean)(values)
         assert (found, type(found)) == (expected, type(expected))
+
+
+def test_a_writers_state_holds_no_episode_under_way():
+    writer = LogWriter()
+    writer.on_env_reset(0, None)
+    writer.on_env_step(0, None, 1.0, False, {"log": {"anything": (writer.loglevel, object())}})
+    assert writer.state_dict()["episode_logs"] == {}

@@ -1,4 +1,4 @@
-"""``parallel_mode: batched``, ``simulator.costs``, ``trainer.minibatches`` and ``trainer.monitor`` in a YAML."""
+"""``simulator.costs``, its objective and lots, ``trainer.minibatches`` and ``trainer.monitor`` in a YAML."""
 
 from __future__ import annotations
 
@@ -30,14 +30,13 @@ def train_and_test(
     run_training: bool,
     run_backtest: bool,
 ) -> None:
-    """A YAML that uses none of the four runs as in stock Qlib."""
+    """A YAML that uses none of them runs as in stock Qlib."""
 
     def run(paid: Reward) -> None:
         configs = env_config, simulator_config, trainer_config, data_config
         original(*configs, state_interpreter, action_interpreter, policy, paid, run_training, run_backtest)
 
-    has_costs = simulator_config.get("costs") is not None
-    names_simulator = has_costs or env_config.get("parallel_mode") == "batched"
+    names_simulator = any(simulator_config.get(key) is not None for key in ("costs", *configured.DESK_KEYS))
     if not (names_simulator or "minibatches" in trainer_config or "monitor" in trainer_config):
         run(reward)
         return
@@ -47,8 +46,8 @@ def train_and_test(
     if names_simulator:
         if upstream.SingleAssetOrderExecutionSimple is not SingleAssetOrderExecutionSimple:
             raise ValueError(
-                "train_onpolicy's simulator has been replaced, so it cannot have simulator.costs or run batched. "
-                'Remove the costs, and set parallel_mode to "dummy".'
+                "train_onpolicy's simulator has been replaced, so it cannot have simulator.costs, an objective or "
+                "lots. Remove those keys."
             )
         changes["simulator_fn"] = configured.simulator_fn(simulator_config, data_config["source"])
 

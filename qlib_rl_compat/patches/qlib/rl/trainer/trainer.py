@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Callable, ContextManager, Iterable
 
 from qlib.rl.trainer import trainer as upstream
 from qlib.rl.trainer.trainer import Trainer
-from qlib.rl.utils import DataQueue, EnvWrapper, LogCollector
+from qlib.rl.utils import EnvWrapper, LogCollector
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs import finite
@@ -18,7 +18,7 @@ from qlib_rl_compat.patches._upstream import is_library_code, require_known
 from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
 from qlib_rl_compat.tracking.stages import stage_writers
 from qlib_rl_compat.training import weights
-from qlib_rl_compat.training.initial_states import read_in_parent
+from qlib_rl_compat.training.initial_states import deal
 from qlib_rl_compat.training.pool import Pool, Recipe, inherits_memory
 
 if TYPE_CHECKING:
@@ -47,16 +47,16 @@ def dealt_states() -> None:
 def batched_mode() -> None:
     from qlib_rl_compat.patches.qlib.rl.trainer import _batched
 
-    _batched.require_reproduced()
-    wrap(Trainer, "venv_from_iterator", _batched_venv)
+    _batched.require_known_qlib()
+    wrap(Trainer, "venv_from_iterator", _batched.venv_from_iterator)
 
 
-def _batched_venv(original, self, iterator):
-    from qlib_rl_compat.patches.qlib.rl.trainer import _batched
+def array_simulator() -> None:
+    from qlib_rl_compat.patches.qlib.rl.trainer import _array_simulator, _batched
 
-    if self.finite_env_type == "batched" and is_library_code(upstream.vectorize_env):
-        return _dealing(_batched.vector_env(self), self, iterator)
-    return original(self, iterator)
+    _batched.require_known_qlib()
+    wrap(Trainer, "venv_from_iterator", _array_simulator.venv_from_iterator)
+    wrap(Trainer, "_call_callback_hooks", _array_simulator.note_stage)
 
 
 def exact_resume() -> None:
@@ -153,15 +153,5 @@ def _venv_from_iterator(
             states = None if iterator is None else ()
             recipe = Recipe(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
             vector_env = finite.around(mode, self.loggers, pool.lend(mode, self.concurrency, recipe))
-    return _dealing(vector_env, self, iterator)
-
-
-def _dealing(vector_env: FiniteVectorEnv, trainer: Trainer, iterator: Iterable[object] | None) -> FiniteVectorEnv:
-    fleet = fleet_of(vector_env)
-    assert fleet is not None
-    fleet.enter_stage(trainer.current_stage)
-    if isinstance(iterator, DataQueue):
-        fleet.initial_states = read_in_parent(iterator, keep_order=trainer.current_stage != "train")
-    elif iterator is not None:
-        fleet.initial_states = iter(iterator)
+    deal(vector_env._fleet, self.current_stage, iterator)
     return vector_env

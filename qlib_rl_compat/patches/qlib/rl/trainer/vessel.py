@@ -81,8 +81,11 @@ def _warn_of_overflow(
 
 
 def _train_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    with _lightened(self, vector_env):
-        return original(self, vector_env)
+    with _lightened(self, vector_env) as is_all_library_code:
+        if not is_all_library_code:
+            return original(self, vector_env)
+        with shadowing(vector_env._fleet, "only_collect", self.trainer.fast_dev_run or self.episode_per_iter):
+            return original(self, vector_env)
 
 
 def _evaluate_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:

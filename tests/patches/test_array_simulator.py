@@ -1,0 +1,163 @@
+"""With Qlib's own parts a trainer runs on the engine, and gets what Qlib's simulator gives. Otherwise that runs."""
+
+import functools
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from qlib.rl import interpreter as validation
+from qlib.rl.contrib import train_onpolicy
+from qlib.rl.order_execution import AllOne, CurrentStepStateInterpreter, PAPenaltyReward, simulator_simple
+from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
+from qlib.rl.reward import RewardCombination
+from qlib.rl.trainer import Trainer, TrainingVessel
+from qlib.rl.trainer.callbacks import Callback
+from qlib.rl.utils import CsvWriter, EnvWrapper, LogCollector, LogLevel
+
+from qlib_rl_compat.engine.book import Book
+from tests.engine.test_batched import parts_for
+from tests.patches.scenarios import order_for
+from tests.switching import switched_to
+
+pytestmark = [pytest.mark.each_numpy, pytest.mark.filterwarnings("ignore:.*Casting input")]
+
+
+@pytest.fixture
+def reasons(caplog):
+    """Gives the debug lines so far."""
+    caplog.set_level(logging.DEBUG, "qlib_rl_compat.array_simulator")
+    return lambda: [record.getMessage() for record in caplog.records if record.name.endswith("array_simulator")]
+
+
+@pytest.fixture
+def engine_steps(monkeypatch):
+    calls, step = [], Book.step
+    monkeypatch.setattr(Book, "step", lambda *args: calls.append(1) or step(*args))
+    return calls
+
+
+def command(market, output, **options):
+    config = market.training_config(output, **{"envs": 3, "episode_per_collect": 5, "batch_size": 8, **options})
+    train_onpolicy.main(config, run_training=True, run_backtest=True)
+    weights = Trainer.get_policy_state_dict(Path(output, "checkpoints/latest.pth"))
+    tables = [pd.read_csv(Path(output, f"{name}result.csv")) for name in ("train_", "validation_", "")]
+    return torch.cat([weight.flatten() for weight in weights.values()]).numpy(), tables
+
+
+def test_qlibs_command_runs_on_the_engine_in_any_mode_with_the_results_of_qlibs_simulator(
+    market, reasons, engine_steps
+):
+    options = {"vol_limit": 0.005, "val_every_n_epoch": 1}
+    with switched_to("-array_simulator"):
+        weights, tables = command(market, "plain", **options)
+    assert not engine_steps
+    for mode in ("dummy", "subproc", "shmem", "ray"):
+        ours = command(market, mode, mode=mode, **options)
+        np.testing.assert_allclose(ours[0], weights, atol=2e-5)
+        for pair in zip(ours[1], tables):
+            pd.testing.assert_frame_equal(*pair, rtol=1e-6)
+    assert engine_steps
+    assert reasons() == []
+
+
+def rows(market, orders, mode="dummy", vessel=TrainingVessel, writer=CsvWriter, trainer=Trainer, hooks=(), **changes):
+    logger = writer(Path("out"))
+    parts = {**parts_for(market), **changes}
+    trainer(loggers=[logger], callbacks=list(hooks), finite_env_type=mode, concurrency=2).test(
+        vessel(test_initial_states=orders, **parts)
+    )
+    return pd.DataFrame(logger.all_records)
+
+
+def subclass(cls, *names):
+    return type("Mine", (cls,), {name: lambda *args, name=name: getattr(cls, name)(*args) for name in names})
+
+
+OWN_PARTS = {
+    "a reward": lambda parts: {"reward": RewardCombination({"a": (subclass(PAPenaltyReward)(), 1.0)})},
+    "an interpreter": lambda parts: {"state_interpreter": subclass(CurrentStepStateInterpreter)(8)},
+    "a lambda": lambda parts: {"simulator_fn": lambda order: parts["simulator_fn"](order)},
+    "a simulator": lambda parts: {
+        "simulator_fn": functools.partial(subclass(Simulator), **parts["simulator_fn"].keywords)
+    },
+    "a policy": lambda parts: {"policy": subclass(AllOne, "forward")(None, None)},
+    "a vessel": lambda parts: {"vessel": subclass(TrainingVessel, "test")},
+    "a trainer": lambda parts: {"trainer": subclass(Trainer, "venv_from_iterator")},
+    "a writer": lambda parts: {"writer": subclass(CsvWriter, "log_step")},
+    "a writer of details": lambda parts: {"writer": functools.partial(CsvWriter, loglevel=LogLevel.DEBUG)},
+}
+
+
+@pytest.mark.parametrize("part", OWN_PARTS)
+def test_with_a_part_of_ones_own_qlibs_code_runs_and_one_line_says_why(market, reasons, engine_steps, part):
+    assert len(rows(market, [order_for(market, last=5)], **OWN_PARTS[part](parts_for(market)))) == 1
+    assert (len(reasons()), engine_steps) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (simulator_simple, "price_advantage"),
+        (Simulator, "done"),
+        (PAPenaltyReward, "log"),
+        (EnvWrapper, "step"),
+        (LogCollector, "add_scalar"),
+        (validation, "_gym_space_contains"),
+    ],
+)
+def test_a_function_that_is_assigned_in_qlib_is_called(market, monkeypatch, reasons, owner, name):
+    calls, original = [], getattr(owner, name)
+    spy = functools.wraps(original)(lambda *args, **kwargs: calls.append(1) or original(*args, **kwargs))
+    monkeypatch.setattr(owner, name, spy)
+    rows(market, [order_for(market, last=5)])
+    assert calls
+    assert len(reasons()) == 1
+
+
+def test_a_callback_that_makes_its_own_vector_env_gets_qlibs_environments(market, engine_steps):
+    class Curious(Callback):
+        def on_test_start(self, trainer, vessel):
+            seen.extend(trainer.venv_from_iterator([]).get_env_attr("reward_fn"))
+
+    seen = []
+    rows(market, [order_for(market)], hooks=[Curious()])
+    assert [type(reward) for reward in seen] == [PAPenaltyReward] * 2
+    assert engine_steps
+
+
+@pytest.mark.parametrize(
+    ("odd", "mode"), [("time", "dummy"), ("amount", "dummy"), ("time", "subproc"), ("step", "dummy")]
+)
+def test_qlibs_code_takes_over_in_the_middle_of_a_stage(market, reasons, monkeypatch, odd, mode):
+    orders = [order_for(market, amount=100.0 + number, last=last) for number, last in enumerate((5, 23, 11, 5, 17))]
+    if odd == "time":
+        orders[3].start_time -= pd.Timedelta(1, "ms")
+    elif odd == "amount":
+        orders[3].amount = 103
+    else:
+        step = Book.step
+        monkeypatch.setattr(Book, "step", lambda book, *args: step(book, *args) or 1 / int(book.steps.max() - 3))
+    ours = rows(market, orders, mode)
+    assert len(reasons()) == 1
+    with switched_to("-array_simulator"):
+        pd.testing.assert_frame_equal(ours, rows(market, orders), rtol=1e-6)
+    assert sorted(ours["deal_amount"].round()) == [100, 101, 102, 103, 104]
+
+
+def test_qlibs_code_takes_over_in_the_middle_of_training(own_market, reasons):
+    quotes = own_market.quotes("S001")
+    own_market.save(
+        "backtest", "S001", quotes.rename(index={quotes.index[-1]: quotes.index[-1] + pd.Timedelta(1, "ms")})
+    )
+    own_market.save_orders(own_market.orders().sort_index(level="instrument").iloc[:4], "train")
+    options = {"envs": 2, "val_every_n_epoch": 1}
+    weights, tables = command(own_market, "ours", **options)
+    assert len(reasons()) == 3
+    with switched_to("-array_simulator"):
+        plain = command(own_market, "plain", **options)
+    np.testing.assert_allclose(weights, plain[0], atol=2e-5)
+    for pair in zip(tables, plain[1]):
+        pd.testing.assert_frame_equal(*pair, rtol=1e-6)
