@@ -15,6 +15,7 @@ from qlib_rl_compat.engine.direct.tape import Tape
 from qlib_rl_compat.engine.engine import Engine, sample
 from qlib_rl_compat.engine.floor import is_sure_gain
 from qlib_rl_compat.engine.parts import Parts
+from qlib_rl_compat.engine.vector_env import BatchedVectorEnv
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
@@ -92,7 +93,7 @@ class DirectVessel(TrainingVessel):
         policy.optim.step()
         return float(plain.score.mean().detach())
 
-    def validate(self, vector_env: FiniteVectorEnv) -> dict[str, object]:
+    def validate(self, vector_env: FiniteVectorEnv) -> dict[str, object] | None:
         """First decides whether the policy takes on its price term."""
         policy, tape = self.policy, self._validation
         seen = tape.tensors
@@ -104,5 +105,8 @@ class DirectVessel(TrainingVessel):
             )
         policy.uses_prices.fill_(is_sure_gain(priced, plain, seen["day"].cpu().numpy()))
         self.log("uses_prices", float(policy.uses_prices))
+        if isinstance(vector_env, BatchedVectorEnv):  # a collector would take longer than all of the training
+            vector_env.evaluate(policy)
+            return None
         result: dict[str, object] = super().validate(vector_env)
         return result
