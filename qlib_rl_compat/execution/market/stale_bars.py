@@ -6,7 +6,7 @@ from typing import Iterator, NamedTuple
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.bars import Bars
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import clock, date_text
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
 
@@ -51,9 +51,11 @@ def lacks(bars: Bars, calendar: Calendar, usual: UsualDays, yesterday: int, toda
     """What one symbol's bars lack of its last day with trades, the days since, and today's first `ended` bars."""
     day, place = calendar.locate(bars.stamp)
     symbol, size = bars.symbols[0], calendar.trading_day.bar_size
-    skipped = [each for each in _open_between(yesterday, today, calendar, usual) if each not in day]
-    found = [Lack(f"There are no bars of {symbol} on {date_text(each)}.", True) for each in skipped[-1:]]
-    gaps, expected = [], 0
+    found, gaps, expected = [], [], 0
+    for each in _open_between(yesterday, today, calendar, usual):
+        volumes = bars.values[(day == each) & (place >= 0), VOLUME]
+        if not len(volumes) or volumes.any():  # Bars without volume say that the stock did not trade.
+            found = [Lack(f"There are no usable bars of {symbol} on {date_text(each)}.", True)]
     for each in (yesterday, today):
         first, stop = calendar.open_bars(each)
         stop = max(min(stop, ended), first) if each == today else stop
