@@ -2,6 +2,7 @@
 
 format_1/ was prepared from `make_bars(days=5)` and trained with a tiny network on the reference stack.
 format_2/ was prepared from `night_project`'s bars and orders, and trained with a tiny network.
+format_3/ was written by write_sample.py.
 Never regenerate them.
 """
 
@@ -16,11 +17,12 @@ import pytest
 from qlib.rl.contrib.backtest import backtest
 from qlib.rl.contrib.naive_config_parser import get_backtest_config_fromfile
 
-from qlib_rl_compat.execution import prepare, report, train
+from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from tests.execution.project.bars import NIGHT_HOURS, contents, edit, futures, make_bars, save, shorten, table
 
 STORED = Path(__file__).with_name("format_1")
 SECOND = STORED.with_name("format_2")
+THIRD = STORED.with_name("format_3")
 RUN = "runs/opds/seed-1"
 
 
@@ -115,3 +117,20 @@ def test_a_stored_project_of_format_2_works(monkeypatch):
     assert report(".").table.loc["opds", "pa"] == pytest.approx(expected["pa"].mean(), abs=1e-6)
     edit(".", max_epoch=2)
     assert train(".", resume=True).table["iterations"].tolist() == [2]
+
+
+def test_a_stored_project_of_format_3_works():
+    project = Path(shutil.copytree(THIRD, "p"))
+    stored = pd.read_csv(project / "runs/tracking/seed-1/test.csv", dtype={"symbol": str})
+    (project / "mine.py").write_text("raise ImportError")
+    before = contents(project)
+    assert report(project, "page.html").orders["score"].mean() == pytest.approx(stored["score"].mean())
+    order = stored.iloc[0]
+    fills = load(project, "tracking").schedule(make_bars(days=5), *order[["symbol", "date", "amount", "direction"]])
+    assert fills["amount"].sum() == pytest.approx(order["amount"] * order["ffr"])
+    assert set(evaluate(project, make_bars(days=7), out="page.html").table.index) == {"own", "tracking"}
+    assert {name: data for name, data in contents(project).items() if "__pycache__" not in name} == before
+    assert train(project, "tracking", resume=True).table.loc[1, "test_score"] == pytest.approx(stored["score"].mean())
+    with pytest.warns(UserWarning, match="goes on with its copy"):
+        further = train(project, "own", resume=True, changes={"trainer.max_epoch": 2}).table
+    assert further.loc[1, "iterations"] == 2 and further["test_score"].notna().all()

@@ -1,0 +1,34 @@
+"""Write the stored sample of today's format, once, before its release: python -m tests.execution.project.write_sample"""
+
+import shutil
+from pathlib import Path
+
+from qlib_rl_compat.execution import prepare, train
+from qlib_rl_compat.execution.project import folder
+from tests.execution.project.bars import make_bars, save
+
+SAMPLE = Path(__file__).with_name(f"format_{folder.FORMAT}")
+OWN_REWARD = """from qlib_rl_compat.execution import NetPAReward
+
+
+class Mine(NetPAReward):
+    pass
+"""
+BRIEF = {"trainer.max_epoch": 1, "trainer.episode_per_collect": 8, "trainer.val_every_n_epoch": 1, "env.concurrency": 2}
+
+
+def write(project):
+    """A trial for an objective in whole lots, and one with a module of its own that has not seen the test days."""
+    prepare(make_bars(days=5), out=project)
+    save(OWN_REWARD, project / "mine.py")
+    save("* -text\n", project / ".gitattributes")
+    desk = {"simulator.objective": "tracking", "simulator.lot_size": 10, "policy.kwargs.hidden_dim": 2}
+    train(project, "direct", changes={**BRIEF, **desk}, name="tracking")
+    tiny = {"network.kwargs": {"hidden_dim": 2, "output_dim": 2}, "reward": {"class": "Mine", "module_path": "mine"}}
+    train(project, "opds", changes={**BRIEF, **tiny}, name="own", test=False)
+    for leftover in [*project.glob("runs/*/*/tensorboard"), *project.rglob("__pycache__")]:
+        shutil.rmtree(leftover)
+
+
+if __name__ == "__main__":
+    write(SAMPLE)
