@@ -17,7 +17,7 @@ _DATE_AND_TIME = re.compile(r".*\d{4}.*\d:\d\d(\.\d+)? *([ap]m)? *(z|utc|gmt|[+-
 _NAME_THE_ZONE = "Name it, as in load(..., timezone='America/New_York'), or give now on the bars' clock with no zone."
 
 
-def seconds_of(now: str | datetime.datetime, zone: str | None, bars: Bars, sources: Sequence[object]) -> int:
+def seconds_of(now: str | datetime.datetime, zone: str | None, sources: Sequence[object], bars: Bars) -> int:
     """As the stamps of `bars`, which were read from `sources`. `zone` is the exchange's, if it is known."""
     time = _parsed(now)
     if time.tzinfo is not None:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import pickletools
+import re
 import warnings
 from pathlib import Path
 from typing import Any, Iterable
+
+import numpy as np
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.project import features, qlib_data
@@ -98,3 +101,10 @@ def _check_columns(columns: list[str], known: list[str], where: str) -> None:
     for column in columns:
         if column not in known:
             raise InputError(f"{where}: the project has no column {column!r}. {did_you_mean(column, known)}")
+
+
+def trading_days(project: Path) -> set[int]:
+    """The project's, as days since 1970."""
+    calendars = (path for path in project.glob("data/bin/calendars/*.txt") if not path.stem.endswith("_future"))
+    dates = {date for path in calendars for date in re.findall(r"\d{4}-\d\d-\d\d", path.read_text("utf-8"))}
+    return set(np.array(sorted(dates), "datetime64[D]").astype(int).tolist())

@@ -63,6 +63,8 @@ class LiveOrders:
         minutes = day.starts[order.first], day.starts[order.stop - 1] + 1  # as Qlib ends an order
         start, end = (pd.Timestamp((midnight + 60 * int(minute)) * 10**9) for minute in minutes)
         for_qlib = Order(stock.symbol, order.amount, OrderDir.BUY if order.buying else OrderDir.SELL, start, end)
+        if order.risk_aversion is not None:
+            for_qlib.risk_aversion = order.risk_aversion
         with self._lock, torch_threads(self._threads):
             self._data.add(stock, day, earlier)
             yield self.agent.engine.book([for_qlib])

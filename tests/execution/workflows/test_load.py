@@ -19,6 +19,7 @@ from qlib.contrib.strategy.rule_strategy import FileOrderStrategy
 from qlib.rl.data.integration import init_qlib
 
 from benchmarks.volume_curve import random_walk
+from examples import live_loop
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from tests.execution.project.bars import NIGHT_HOURS, edit, futures, make_bars, save, shorten
 from tests.execution.workflows.policies import lively_project, reported
@@ -61,14 +62,15 @@ def assert_schedules_agree(policy, bars, rows):
         )
 
 
-def assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["datetime"], **keywords):
+def assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["datetime"], needs_now=False):
     """Each call is the order's first, or follows the one before."""
     for number, row in enumerate(rows.to_dict("records")):
         order = {name: row[name] for name in ("symbol", "amount", "direction", "start", "end")}
         fills = policy.schedule(bars, date=row["date"], **order)["amount"]
         starts = fills.index[:: policy.step // policy.bar_size]
         for start, end in list(zip(starts, [*starts[1:], pd.Timestamp.max]))[:: (-1) ** number]:
-            known = {"filled": fills[fills.index < start].sum(), **dict.fromkeys(keywords, start)}
+            is_given = needs_now or start == starts[0]
+            known = {"filled": fills[fills.index < start].sum(), "now": start if is_given else None}
             wanted = policy.next_amount(bars[times(bars) < start], **order, **known)
             assert wanted == pytest.approx(fills[(fills.index >= start) & (fills.index < end)].sum(), abs=1e-6)
 
@@ -154,13 +156,87 @@ def test_nothing_is_asked_for_outside_the_window(policy):
     assert wanted("10:00:00", start="14:00") == wanted("08:00:00", start="10:00") == wanted("15:00:00") == 0
     assert wanted("14:00:00", start="14:10") == wanted("14:10:00", start="14:10") > 0
     assert wanted("14:30:01", filled=1000) == 39_000
-    assert wanted("09:34:59") == wanted("08:00:00") == policy.next_amount(before(LAST_DAY), **ORDER) > 0
-    assert policy.next_amount(BARS, **ORDER, filled=10_000) == 0
+    assert wanted("09:34:59") == wanted("08:00:00") > 0
+    assert policy.next_amount(BARS, **ORDER, filled=10_000) == wanted("16:00:00") == 0
+    with pytest.raises(ValueError, match="that evening or the next morning. Pass it as now"):
+        policy.next_amount(BARS, **ORDER)
 
 
-def test_stale_bars_are_named(policy):
-    with pytest.warns(UserWarning, match="before 2024-01-18 is 2024-01-09.*no trades in S1 on 2024-01-18"):
-        policy.next_amount(before("2024-01-10"), **ORDER, now="2024-01-18 10:30")
+def test_late_in_the_last_step_all_that_is_left_is_asked_for(policy):
+    for time, end in (("14:45:00", None), ("14:59:59", None), ("10:40:00", "10:45")):
+        now = LAST_DAY + pd.Timedelta(time)
+        assert policy.next_amount(BARS, "S1", 40_000, "buy", 1000, None, end, now) == 39_000
+    assert policy.next_amount(before(LAST_DAY + pd.Timedelta("14:50:00")), **ORDER) == 40_000
+
+
+def test_now_in_any_zone_is_the_same_moment(project, policy):
+    now, zone = LAST_DAY + pd.Timedelta("10:30:00"), "Asia/Shanghai"
+    expected = policy.next_amount(BARS, **ORDER, filled=5000, now=now)
+    zoned = BARS.assign(datetime=BARS["datetime"].dt.tz_localize(zone))
+    in_utc = now.tz_localize(zone).tz_convert("UTC")
+    for each, bars in ((policy, zoned), (policy, zoned.astype(str)), (load(project, timezone=zone), BARS)):
+        for moment in (in_utc, in_utc.tz_convert("America/Chicago").to_pydatetime(), f"{in_utc:%Y-%m-%dT%H:%MZ}", now):
+            assert each.next_amount(bars, **ORDER, filled=5000, now=moment) == expected
+    with pytest.raises(ValueError, match=r"say their time zone.*timezone="):
+        policy.next_amount(BARS, **ORDER, now=in_utc)
+    for moment in ("2024-01-18 10:30 EST", "2024-01-18 10:30 UTC+8", "2024-01-18", 1705573800):
+        with pytest.raises(ValueError, match="must be a date and a time"):
+            policy.next_amount(zoned, **ORDER, now=moment)
+
+
+def test_now_in_utc_after_the_clocks_changed(policy):
+    bars = before("2024-01-13").assign(datetime=lambda bars: bars["datetime"] + pd.Timedelta(56, "D"))
+    zoned = bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York"))  # up to Friday, 8 March
+    order = {**ORDER, "filled": 1, "now": "2024-03-11 18:30Z", "did_not_trade": True}
+    assert policy.next_amount(zoned, **order) == 39_999  # 14:30 is the last step, and 13:30 is not
+    with pytest.raises(ValueError, match="clocks may have changed"):
+        policy.next_amount(zoned.astype(str), **order)
+
+
+def without(first, stop):
+    return BARS[(BARS["datetime"] < first) | (BARS["datetime"] >= stop)]
+
+
+@pytest.mark.parametrize(
+    ("first", "stop", "named"),
+    [
+        ("2024-01-17 10:00", "2024-01-18", "from 10:00 to 15:00 on 2024-01-17"),
+        ("2024-01-17 14:45", "2024-01-18", "from 14:45 to 15:00 on 2024-01-17"),
+        ("2024-01-17", "2024-01-18", "on 2024-01-17"),
+        ("2024-01-18", "2024-01-19", "from 09:30 to 14:00 on 2024-01-18"),
+        ("2024-01-18 13:45", "2024-01-19", "from 13:45 to 14:00 on 2024-01-18"),
+        ("2024-01-18 10:00", "2024-01-18 11:15", "from 10:00 to 11:15 on 2024-01-18"),
+    ],
+)
+def test_stale_bars_are_refused_unless_the_stock_did_not_trade(policy, first, stop, named):
+    bars, order = without(first, stop), {**ORDER, "filled": 5000, "now": "2024-01-18 14:00"}
+    with pytest.raises(ValueError, match=f"bars of S1 {named}.*did_not_trade=True"):
+        policy.next_amount(bars, **order)
+    assert 0 < policy.next_amount(bars, **order, did_not_trade=True) <= 35_000
+
+
+def test_usual_gaps_are_not_stale(policy):
+    thin = BARS[np.random.RandomState(0).rand(len(BARS)) > 0.5]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "There are no")
+        for now in ("2024-01-15 09:30", "2024-01-17 10:00", "2024-01-17 14:00", "2024-01-18 11:00"):
+            assert policy.next_amount(thin, **ORDER, now=now) > 0
+        assert policy.next_amount(without("2024-01-18 10:00", "2024-01-18 10:15"), **ORDER, now="2024-01-18 11:00") > 0
+    with pytest.warns(UserWarning, match="from 10:55 to 11:00"):
+        policy.next_amount(before("2024-01-18 10:55"), **ORDER, now="2024-01-18 11:00")
+
+
+def test_days_after_the_projects_count_as_in_a_schedule(policy):
+    later = random_walk(9, symbols=2, days=24)
+    fills = policy.schedule(later, "S1", later["datetime"].max().date(), 40_000, "buy", "10:00", "14:00")["amount"]
+    wanted = policy.next_amount(later, "S1", 40_000, "buy", fills[:6].sum(), "10:00", "14:00", fills.index[6])
+    assert wanted == pytest.approx(fills[6:12].sum(), abs=1e-6)
+
+
+def test_the_live_loop_trades_the_schedule(project, policy, capsys):
+    assert live_loop.trade(project, BARS, 1000) == pytest.approx(1000)
+    asked = [float(line.split()[3].rstrip(",")) for line in capsys.readouterr().out.splitlines()]
+    assert asked == pytest.approx(by_step(policy.schedule(BARS, "S0", LAST_DAY, 1000, "buy")), abs=0.5)
 
 
 NEW_YORK = random_walk(6, symbols=1, days=12, minutes=np.r_[570:960:5])
@@ -180,17 +256,19 @@ def test_an_exchanges_short_days_and_holidays(new_york):
     assert policy.next_amount(NEW_YORK, **order, filled=100, now="2024-07-03 12:30") == 39_900
     assert policy.next_amount(NEW_YORK, **order, filled=100, now="2024-07-03 14:00") == 0
     first = policy.schedule(NEW_YORK, date="2024-07-05", **order)["amount"][:6].sum()
-    assert policy.next_amount(before("2024-07-03 13:00", NEW_YORK), **order) == pytest.approx(first)
+    assert policy.next_amount(before("2024-07-03 13:00", NEW_YORK), **order, now="2024-07-05 09:00") == pytest.approx(
+        first
+    )
     with pytest.raises(ValueError, match="2024-07-04 is not a trading day"):
         policy.next_amount(NEW_YORK, **order, now="2024-07-04 10:30")
-    with pytest.warns(UserWarning, match="before 2024-07-02 is 2024-06-28"):
+    with pytest.raises(ValueError, match="no usable bars of S0 on 2024-07-01"):
         policy.next_amount(before("2024-07-01", NEW_YORK), **order, now="2024-07-02 09:30")
 
 
 @given(st.sets(st.integers(0, 77), min_size=1, max_size=4), st.sets(st.integers(0, 77), min_size=1, max_size=4))
 def test_a_few_bars_a_day_are_no_other_bar_size(new_york, earlier, yesterday):
     bars = NEW_YORK.iloc[[*sorted(earlier), *(78 + bar for bar in sorted(yesterday))]]
-    assert load(new_york).next_amount(bars, "S0", 10, "buy", now="2024-06-26 09:30") > 0
+    assert load(new_york).next_amount(bars, "S0", 10, "buy", now="2024-06-26 09:30", did_not_trade=True) > 0
 
 
 def test_a_schedule_ends_with_the_bars(policy):
@@ -318,7 +396,7 @@ def test_bars_are_read_as_the_projects_were():
     project = lively_project(bars, "p", costs=False, **options)
     rows, policy = reported(project), load(project)
     assert_schedules_agree(policy, bars, rows)
-    assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], now=True)
+    assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], needs_now=True)
 
 
 @pytest.mark.parametrize("vendor", ["closing auction", "TongDaXin"])
@@ -351,7 +429,7 @@ def test_a_stored_project_of_format_1():
     assert set(evaluate(project, as_pandas_reads_them).orders["symbol"]) == {"000001", "600000"}
 
 
-def test_an_interpreter_of_ones_own_is_refused_by_name():
+def test_an_interpreter_of_ones_own_trades():
     project = prepare(make_bars(days=6), out="p", costs=False).path
     (project / "mine.py").write_text(
         "from qlib.rl.order_execution import CategoricalActionInterpreter\n"
@@ -364,8 +442,8 @@ def test_an_interpreter_of_ones_own_is_refused_by_name():
     train(project)
     policy = load(project)
     assert type(policy.strategy()._action_interpreter).__name__ == "Mine"
-    with pytest.raises(ValueError, match=r"the action interpreter Mine. Use strategy\(\)"):
-        policy.next_amount(make_bars(days=6), "000001", 100, "buy")
+    assert_schedules_agree(policy, make_bars(days=6), reported(project))
+    assert_amounts_agree(policy, make_bars(days=6), reported(project))
 
 
 def run_under_a_portfolio(strategy, data, orders, step="30min", end="23:59", region="cn"):
