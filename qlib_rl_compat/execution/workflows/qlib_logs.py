@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import logging
 from typing import Iterator
+
+LOGGERS = ("trainer.trainer", "trainer.vessel", "trainer.callbacks", "utils.data_queue", "utils.finite_env")
 
 
 @contextlib.contextmanager
@@ -15,10 +16,9 @@ def only_warnings() -> Iterator[None]:
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING
 
-    importlib.import_module("qlib.rl.trainer")  # which creates them
     with contextlib.ExitStack() as filters:
-        for name in [name for name in logging.Logger.manager.loggerDict if name.startswith("qlib.rl.")]:
-            logger = logging.getLogger(name)
+        for name in LOGGERS:
+            logger = logging.getLogger(f"qlib.rl.{name}")
             logger.addFilter(is_warning)
             filters.callback(logger.removeFilter, is_warning)
         yield

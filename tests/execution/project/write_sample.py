@@ -1,4 +1,4 @@
-"""Write the stored sample of today's format, once, before its release: python -m tests.execution.project.write_sample"""
+"""Writes the sample of a format before its release: python -m tests.execution.project.write_sample"""
 
 import shutil
 from pathlib import Path

@@ -106,7 +106,7 @@ SHAPES = {
 def test_bars_of_any_shape_give_the_same_amount(project, policy, shape):
     bars = before(LAST_DAY + pd.Timedelta("10:30:00"))
     old = bars.assign(datetime=bars["datetime"] - pd.Timedelta(70, "D"))
-    expected = policy.next_amount(bars, **ORDER, filled=9000)
+    expected = policy.next_amount(pd.concat([old, bars]), **ORDER, filled=9000)
     assert load(project).next_amount(SHAPES[shape](pd.concat([old, bars])), **ORDER, filled=9000) == expected > 0
 
 
@@ -158,7 +158,7 @@ def test_nothing_is_asked_for_outside_the_window(policy):
     assert wanted("14:30:01", filled=1000) == 39_000
     assert wanted("09:34:59") == wanted("08:00:00") > 0
     assert policy.next_amount(BARS, **ORDER, filled=10_000) == wanted("16:00:00") == 0
-    with pytest.raises(ValueError, match="that evening or the next morning. Pass it as now"):
+    with pytest.raises(ValueError, match=r"that evening or the next morning. Pass it as now"):
         policy.next_amount(BARS, **ORDER)
 
 
