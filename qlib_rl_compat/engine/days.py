@@ -135,12 +135,12 @@ def _read(path: str, version: tuple[int, ...], stock: str, columns: tuple[str, .
         if name not in frame.columns:
             raise KeyError(f"{path} has no column {name}. It has {', '.join(map(str, frame.columns))}.")
     (rows,) = np.nonzero(index.codes[0] == index.levels[0].get_indexer([stock])[0])
-    times = index.levels[1].to_numpy().astype("M8[ns]").view(np.int64)[index.codes[1][rows]]
+    times = index.levels[1].to_numpy().astype("M8[ns]", copy=False).view(np.int64)[index.codes[1][rows]]
     if (np.diff(times) < 0).any() or (times % 10**9).any():
         raise UnreadableDataError(f"{path}, whose bars are not in time order or not on whole seconds")
-    wanted = frame[list(columns)].iloc[rows]
+    wanted = frame if columns == tuple(frame.columns) else frame[list(columns)]
     if any(dtype.kind not in "fiub" for dtype in wanted.dtypes):
         raise UnreadableDataError(f"{path}, one of whose columns does not hold numbers")
     is_float32 = [dtype == np.float32 for dtype in wanted.dtypes]
-    values = wanted.to_numpy(np.float32 if all(is_float32) else np.float64).copy()
+    values = wanted.to_numpy(np.float32 if all(is_float32) else np.float64).take(rows, axis=0)
     return StockDays(times, values, columns, is_float32)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, Dict, Tuple
+import itertools
+from typing import Any, Dict, Iterator, Tuple
 
 import numpy as np
 import pandas as pd
@@ -15,29 +16,44 @@ from qlib_rl_compat.envs import stacking
 
 Log = Dict[str, Tuple[int, Any]]
 """Each name's level and value."""
+Columns = Dict[str, Any]
+"""Each name's array or index, with a value for each row."""
 DEBUG, PERIODIC = int(LogLevel.DEBUG), int(LogLevel.PERIODIC)
+_DIRECTIONS = stacking.object_array([OrderDir.SELL, OrderDir.BUY])
 
 
-def step_logs(book: Book, rows: np.ndarray, paid: np.ndarray, of_reward: dict[str, np.ndarray]) -> list[Log]:
-    """For each row, in Qlib's order: the figures of an order that has ended, then the reward's."""
-    logs: list[Log] = [{} for _ in rows]
-    (ended,) = np.nonzero(book.done(rows))
-    last_logs, orders, finished = [logs[index] for index in ended], book.orders, rows[ended]
-    _add(last_logs, "stock_id", orders.symbol[finished].tolist())
-    _add(last_logs, "datetime", pd.DatetimeIndex(orders.times[finished, 0].astype("M8[ns]")).tolist())
-    _add(last_logs, "direction", [OrderDir.BUY if buying else OrderDir.SELL for buying in orders.buying[finished]])
-    for name, values in (book.metrics(finished) if len(finished) else {}).items():
-        _add(last_logs, name, values.tolist())
-    for name, values in of_reward.items():
-        _add(logs, name, values.tolist())
-    _add(last_logs, "steps_per_episode", book.steps[finished].astype(float).tolist())
-    _add(logs, "reward", paid.tolist())
+def of_ended(book: Book, rows: np.ndarray) -> Columns:
+    """What the simulator logs when an order ends."""
+    orders = book.orders
+    return {
+        "stock_id": orders.symbol[rows],
+        "datetime": pd.DatetimeIndex(orders.times[rows, 0].astype("M8[ns]")),
+        "direction": _DIRECTIONS[orders.buying[rows].astype(int)],
+        **book.metrics(rows),
+    }
+
+
+def of_last_step(ended: Columns, of_reward: Columns, steps: np.ndarray, paid: np.ndarray) -> Columns:
+    """In Qlib's order."""
+    return {**ended, **of_reward, "steps_per_episode": steps.astype(float), "reward": paid}
+
+
+def by_row(columns: Columns) -> Iterator[Log]:
+    """A log for each row."""
+    entries = (zip(itertools.repeat(PERIODIC), values.tolist()) for values in columns.values())
+    return (dict(zip(columns, row)) for row in zip(*entries))
+
+
+def step_logs(book: Book, rows: np.ndarray, paid: np.ndarray, of_reward: Columns) -> list[Log]:
+    """For the step that these rows have just taken."""
+    logs = list(by_row({**of_reward, "reward": paid}))
+    (last,) = np.nonzero(book.done(rows))
+    if len(last):
+        of_theirs = {name: values[last] for name, values in of_reward.items()}
+        columns = of_last_step(of_ended(book, rows[last]), of_theirs, book.steps[rows[last]], paid[last])
+        for position, log in zip(last.tolist(), by_row(columns)):
+            logs[position] = log
     return logs
-
-
-def _add(logs: list[Log], name: str, values: list[Any]) -> None:
-    for log, value in zip(logs, values):
-        log[name] = PERIODIC, value
 
 
 def add_details(logs: list[Log], book: Book, rows: np.ndarray, observations: object, actions: np.ndarray) -> None:

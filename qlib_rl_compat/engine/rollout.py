@@ -13,11 +13,13 @@ Decide = Callable[[States], np.ndarray]
 """Gives the amounts that these orders are to trade in their next step."""
 
 
-def run(book: Book, decide: Decide) -> Book:
-    """Run every order to its end. Returns the book."""
+def run(book: Book, decide: Decide, after_step: Callable[[np.ndarray], None] | None = None) -> Book:
+    """Run every order to its end. `after_step` gets the rows of each step. Returns the book."""
     rows = np.arange(len(book.orders))
     while len(rows := rows[~book.done(rows)]):
         book.step(rows, decide(States(book, rows)))
+        if after_step is not None:
+            after_step(rows)
     return book
 
 

@@ -12,8 +12,9 @@ from qlib.rl.utils import LogWriter
 from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
 from tianshou.data import Batch, to_numpy
 
-from qlib_rl_compat.engine import logs
+from qlib_rl_compat.engine import logs, summaries
 from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.errors import refuse
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.envs import finite, stacking
@@ -60,15 +61,15 @@ class BookFleet(Fleet):
 
     book: Book
 
-    def __init__(self, open_book: Callable[[Sequence[Order]], Book], parts: Parts, size: int, loglevel: int) -> None:
+    def __init__(self, engine: Engine, parts: Parts, size: int, loglevel: int) -> None:
         if size < 1:
             raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
         super().__init__([_Spaces(parts)] * size)
         self.read: Callable[[Any], Order] = lambda order: order
         """Makes an order of what `initial_states` gives."""
-        self.is_endless = False
-        """Whether `initial_states` is known never to run out."""
-        self._open_book, self._parts, self._loglevel = open_book, parts, loglevel
+        self.is_endless: bool | None = None
+        """Whether `initial_states` never runs out. None if it runs a user's code, of which nothing is known."""
+        self._engine, self._parts, self._loglevel = engine, parts, loglevel
         self._under_way = 0
 
     def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> tuple[Any, list[Any]]:
@@ -77,7 +78,7 @@ class BookFleet(Fleet):
         indices = self._seated(slots)
         dealt = self._to_be_played(list(self._deal(indices)))
         rows = np.array([index for index, _ in dealt], int)
-        observations = self._start(rows, [self.read(state) for _, (state,) in dealt]) if dealt else None
+        observations = self._start(rows, self._orders([state for _, (state,) in dealt])) if dealt else None
         self._under_way += len(rows)
         self._unplayed.update(dict.fromkeys(rows.tolist()))
         if observations is not None:
@@ -86,6 +87,25 @@ class BookFleet(Fleet):
                 for logger in loggers:
                     logger.on_env_reset(row, observation)
         return self._shown(self._reseat(slots, indices), rows, observations), [{} for _ in slots]
+
+    def _orders(self, states: list[Any]) -> list[Order]:
+        return [self.read(state) for state in states]
+
+    def summarise(self, policy: BasePolicy, loggers: Sequence[LogWriter]) -> list[summaries.Summary] | None:
+        """Run all the orders in whole books. None, with no order used up, if they must be run step by step."""
+        is_fresh_list = self.is_endless is False and self.stage != "train" and not self._filler
+        is_plain = (
+            self._parts.on_arrays and self._loglevel == logs.PERIODIC and all(map(summaries.suffice_for, loggers))
+        )
+        if self.initial_states is None or not (is_fresh_list and is_plain):
+            return None
+        states = list(self.initial_states)
+        try:
+            books = self._engine.books(self._orders(states))
+            return [summaries.summarise(book, policy, self._parts) for book in books]
+        except Exception:  # a fault comes back step by step, after the writers have heard of the orders before it
+            self.initial_states = iter(states)
+            return None
 
     def _to_be_played(self, dealt: list[tuple[int, tuple[Any, ...]]]) -> list[tuple[int, tuple[Any, ...]]]:
         """A collector resets more environments than it plays. Their orders are used up, but need not be loaded."""
@@ -98,11 +118,11 @@ class BookFleet(Fleet):
         return dealt[max(surplus, 0) :]
 
     def _start(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
-        new = self._open_book(orders)
+        new = self._engine.book(orders)
         if not self._filler and np.array_equal(rows, np.arange(len(rows))):
             self.book = new
         else:
-            self.book = self.book if self._filler else self._open_book(orders)
+            self.book = self.book if self._filler else self._engine.book(orders)
             self.book.put(rows, new)
         return self._observe(rows)
 
@@ -201,14 +221,19 @@ class BatchedVectorEnv(FiniteDummyVectorEnv):
     def collector_guard(self) -> _SharingGuard:
         return _SharingGuard(self)
 
-    def evaluate(self, policy: BasePolicy) -> None:
-        """Run all the orders as a collector would, without its buffer. For a policy with no memory."""
+    def evaluate(self, policy: BasePolicy, may_regroup: bool = False) -> None:
+        """Run all the orders as a collector would, without its buffer. For a policy with no memory.
+
+        `may_regroup` says that its action for an order does not depend on the other orders of the same call.
+        """
         fleet, slots = self._fleet, list(range(len(self)))
         policy.eval()
         with self.collector_guard(), torch.no_grad():
+            summarised = fleet.summarise(policy, self._logger) if may_regroup else None
+            if summarised is not None:
+                summaries.tell(self._logger, summarised, len(slots))
             observations, _ = fleet.reset(slots, {}, self._logger)
             while True:  # until the guard catches the end of the orders
-                actions = to_numpy(policy(Batch(obs=observations, info=Batch())).act)
-                observations, _, done, _, _ = fleet.step(slots, policy.map_action(actions), self._logger)
+                observations, _, done, _, _ = fleet.step(slots, summaries.act(policy, observations), self._logger)
                 if done.any():
                     observations[done], _ = fleet.reset(np.flatnonzero(done).tolist(), {}, self._logger)

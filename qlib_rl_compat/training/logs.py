@@ -19,7 +19,7 @@ def as_float(value: object) -> object:
     """A number of any type as a float, the only kind that the writers see. Anything else as it is."""
     if type(value) in (float, str, pd.Timestamp):
         return value
-    if isinstance(value, float):
+    if isinstance(value, (float, int)):
         return float(value)
     single = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
     is_time = getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M")

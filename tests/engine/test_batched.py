@@ -20,6 +20,7 @@ from qlib.rl.order_execution import (
 from qlib.rl.trainer import Trainer, TrainingVessel, backtest
 from qlib.rl.utils import CsvWriter
 
+from qlib_rl_compat.engine import summaries
 from qlib_rl_compat.engine.engine import Engine
 from tests.market import QUOTES
 from tests.patches.scenarios import evaluate, order_for
@@ -43,6 +44,31 @@ def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
         pd.testing.assert_frame_equal(batched, evaluate(market, tmp_path / "dummy", vol_limit=0.005), rtol=1e-6)
     assert len(batched) == len(market.orders())
     assert batched["ffr"].min() < 1
+
+
+@pytest.mark.parametrize(("envs", "is_sampled"), [(1, False), (3, False), (3, True)])
+def test_whole_books_give_the_writers_what_single_steps_give(market, monkeypatch, envs, is_sampled):
+    class Watcher(CsvWriter):
+        pass
+
+    def heard(kind):
+        def writer(folder):
+            writers.append(kind(folder))
+            return writers[-1]
+
+        writers, config = [], market.training_config("out", mode="batched", envs=envs, vol_limit=0.005)
+        config["policy"]["kwargs"]["deterministic_eval"] = not is_sampled
+        monkeypatch.setattr(train_onpolicy, "CsvWriter", writer)
+        train_onpolicy.main(config, run_training=False, run_backtest=True)
+        return pd.read_csv("out/result.csv"), (writers[0].global_step, writers[0].global_episode)
+
+    books, summarise = [], summaries.summarise
+    monkeypatch.setattr(summaries, "summarise", lambda *args: books.append(1) or summarise(*args))
+    whole, stepped = heard(CsvWriter), heard(Watcher)
+    assert len(books) == (not is_sampled)
+    pd.testing.assert_frame_equal(whole[0], stepped[0], rtol=1e-12)
+    assert whole[1] == stepped[1]
+    assert whole[0]["steps_per_episode"].nunique() > 1
 
 
 @pytest.mark.parametrize(("algorithm", "costs"), [("PPO", None), ("DQN", None), ("PPO", {"fee_bp": 2})])

@@ -147,14 +147,18 @@ class _Fleet(BookFleet):
             self._just_dealt += dealt
             yield index, dealt
 
+    def _orders(self, states: list[Any]) -> list[Order]:
+        orders = super()._orders(states)
+        shows_amounts = type(self._parts.state) is CurrentStepStateInterpreter
+        if shows_amounts and not all(isinstance(getattr(order, "amount", None), float) for order in orders):
+            raise _EngineError("CurrentStepStateInterpreter shows an order's amount in its own type, which is no float")
+        return orders
+
     def _start(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
         try:
             observations = super()._start(rows, orders)
         except Exception as error:
             raise _EngineError(_cause(error)) from None
-        shows_amounts = type(self._parts.state) is CurrentStepStateInterpreter
-        if shows_amounts and not all(isinstance(order.amount, float) for order in orders):
-            raise _EngineError("CurrentStepStateInterpreter shows an order's amount in its own type, which is no float")
         self._episodes.update((row, (order, [])) for row, order in zip(rows.tolist(), orders))
         return observations
 

@@ -97,7 +97,7 @@ def on_engine(
     vessel, loglevel = trainer.vessel, int(trainer._min_loglevel())
     parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
     engine = Engine(_command_parts.as_partial(vessel.simulator_fn), parts.state)
-    fleet = fleet_fn(engine.book, parts, trainer.concurrency, loglevel)
+    fleet = fleet_fn(engine, parts, trainer.concurrency, loglevel)
     deal(fleet, trainer.current_stage, iterator)
     cursor = plain_cursor(iterator) if isinstance(iterator, DataQueue) else None
     if cursor is not None:  # positions are dealt, so that an order which is never played is never read

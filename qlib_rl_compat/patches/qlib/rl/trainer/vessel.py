@@ -91,7 +91,7 @@ def _train_lightly(original: Callable[..., object], self: TrainingVessel, vector
 def _evaluate_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
     with _lightened(self, vector_env) as is_all_library_code:
         if is_all_library_code and hasattr(vector_env, "evaluate"):  # nobody can see the collector's buffer
-            return vector_env.evaluate(self.policy)
+            return vector_env.evaluate(self.policy, _judges_each_alone(self.policy))
         return original(self, vector_env)
 
 
@@ -113,14 +113,20 @@ def collects_with_library_code() -> bool:
 
 
 def never_reads_infos(policy: BasePolicy) -> bool:
-    """True of Qlib's own policies, while no part that is given the infos is a user's. Log writers still get them."""
+    """True of Qlib's own policies and the engine's, while no part that is given the infos is a user's. Log writers still get them."""
     parts = [policy, *(getattr(policy, name) for name in ("actor", "model", "model_old") if hasattr(policy, name))]
     return all(
-        type(part).__module__ == "qlib.rl.order_execution.policy"
+        type(part).__module__.startswith(("qlib.rl.order_execution.policy", "qlib_rl_compat.engine."))
         and runs_library_code_only(part)
         and not has_hooks(part)
         for part in parts
     )
+
+
+def _judges_each_alone(policy: BasePolicy) -> bool:
+    """In evaluation mode: it draws no random numbers, and has no layer of a user's that could mix a batch's rows."""
+    is_plain = all(runs_library_code_only(module) and not has_hooks(module) for module in policy.modules())
+    return is_plain and getattr(policy, "_deterministic_eval", True)
 
 
 def _load_state_dict(original: Callable[..., None], self: TrainingVesselBase, state_dict: dict[str, Any]) -> None:

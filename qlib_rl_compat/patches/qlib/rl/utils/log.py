@@ -66,9 +66,11 @@ def _log_episode(
 
 
 def _aggregation(original: Callable[..., object], array: Sequence[Any], name: str | None = None) -> object:
+    if type(array) is list and len(array) == 1:
+        return np.float64(0.0 + array[0]) if type(array[0]) is float else original(array, name)
     if type(array) is not list or set(map(type, array)) != {float}:
         return original(array, name)
-    total = np.float64(0.0 + array[0]) if len(array) == 1 else np.add.reduce(array)
+    total = np.add.reduce(array)
     return total if name == "reward" else total / len(array)
 
 
