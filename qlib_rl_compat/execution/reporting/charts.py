@@ -128,7 +128,7 @@ def measures(comparison: Comparison) -> list[tuple[str, str]]:
     logged = {name.rpartition("/")[2] for row in comparison.results[0].record["history"] for name in row}
     in_bp = {"score": "Score", "net_pa": "Net PA", "pa": "PA"}
     found = [(name, f"{label} in basis points") for name, label in in_bp.items() if name in logged][:1]
-    return [*found, ("reward", "Reward for one order")] if "reward" in logged else found
+    return [*found, ("reward", "Reward for one order")] if comparison.config.get("reward") else found
 
 
 def learning_curve(comparison: Comparison, measure: str) -> dict[str, Any]:

@@ -17,24 +17,29 @@ class Objective(NamedTuple):
     """Completes "is better than a baseline ..."."""
     loss: str
     """What a gain is a share of."""
-    score: str
+    prices: str
+    """The part of a score that is neither cost nor penalty."""
+    definition: str
 
 
 OBJECTIVES = {
     "cost": Objective(
-        "after costs",
-        "cost",
-        "least cost. The score is the net PA: the price advantage less costs and the penalty for unfilled shares",
+        phrase="after costs",
+        loss="cost",
+        prices="Prices",
+        definition="least cost. The score is the price advantage over the window's mean price",
     ),
     "tracking": Objective(
-        "at tracking the market's VWAP",
-        "loss",
-        "tracking the market's VWAP. The score is minus the distance from that price, less the penalty",
+        phrase="at tracking the market's VWAP",
+        loss="loss",
+        prices="Distance from the market's VWAP",
+        definition="tracking the market's VWAP. The score is minus the distance from that price, on either side",
     ),
     "shortfall": Objective(
-        "in shortfall with risk",
-        "loss",
-        "least shortfall against the arrival price. The score is minus that, a charge for risk and the penalty",
+        phrase="in shortfall with risk",
+        loss="loss",
+        prices="Prices and risk",
+        definition="least shortfall. The score is the advantage over the arrival price, less a charge for risk",
     ),
 }
 SYMBOL_COSTS = {"fee_bp": "Fee", "sell_tax_bp": "Tax on sells", "half_spread_bp": "Half spread"}
@@ -53,7 +58,7 @@ def exact(value: float) -> str:
 
 def objective(group: Group) -> str:
     """What the scores measure."""
-    text = f"{OBJECTIVES[group.objective].score}."
+    text = f"{OBJECTIVES[group.objective].definition}, less costs and the penalty for unfilled shares."
     if group.objective == "shortfall":
         text += f" The risk aversion is {exact(_simulator(group).risk_aversion)}, unless an order has its own."
     return text

@@ -116,10 +116,7 @@ def _on_runs(groups: Sequence[Group], baseline: str | None) -> Iterator[str]:
         if baseline not in (None, group.baseline.name):
             yield f"{group.name} has no baseline {baseline!r}, and is compared with {group.baseline.label}."
         if len(group.baselines) == 1:
-            is_old = group.valid is None
-            cause = "its run is of format 1" if is_old else "the engine cannot stand for its simulator or its data"
-            fix = " To store the other baselines, use train --resume." if is_old else ""
-            yield f"{group.name} is compared with {group.baseline.label} alone: {cause}.{fix}"
+            yield f"{group.name} is compared with {group.baseline.label} alone. train --resume stores the others."
         if changed := group.results[0].changed_settings():
             yield (
                 f"The config of {group.name} now has another {some(changed)}. The figures are for the settings that "

@@ -77,11 +77,8 @@ class Pairs:
         score, filled, penalty = both("score"), both("ffr"), both("penalty_bp")
         charged = filled * both("cost_bp")
         self._gains, self._fill_gains = _policy_less_baseline(score), _policy_less_baseline(filled)
-        self._parts = {
-            "price": _policy_less_baseline(filled * both("pa")),
-            "charges": -_policy_less_baseline(charged),
-            "penalty": -_policy_less_baseline(penalty),
-        }
+        self._parts = {"charges": -_policy_less_baseline(charged), "penalty": -_policy_less_baseline(penalty)}
+        self._parts["prices"] = self._gains - self._parts["charges"] - self._parts["penalty"]
         # Minus the net PA is no measure of a cost: it includes the luck of the prices, and can be near 0.
         self._losses = (charged + penalty)[1] if objective == "cost" else -score[1]
 
@@ -97,7 +94,7 @@ class Pairs:
         )
 
     def part(self, name: str) -> Gain:
-        """The gain in `price`, `charges` or `penalty`. The three add up to the gain in net PA."""
+        """The gain in `prices`, `charges` or `penalty`, which add up to the whole."""
         return Gain.of(self._parts[name], self._days, self._values)
 
 

@@ -116,15 +116,15 @@ def _tiles(each: Comparison) -> Iterator[Tile]:
         mean, interval = mean_and_interval(found)
         return Tile(label, f"{mean} bp", "Too few days for an interval" if interval == ABSENT else f"95%: {interval}")
 
-    lead, digits, loss = each.lead, digits_of(each), conditions.OBJECTIVES[each.objective].loss
+    lead, digits = each.lead, digits_of(each)
     yield with_interval("Gain per order", is_weighted=False)
-    yield Tile(_share_heading(each), percent(lead.share), f"The baseline's {loss} is {plain(lead.loss, digits)} bp")
+    yield Tile(_share_heading(each), percent(lead.share), f"The baseline's is {plain(lead.loss, digits)} bp")
     yield with_interval("Weighted by order value", is_weighted=True)
     if each.objective == "tracking":
         theirs = f"The baseline's is {plain(each.tracking_error(each.baseline))} bp"
         yield Tile("Tracking error (RMS)", f"{plain(each.tracking_error())} bp", theirs)
     elif math.isfinite(lead.gain.money):
-        yield Tile("In money", money(lead.gain.money), f"On orders worth {each.test['value'].sum():,.0f}")
+        yield Tile("In money", money(lead.gain.money), f"Of {each.test['value'].sum():,.0f} ordered")
     if each.has_costs:
         unfilled = f"{1 - each.mean('ffr'):.2%} stays unfilled"
         yield Tile("Of it, avoided penalty", f"{signed(lead.avoided_penalty, digits)} bp", unfilled)
@@ -165,10 +165,14 @@ def _contender(each: Comparison, baseline: Baseline | None) -> Row:
 
 def sources(each: Comparison) -> Grid:
     """Where the gain comes from."""
-    parts = {"Prices": "price", "Fees, spread and impact": "charges"} if each.objective == "cost" else {}
-    gains = {label: each.pairs.part(name) for label, name in {**parts, "Avoided penalty": "penalty"}.items()}
+    gains = {
+        conditions.OBJECTIVES[each.objective].prices: each.pairs.part("prices"),
+        "Fees, spread and impact": each.pairs.part("charges"),
+        "Avoided penalty": each.pairs.part("penalty"),
+        "Whole gain": each.lead.gain,
+    }
     rows = []
-    for label, gain in {**gains, "Whole gain": each.lead.gain}.items():
+    for label, gain in gains.items():
         row = {"Source": label}
         row["Per order"], row["95% interval"] = mean_and_interval(gain.plain, digits_of(each))
         row["By value"], row["Its 95% interval"] = mean_and_interval(gain.weighted, digits_of(each))
@@ -191,9 +195,9 @@ def breakdown(each: Comparison, heading: str, parts: Sequence[Part]) -> Grid:
 
 
 def symbols(each: Comparison, most: int) -> Grid:
-    """From the highest gain to the lowest. Of more than `most`, only those at the two ends."""
+    """From the highest gain to the lowest. Of many, only `most`: those at the two ends."""
     ranked = sorted(each.symbols, key=lambda part: -part.lead.gain.plain.mean)
-    if len(ranked) <= most:
+    if len(ranked) <= most + 1:
         return breakdown(each, "Symbol", ranked)
     half = most // 2
     grid = breakdown(each, "Symbol", ranked[:half] + ranked[-half:])

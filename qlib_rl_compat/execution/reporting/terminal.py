@@ -4,35 +4,35 @@ from __future__ import annotations
 
 from typing import Iterator, Sequence
 
-from qlib_rl_compat.execution.market.errors import some
+from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.reporting import conditions, grids
 from qlib_rl_compat.execution.reporting.comparison import Comparison
 from qlib_rl_compat.execution.reporting.groups import Group
 from qlib_rl_compat.execution.reporting.text import TERMS
 
-MOST_SYMBOLS = 8
+MOST_SYMBOLS = 6
 MOST_COST_ROWS = 20
 
 
 def body(groups: Sequence[Group]) -> str:
     """What follows the verdicts: all configs, what they were judged under, and the first one in detail."""
     paragraphs = [_table(grid) for grid in grids.overview(groups)]
-    for kind in conditions.alike(groups, conditions.objective, conditions.costs, conditions.costs_by_symbol):
-        paragraphs.append("\n".join(_conditions(kind)))
+    paragraphs.append("\n".join(_conditions(groups)))
     if isinstance(first := groups[0], Comparison):
         paragraphs += _details(first)
     return "\n\n".join([*paragraphs, TERMS])
 
 
-def _conditions(kind: Sequence[Group]) -> Iterator[str]:
-    names = some(group.name for group in kind)
-    yield f"Objective of {names}: {conditions.objective(kind[0])}"
-    yield f"Costs: {conditions.costs(kind[0])}"
-    headings, *rows = grids.costs_by_symbol(kind[0], most_named=MOST_SYMBOLS)
-    if rows:
-        yield _table([headings, *rows[:MOST_COST_ROWS]])
-    if len(rows) > MOST_COST_ROWS:
-        yield "The page lists the others."
+def _conditions(groups: Sequence[Group]) -> Iterator[str]:
+    for kind in conditions.alike(groups, conditions.objective):
+        yield f"Objective of {some(group.name for group in kind)}: {conditions.objective(kind[0])}"
+    for kind in conditions.alike(groups, conditions.costs, conditions.costs_by_symbol):
+        yield f"Costs of {some(group.name for group in kind)}: {conditions.costs(kind[0])}"
+        headings, *rows = grids.costs_by_symbol(kind[0], most_named=MOST_SYMBOLS)
+        if rows:
+            yield _table([headings, *rows[:MOST_COST_ROWS]])
+        if len(rows) > MOST_COST_ROWS:
+            yield f"And {counted(len(rows) - MOST_COST_ROWS, 'more row')}."
 
 
 def _details(each: Comparison) -> Iterator[str]:
@@ -40,7 +40,6 @@ def _details(each: Comparison) -> Iterator[str]:
     yield _table(grids.leads(each))
     yield f"The gain of {each.name} over {each.baseline.label}:"
     yield _table(grids.sources(each))
-    yield _table(grids.breakdown(each, "Side", each.sides))
     if each.sizes:
         yield _table(grids.breakdown(each, "Size", each.sizes))
     yield _table(grids.symbols(each, MOST_SYMBOLS))

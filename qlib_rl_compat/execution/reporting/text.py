@@ -30,8 +30,10 @@ def plain(value: float, digits: int = 2) -> str:
 
 
 def percent(share: float) -> str:
-    """A share, with its sign."""
-    return f"{signed(100 * share, 1)}%" if math.isfinite(share) else ABSENT
+    """A share, with its sign. More than the whole is a multiple."""
+    if not math.isfinite(share):
+        return ABSENT
+    return f"{signed(100 * share, 1)}%" if abs(share) <= 1 else f"{signed(share, 1)}x"
 
 
 def money(amount: float) -> str:

@@ -94,7 +94,7 @@ def _on_drift(each: Comparison) -> Iterator[str]:
     if buys * sells < 0 and min(abs(buys), abs(sells)) > max(2 * abs(each.lead.gain.plain.mean), LEAST_DRIFT_BP):
         yield (
             f"{each.name} gains {signed(buys)} bp on buys and {signed(sells)} bp on sells. "
-            "Opposite signs point to the market's drift, not to skill."
+            "The gap between them points to the market's drift, not to skill."
         )
 
 

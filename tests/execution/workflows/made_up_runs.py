@@ -40,6 +40,7 @@ def add_run(test, valid=None, name="opds", seed=1, labels=LABELS, objective="cos
             table.to_csv(run / f"{split}.csv", index=False)
             record["splits"][split]["orders"] = len(table)
     record["best"]["iteration"] = best
+    record["examples"][0].update(score=-5.0, twap_score=0.0)
     baselines = [{"name": name, "label": label, "description": f"About {label}."} for name, label in labels.items()]
     record.update(format=3, objective=objective, baselines=baselines)
     (run / "result.json").write_text(json.dumps(record))

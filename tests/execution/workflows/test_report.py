@@ -212,7 +212,7 @@ def test_drift_is_shown():
     add_run({"": [5.7, -5.1] * 40, "vwap": 0})
     found = report("p")
     assert found.sides["net_gain"].to_dict() == pytest.approx({"buy": 5.7, "sell": -5.1})
-    assert is_said(found, "+5.70 bp on buys and -5.10 bp on sells. Opposite signs point to the market's drift")
+    assert is_said(found, "+5.70 bp on buys and -5.10 bp on sells. The gap between them points to the market's")
 
 
 @pytest.mark.parametrize(("stored", "baseline"), [("format_1", "twap"), ("format_2", "vwap")])
