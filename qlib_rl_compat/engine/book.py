@@ -106,7 +106,7 @@ class Book:
 
     def put(self, rows: np.ndarray, other: Book) -> None:
         """Let the orders of another book take these rows."""
-        put_rows(self.orders, rows, other.orders)
+        self.orders.put(rows, other.orders)
         put_rows(self, rows, other)
 
     def done(self, rows: np.ndarray) -> np.ndarray:

@@ -50,9 +50,9 @@ class Yardsticks:
 
 def circumstances(book: Book) -> dict[str, np.ndarray]:
     """How large each order is, and its share of the market's volume over the window and in its heaviest bar."""
-    orders, rows = book.orders, np.arange(len(book.orders))
+    orders = book.orders
     volume = np.where(between(orders.first, orders.stop, orders.price.shape[1]), np.nan_to_num(orders.volume), 0.0)
-    usual = orders.usual_volume(rows)
+    usual = orders.from_history("usual_volume")
     usual = np.where(usual > 0, usual, np.nansum(orders.volume, axis=1))  # a stock's first day has only its own
     return {
         "value": orders.amount * np.nan_to_num(book.twap),

@@ -60,7 +60,7 @@ def _fading(width: int) -> np.ndarray:
 
 def _recent(values: np.ndarray) -> np.ndarray:
     """Shaped (day, tick, memory)."""
-    return np.moveaxis(values @ _fading(values.shape[1]), 0, 2).astype(np.float32)
+    return np.moveaxis(values @ _fading(values.shape[1]), 0, 2).astype(np.float32, order="C")
 
 
 def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:
@@ -138,8 +138,13 @@ class History:
         return self._log_volumes[0]
 
     @functools.cached_property
+    def volume_so_far(self) -> np.ndarray:
+        """What has traded up to each tick."""
+        return _from_start(self._by_day(self._volume)).astype(np.float32)
+
+    @functools.cached_property
     def expected_so_far(self) -> np.ndarray:
-        """That volume, summed up to each tick."""
+        """The forecast volume, summed up to each tick."""
         return _from_start(np.exp(self.expected))
 
     @property

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Callable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 if TYPE_CHECKING:
-    from qlib_rl_compat.engine.history import History
+    from qlib_rl_compat.engine.days import StockDays
+
+_FEATURES = ("today", "yesterday", "feature_times")
 
 
 @dataclass
@@ -47,6 +49,9 @@ class Orders:
     yesterday: np.ndarray
     feature_times: np.ndarray
 
+    def __post_init__(self) -> None:
+        self._from_history: dict[tuple[str, tuple[int, ...]], np.ndarray] = {}
+
     def __len__(self) -> int:
         return len(self.amount)
 
@@ -54,50 +59,43 @@ class Orders:
         """For a message."""
         return f"the order for {self.symbol[row]} on {pd.Timestamp(self.times[row, 0]).date()}"
 
-    def take(self, rows: np.ndarray, features: bool = False) -> Orders:
-        """A copy of these rows. The features are large, and come only if asked for."""
-        skipped = () if features else ("today", "yesterday", "feature_times")
-        return Orders(**{name: (each[:, :0] if name in skipped else each)[rows] for name, each in vars(self).items()})
+    def take(self, rows: np.ndarray) -> Orders:
+        """A copy of these rows, without their features, which are large."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Orders(**{name: (each[:, :0] if name in _FEATURES else each)[rows] for name, each in arrays.items()})
 
-    def look_up(self, rows: np.ndarray, read: Callable[[History, np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Calls `read` for each stock with its history, its orders' days and their positions in `rows`.
+    def put(self, rows: np.ndarray, other: Orders) -> None:
+        """Let other orders take these rows."""
+        put_rows(self, rows, other)
+        self._from_history.clear()
 
-        The results are put together in the order of `rows`.
+    def from_history(self, name: str, *arguments: int) -> np.ndarray:
+        """For each order, its day's row of an array of its stock's `History`. An array by bar or tick is given by tick.
+
+        The result is kept, and must not be changed.
         """
-        stocks, days = self.stock[rows], self.day[rows]
-        identities = np.fromiter(map(id, stocks), np.int64, len(rows))
-        in_order = identities.argsort(kind="stable")
-        groups = np.split(in_order, np.flatnonzero(np.diff(identities[in_order])) + 1)
-        found = [read(stocks[some[0]].history, days[some], some) for some in groups]
-        result = np.empty((len(rows), *found[0].shape[1:]), found[0].dtype)
-        result[in_order] = np.concatenate(found)
-        return result
+        if (name, arguments) not in self._from_history:
+            self._from_history[name, arguments] = self._gather(name, arguments)
+        return self._from_history[name, arguments]
 
-    def usual_volume(self, rows: np.ndarray) -> np.ndarray:
-        """Of a whole day, from the days before. 0 on a stock's first."""
-        return self.look_up(rows, lambda history, days, _: history.usual_volume[days])
+    def _gather(self, name: str, arguments: tuple[int, ...]) -> np.ndarray:
+        by_stock: dict[StockDays, list[int]] = {}
+        for row, stock in enumerate(self.stock.tolist()):
+            if stock:  # a row that no order has had yet holds 0
+                by_stock.setdefault(stock, []).append(row)
+        ticks, found = np.arange(self.price.shape[1] + 1), None
+        for stock, rows in by_stock.items():
+            table = getattr(stock.history, name)
+            days = (table(*arguments) if arguments else table)[self.day[rows]]
+            if days.ndim > 1 and days.shape[1] != len(ticks):
+                days = days.take(ticks, axis=1, mode="clip")
+            found = np.zeros((len(self), *days.shape[1:]), days.dtype) if found is None else found
+            found[rows] = days
+        return np.asarray(found)
 
     def usual_curve(self, rows: np.ndarray, ticks: np.ndarray) -> np.ndarray:
         """The usual share of a day's volume that has traded by these ticks, which are shaped (order, tick)."""
-        return self.look_up(rows, lambda history, days, some: history.curve[days[:, None], ticks[some]])
-
-    def volume_news(self, rows: np.ndarray, tick: np.ndarray) -> np.ndarray:
-        """What is known at each order's `tick`."""
-
-        def at_tick(history: History, days: np.ndarray, some: np.ndarray) -> np.ndarray:
-            return np.asarray(history.volume_news[days, tick[some].clip(max=history.volume_news.shape[1] - 1)])
-
-        return self.look_up(rows, at_tick)
-
-    def by_bar(self, rows: np.ndarray, read: Callable[[History], np.ndarray]) -> np.ndarray:
-        """The rows of a history's array for these orders' days, as wide as `price`."""
-        width = self.price.shape[1]
-
-        def fitted(history: History, days: np.ndarray, _: np.ndarray) -> np.ndarray:
-            table = read(history)
-            return table[days, :width] if table.shape[1] >= width else table[days].take(range(width), 1, mode="clip")
-
-        return self.look_up(rows, fitted)
+        return np.asarray(self.from_history("curve")[rows[:, None], ticks])
 
 
 def put_rows(target: object, rows: np.ndarray, source: object) -> None:

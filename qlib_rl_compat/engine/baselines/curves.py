@@ -70,7 +70,7 @@ class VolumeAlmgrenChriss(Baseline):
         orders, rules, rows = states.book.orders, states.book.rules, states.rows
         scale: np.ndarray | float = 1.0
         if rules.objective == "shortfall":  # kappa squared is the charge for risk over that for impact
-            size = divided(states.amount, orders.usual_volume(rows), USUAL_SIZE) / USUAL_SIZE
+            size = divided(states.amount, orders.from_history("usual_volume")[rows], USUAL_SIZE) / USUAL_SIZE
             scale = np.sqrt(objectives.aversions(orders, rules.risk_aversion)[rows] / size**POWER)
         clock = orders.usual_curve(rows, _ticks(states))
         return _almgren_chriss(states, clock, np.clip(urgency * scale, URGENCIES[0], LARGEST_URGENCY))

@@ -28,8 +28,7 @@ class DynamicVwap(Baseline):
         orders = trial.train.orders
         days = np.column_stack([np.unique(orders.symbol, return_inverse=True)[1], orders.day])
         rows = np.unique(days, axis=0, return_index=True)[1]
-        self._orders, self._rows = orders, rows
-        self._surprise = orders.by_bar(rows, lambda history: history.surprise)
+        self._news, self._surprise = orders.from_history("volume_news")[rows], orders.from_history("surprise")[rows]
         self._regressions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         plans = [functools.partial(self._cheapest, tilt=tilt) for tilt in TILTS]
         self._plan = max([*plans, self._tracking], key=trial.score)
@@ -40,8 +39,7 @@ class DynamicVwap(Baseline):
     def _regression(self, tick: int) -> tuple[np.ndarray, np.ndarray]:
         """For each bar, the coefficients and the variance that they leave."""
         if tick not in self._regressions:
-            known = min(tick, self._surprise.shape[1])
-            news = _with_ones(self._orders.volume_news(self._rows, np.full(len(self._rows), known)))
+            news = _with_ones(self._news.take(tick, axis=1, mode="clip"))
             weights = np.linalg.solve(news.T @ news + RIDGE * np.eye(news.shape[1]), news.T @ self._surprise)
             self._regressions[tick] = weights, ((self._surprise - news @ weights) ** 2).mean(axis=0)
         return self._regressions[tick]
@@ -49,8 +47,8 @@ class DynamicVwap(Baseline):
     def _expected(self, states: States, power: float) -> np.ndarray:
         """Each bar's volume to this power, taking its log to be normal."""
         orders, rows, ticks = states.book.orders, states.rows, states.tick
-        logs = power * orders.by_bar(rows, lambda history: history.expected).astype(float)
-        news, bars = _with_ones(orders.volume_news(rows, ticks)), range(logs.shape[1])
+        logs = power * orders.from_history("expected")[rows, :-1].astype(float)
+        news, bars = _with_ones(orders.from_history("volume_news")[rows, ticks]), range(logs.shape[1])
         for tick in np.unique(ticks).tolist():
             weights, variance = (each.take(bars, -1, mode="clip") for each in self._regression(tick))
             logs[ticks == tick] += power * news[ticks == tick] @ weights + power**2 * variance / 2

@@ -14,16 +14,17 @@ from qlib.rl.interpreter import StateInterpreter
 from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.engine import objectives, order_arrays
+from qlib_rl_compat.engine.arrays import divided
 from qlib_rl_compat.engine.book import Book, Rules
 from qlib_rl_compat.engine.days import DAY_NANOSECONDS, features_of, is_qlibs_provider, quotes_in
-from qlib_rl_compat.engine.history import History
+from qlib_rl_compat.engine.history import THINNEST
 from qlib_rl_compat.engine.observations import check_features
 from qlib_rl_compat.engine.states import States, share_of_rest
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
 
-CLOCK_FEATURES, ORDER_FEATURES, VOLUME_FEATURES, MOVE_FEATURES = 13, 4, 9, 4
+CLOCK_FEATURES, ORDER_FEATURES, VOLUME_FEATURES, MOVE_FEATURES = 13, 4, 11, 4
 _LARGEST_LOG_ODDS = 9.0
 
 
@@ -79,18 +80,14 @@ class MarketStateInterpreter(StateInterpreter):
 
     def _observe(self, states: States) -> dict[str, np.ndarray]:
         orders, rows = states.book.orders, states.rows
-        ticks = np.stack([states.tick, states.next_tick, states.stop, states.first], axis=1)
-
-        def read(history: History, days: np.ndarray, some: np.ndarray) -> np.ndarray:
-            at, now = (days[:, None], ticks[some]), (days, ticks[some, 0])
-            curves = history.curve[at], history.cheapest_curve(self.bars_per_step)[at], history.expected_so_far[at]
-            return np.concatenate([*curves, history.volume_news[now], history.price_news[now]], axis=1)
-
-        usual, cheapest, expected, news, moves = np.split(orders.look_up(rows, read), [4, 8, 12, 21], axis=1)
-        vwap_share = share_of_rest(*usual[:, :3].T)
-        over_vwap = _log_odds(share_of_rest(*cheapest[:, :3].T)) - _log_odds(vwap_share)
-        in_window = expected[:, 2] - expected[:, 3]
+        now, ticks = (rows, states.tick), (rows, np.array([states.tick, states.next_tick, states.stop]))
+        vwap_share, expected = states.vwap_share, orders.from_history("expected_so_far")
+        cheapest = share_of_rest(*orders.from_history("cheapest_curve", self.bars_per_step)[ticks])
+        over_vwap = _log_odds(cheapest) - _log_odds(vwap_share)
+        in_window = expected[rows, states.stop] - expected[rows, states.first]
         size = np.log(np.where(orders.day[rows] > 0, states.amount / in_window, objectives.USUAL_SIZE))
+        sizes_of_moves, moves = np.split(orders.from_history("price_news")[now], [2], axis=1)
+        news = np.column_stack([orders.from_history("volume_news")[now], sizes_of_moves, *_volume_so_far(states)])
         aversion = np.log(objectives.aversions(orders, states.book.rules.risk_aversion)[rows] + 0.01)
         of_order = np.column_stack([over_vwap, _log_odds(vwap_share) - _log_odds(states.twap_share), size, aversion])
         latest, earliest = _provided(states)
@@ -114,6 +111,18 @@ class MarketStateInterpreter(StateInterpreter):
 def _log_odds(share: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return np.asarray((np.log(share) - np.log1p(-share)).clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
+
+
+def _volume_so_far(states: States) -> list[np.ndarray]:
+    """The log of the window's volume over its forecast, now and a step earlier. A tracker makes up for the change."""
+    orders, rows, first = states.book.orders, states.rows, states.first
+    earlier = states.book.start_of(np.maximum(states.cur_step - 1, 0), rows)
+    traded, expected = (
+        orders.from_history(name)[rows, np.array([states.tick, earlier])] - orders.from_history(name)[rows, first]
+        for name in ("volume_so_far", "expected_so_far")
+    )
+    over_forecast = np.where(orders.day[rows] > 0, divided(traded, expected, 1.0), 1.0)
+    return list(np.log(over_forecast + THINNEST))
 
 
 def _provided(states: States) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,7 @@ from qlib_rl_compat.engine.states import States
 
 _STAKES = [field.name for field in dataclasses.fields(objectives.Stakes)]
 _BEYOND_ANY_FILL = 2.0  # of the order: stands for no limit, which as infinity would spoil the gradient
+_SMALLEST_FILL = 1e-9  # of the order: the impact of a smaller one has no gradient that float32 can hold
 
 
 class Outcome(NamedTuple):
@@ -62,7 +63,8 @@ class Tape:
         for share, even_split, caps, closing in zip(shares.unbind(1), *by_step):
             dealt.append(fills((share * position)[:, None] * even_split, position, caps, closing))
             position = (position - dealt[-1].sum(1)).clamp(min=0)
-        filled = torch.cat(dealt, 1).clamp(min=0)
+        filled = torch.cat(dealt, 1)
+        filled = filled * (filled > _SMALLEST_FILL)
         costs = self.rules.costs or Costs(impact=0)
         cost_bp = costs.of_fills(filled, given["volume"], given["volatility"], given["fixed_bp"])
         stakes = objectives.Stakes(*(given[name] for name in _STAKES))
@@ -80,7 +82,7 @@ def _record(book: Book, parts: Parts) -> dict[str, np.ndarray]:
         "even_split": window / np.maximum(bars_in_step, 1),
         "caps": np.where(window, np.minimum(book.caps / amount, _BEYOND_ANY_FILL), 0.0),
         "volume": np.where(book.rules.costs is None, 1.0, np.nan_to_num(orders.volume) / amount),
-        "volatility": orders.look_up(rows, lambda history, days, _: history.volatility[days]),
+        "volatility": orders.from_history("volatility"),
         "fixed_bp": book.fixed_bp,
         "penalty_bp": book.penalty_bp,
         **vars(book.stakes(rows)),

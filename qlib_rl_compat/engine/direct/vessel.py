@@ -15,7 +15,6 @@ from qlib_rl_compat.engine.direct.tape import Tape
 from qlib_rl_compat.engine.engine import Engine, sample
 from qlib_rl_compat.engine.floor import is_sure_gain
 from qlib_rl_compat.engine.parts import Parts
-from qlib_rl_compat.engine.vector_env import BatchedVectorEnv
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
 LARGEST_GRADIENT = 1.0
 SMALLEST_STEP = 0.05  # of the learning rate
+TRACKING_STEP = 0.3  # of the learning rate: that gradient is mostly the luck of each day's prices
 
 
 class DirectVessel(TrainingVessel):
@@ -61,9 +61,10 @@ class DirectVessel(TrainingVessel):
         batches = [rows for _ in range(passes) for rows in drawn[torch.randperm(count)].split(size)]
         scores = []
         rates = [group["lr"] for group in self.policy.optim.param_groups]
-        for number, rows in enumerate(batches):
-            # Steps shrink towards each validation, and from one to the next. No step depends on how long the run is.
-            self._set_rates(rates, (1 - (1 - SMALLEST_STEP) * number / len(batches)) / (1 + self.trainer.current_iter))
+        # Steps shrink towards each validation, and from one to the next. No step depends on how long the run is.
+        largest = (TRACKING_STEP if tape.rules.objective == "tracking" else 1.0) / (1 + self.trainer.current_iter)
+        for rows, factor in zip(batches, np.linspace(largest, largest * SMALLEST_STEP, len(batches)).tolist()):
+            self._set_rates(rates, factor)
             scores.append(self._update(tape.take(rows)))
         self._set_rates(rates, 1.0)
         result = {"score": float(np.mean(scores))}
@@ -93,7 +94,7 @@ class DirectVessel(TrainingVessel):
         policy.optim.step()
         return float(plain.score.mean().detach())
 
-    def validate(self, vector_env: FiniteVectorEnv) -> dict[str, object] | None:
+    def validate(self, vector_env: FiniteVectorEnv) -> dict[str, object]:
         """First decides whether the policy takes on its price term."""
         policy, tape = self.policy, self._validation
         seen = tape.tensors
@@ -103,10 +104,7 @@ class DirectVessel(TrainingVessel):
                 tape.play(policy.share(seen["vwap_share"], each)).score.double().cpu().numpy()
                 for each in (tilt, tilt + policy.price_tilt(seen))
             )
-        policy.uses_prices.fill_(is_sure_gain(priced, plain, seen["day"].cpu().numpy()))
+        policy.uses_prices.fill_(is_sure_gain(priced, plain, seen["day"].cpu().numpy(), tape.rules.objective))
         self.log("uses_prices", float(policy.uses_prices))
-        if isinstance(vector_env, BatchedVectorEnv):  # a collector would take longer than all of the training
-            vector_env.evaluate(policy)
-            return None
         result: dict[str, object] = super().validate(vector_env)
         return result

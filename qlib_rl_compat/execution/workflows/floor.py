@@ -53,5 +53,7 @@ class Floor:
 
     def is_cleared(self) -> bool:
         """Whether the policy, as it is now, is surely better than the start."""
-        scores, start = self._validate()["score"], self._start
-        return is_sure_gain(scores.to_numpy(), start["score"].to_numpy(), start["day"].to_numpy())
+        scores, start, days = (
+            each.to_numpy() for each in (self._validate()["score"], self._start["score"], self._start["day"])
+        )
+        return is_sure_gain(scores, start, days, self._agent.engine.rules.objective)
