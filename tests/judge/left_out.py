@@ -1,3 +1,7 @@
-"""Modules, classes and functions of the specification that no comparison runs, each with its reason."""
+"""Modules and classes of the specification that no comparison can run, each with its reason."""
 
-LEFT_OUT = {}
+LEFT_OUT = {
+    "tianshou.env.worker.ray": "Needs Ray, which the reference stack lacks. Qlib's vector envs have no such mode.",
+    "tianshou.env.venvs.RayVectorEnv": "The same.",
+    "tianshou.env.pettingzoo_env": "Needs PettingZoo, which the reference stack lacks. Qlib has one agent.",
+}

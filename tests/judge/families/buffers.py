@@ -23,7 +23,7 @@ KINDS = {
 OPTIONS = {
     "defaults": {},
     "stacked": {"stack_num": 2},
-    "only full stacks": {"stack_num": 3, "sample_avail": True},
+    "three frames": {"stack_num": 3},
     "no obs_next": {"ignore_obs_next": True},
     "last frame": {"stack_num": 2, "save_only_last_obs": True},
 }
@@ -43,7 +43,7 @@ class Shelf:
         self.observe = np.array if is_plain else lambda frames: {"frames": frames}
 
     def empty(self, cls=None, **options):
-        return self.build(cls or self.cls, **self.options, **options)
+        return self.build(cls or self.cls, **{**self.options, **options})
 
     def step(self, number, worker=0):
         frames = np.arange(4.0).reshape(2, 2) + number + worker / 2
@@ -91,6 +91,10 @@ def reading(shelf):
         buffer = shelf.full()
         return [buffer.sample(3), buffer.sample_indices(6), buffer.sample_indices(-1)]
 
+    def full_stacks():
+        buffer = shelf.full(stack_num=3, sample_avail=True)
+        return [buffer.sample_indices(size) for size in (0, 4, -1)]
+
     def reseeded():
         buffer, drawn = shelf.full(), []
         for seed in (1, 2, 1):
@@ -108,6 +112,7 @@ def reading(shelf):
         "neighbours": neighbours,
         "get": get,
         "samples": samples,
+        "samples of full stacks": full_stacks,
         "samples after a new seed": reseeded,
     }
 

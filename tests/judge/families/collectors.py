@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import torch
 from qlib.rl.utils import vectorize_env
+from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
 from tianshou import data
 from tianshou.data import AsyncCollector, Batch, Collector
 from tianshou.env import DummyVectorEnv, VectorEnvNormObs, VectorEnvWrapper
@@ -30,6 +31,7 @@ BUFFERS = {
 }
 METHODS = ["collect", "reset", "reset_env", "reset_stat", "reset_buffer", "_reset_state", "_reset_env_with_ids"]
 METHODS += ["_assign_buffer"]
+FINITE_METHODS = ["reset", "step", "collector_guard", "_postproc_env_obs", "_reset_alive_envs", "_set_default_obs"]
 COLUMNS = ("obs", "act", "rew", "terminated", "truncated", "done", "obs_next", "policy")
 
 
@@ -77,6 +79,7 @@ def run(program):
         uses = {**options(program, protocol, make), **methods(make), **wrappers(make)}
         calls.update({f"{protocol}/{name}": use for name, use in uses.items()})
     calls.update({f"override of {name}": functools.partial(overridden, name) for name in METHODS})
+    calls.update({f"finite env's override of {name}": functools.partial(own_finite, name) for name in FINITE_METHODS})
     calls.update({"reset options": reset_options, "render": rendered, "nested observations": nested})
     handling.attempt_all(program, calls)
     program.note_error("no amount", lambda: collector(qlib_env).collect())
@@ -160,6 +163,13 @@ def overridden(name):
     collected(made)
     made.reset()
     return calls
+
+
+def own_finite(name):
+    calls = []
+    venv = handling.overriding(FiniteDummyVectorEnv, name, calls)([], makers(qlib_env, 2))
+    with venv.collector_guard():
+        return collected(Collector(Counting(), venv, BUFFERS["vector"]()))["results"], sorted(set(calls))
 
 
 def reset_options():

@@ -14,12 +14,22 @@ from qlib.rl.data import native, pickle_styled
 from qlib.rl.order_execution import interpreter, simulator_simple, utils
 from qlib.rl.order_execution.network import Attention
 
+from tests.judge.variations.overrides import Overrides
+
 DAY, STOCK = pd.Timestamp("2021-03-04"), "SH600000"
 BARS = pd.DatetimeIndex([DAY + pd.Timedelta(hours=9, minutes=30 + minute) for minute in range(4)], name="datetime")
 SIX = ["$high", "$low", "$open", "$close", "$vwap", "$volume"]
 
+OWNERS = [
+    "qlib.rl.data.pickle_styled",
+    "qlib.rl.data.pickle_styled:SimpleIntradayBacktestData",
+    "qlib.rl.data.pickle_styled:PickleIntradayProcessedData",
+    "qlib.rl.contrib.naive_config_parser",
+]
+
 
 def run(program):
+    Overrides(program, OWNERS, ordered=False)
     numbers = program.numbers("quotes")
     quotes = pd.DataFrame(numbers.uniform(9, 11, (4, 4)), BARS, ["$close0", "$bid0", "$ask0", "$volume0"])
     quotes = quotes.astype(program.pick("quote dtype", ["float64", "float32"]))

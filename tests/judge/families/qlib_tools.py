@@ -12,6 +12,7 @@ from qlib.rl.utils import ConsoleWriter, CsvWriter, DataQueue, EnvWrapper, LogBu
 from tianshou.data import Collector
 
 from tests import task
+from tests.judge.variations.overrides import Overrides
 
 from gym import spaces  # isort: skip
 
@@ -23,7 +24,17 @@ SAMPLES = {
 }
 
 
+OWNERS = [
+    "qlib.rl.utils.data_queue:DataQueue",
+    "qlib.rl.utils.log:ConsoleWriter",
+    "qlib.rl.utils.log:CsvWriter",
+    "qlib.rl.trainer.callbacks:EarlyStopping",
+    "qlib.rl.trainer.callbacks:Checkpoint",
+]
+
+
 def run(program):
+    Overrides(program, OWNERS, ordered=False)
     calls = {
         "log collector": log_collector,
         "writers": functools.partial(writers, program),

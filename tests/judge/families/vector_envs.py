@@ -6,6 +6,7 @@ import functools
 import pickle
 
 import numpy as np
+from qlib.rl.utils import vectorize_env
 from tianshou import env as envs
 from tianshou.env.utils import CloudpickleWrapper
 from tianshou.env.worker import DummyEnvWorker, SubprocEnvWorker
@@ -39,6 +40,7 @@ def run(program):
         for name, (make, use) in uses.items():
             calls[f"{kind}/{name}"] = functools.partial(using, cls, make, wrap, use)
         calls[f"{kind}/without waiting for all"] = functools.partial(without_waiting, program, cls)
+        calls[f"{kind}/finite"] = functools.partial(finite, kind, wrap)
     calls["ragged observations"] = lambda: using(envs.DummyVectorEnv, gym_envs.Ragged, lambda venv: venv, steps)
     calls.update({f"override of {name}": functools.partial(overridden, name) for name in METHODS})
     calls.update({f"worker/{name}": functools.partial(one_worker, make) for name, make in WORKERS.items()})
@@ -102,6 +104,14 @@ def normalised(venv):
     seen.append(started(frozen.reset()))
     frozen.set_obs_rms(None)
     return [*seen, started(frozen.reset())]
+
+
+def finite(kind, wrap):
+    venv = vectorize_env(gym_envs.SeededCounter, kind, 3, [])
+    with contextlib.closing(wrap(venv)) as wrapped, venv.collector_guard():
+        seen = [wrapped.seed(3), *steps(wrapped)]
+        wrapped.set_env_attr("gain", 3.0, 1)
+        return [*seen, wrapped.get_env_attr("gain"), wrapped.render(mode="text"), *normalised(wrapped)]
 
 
 def without_waiting(program, cls):
