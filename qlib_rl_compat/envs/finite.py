@@ -13,6 +13,7 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.envs import results, stacking, workers
 from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
 from qlib_rl_compat.envs.fleet import Fleet
+from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory, UsersWorker
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
     Ids = Union[int, Sequence[int], np.ndarray, None]
 
 _BASES = {"shmem": "ShmemVectorEnv", "subproc": "SubprocVectorEnv", "dummy": "DummyVectorEnv", "ray": "RayVectorEnv"}
+_QLIBS_HELPERS = (
+    *("_reset_alive_envs", "_postproc_env_obs", "_set_default_obs", "_set_default_info", "_set_default_rew"),
+    *("_get_default_obs", "_get_default_info", "_get_default_rew"),
+)
 
 
 def class_for(mode: str) -> type[FiniteVectorEnv]:
@@ -112,6 +117,15 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
     set_up(self, logger, workers.start(mode, env_fns))
 
 
+def _refuse_skipped_overrides(self: FiniteVectorEnv) -> None:
+    from qlib.rl.utils import finite_env
+
+    fix = "Remove it, or override reset and step in a subclass that comes before FiniteVectorEnv."
+    refuse_overrides(self, _QLIBS_HELPERS, fix)
+    refuse_overrides(finite_env, ("check_nan_observation", "is_invalid"), fix)
+    refuse_overrides(super(finite_env.FiniteVectorEnv, self), ("reset", "step"), fix)
+
+
 def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:
     self._assert_is_not_closed()
     return list(self._wrap_id(id))
@@ -126,10 +140,13 @@ def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs
             RuntimeWarning,
             stacklevel=2,
         )
+    if id is None and env_id is None:
+        _refuse_skipped_overrides(self)
     fleet: Fleet = self._fleet
     stacked, infos = fleet.reset(_slots(self, id if env_id is None else env_id), kwargs, self._logger)
     if not stack.has("reset_returns_info"):
         return stacked
+    infos = [info or results.NoInfo() for info in infos]
     return results.ResetResult((stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else infos))
 
 
@@ -140,7 +157,7 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
     if fleet.drops_infos:
         infos = [{} for _ in infos]
     if stack.has("reset_returns_info"):
-        return results.StepResult((*head, terminated, truncated, stacking.object_array(infos)))
+        return (*head, terminated, truncated, stacking.object_array(infos))
     if truncated.any():
         for info, ended, cut in zip(infos, terminated, truncated):
             info["TimeLimit.truncated"] = bool(cut and not ended)
@@ -164,6 +181,7 @@ class CollectorGuard:
         if error is not None and not is_exhaustion(error):
             if isinstance(error, StopIteration):
                 raise stray_stop_iteration() from error
+            results.explain_unpacking(error)
             return False
         for logger in self._env._logger:
             logger.on_env_all_done()

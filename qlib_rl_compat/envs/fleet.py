@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import itertools
+import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -13,7 +15,7 @@ from qlib_rl_compat.envs.errors import exhaustion
 if TYPE_CHECKING:
     from qlib.rl.utils import LogWriter
 
-    from qlib_rl_compat.envs.host import Step
+    from qlib_rl_compat.envs.results import Step
     from qlib_rl_compat.envs.workers import Worker
 
 
@@ -46,6 +48,8 @@ class Fleet:
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self.workers = workers
+        for worker in workers:
+            worker.fleet = weakref.ref(self)
         self.alive = set(range(len(workers)))
         self.initial_states: Iterator[Any] | None = None
         """Set if the parent deals them; otherwise each environment has its own."""
@@ -135,6 +139,18 @@ class Fleet:
                 logger.on_env_reset(type(slots[0])(index), _as_stacked(start[0]))
         observations, infos = zip(*map(self._start_of, self._reseat(slots, indices)))
         return stacking.stack(observations, self.batches_observations), list(infos)
+
+    def seed_by_reset(self, worker: Worker, seed: int | None) -> None:
+        """As tianshou seeds an environment that has no ``seed``. It must not cost an evaluation any initial state."""
+        index, options = self.workers.index(worker), {"seed": seed}
+        is_evaluation = self.stage in ("val", "test")
+        if is_evaluation and index in self._unplayed:
+            worker.call("restart", options)
+        for _, dealt in self._deal([index]):
+            if worker.call("reset", dealt, options) is None:
+                self.alive.remove(index)
+            if is_evaluation and self.initial_states is not None:
+                self.initial_states = itertools.chain(dealt, self.initial_states)
 
     def _note_start(self, index: int, start: tuple[Any, dict[str, Any]]) -> None:
         self._unplayed[index] = start

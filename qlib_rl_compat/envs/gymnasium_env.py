@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import weakref
-from typing import Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
-import gymnasium
 import numpy as np
 from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
 from qlib.rl.utils import EnvWrapper
@@ -14,6 +13,12 @@ from qlib.rl.utils import EnvWrapper
 from qlib_rl_compat.envs import spaces
 from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.host import EnvHost, detached_copy
+from qlib_rl_compat.extras import import_extra
+
+if TYPE_CHECKING:
+    import gymnasium
+else:
+    gymnasium = import_extra("gymnasium", "make_env", "gymnasium>=0.28")
 
 
 def _conform(value: Any, space: gymnasium.Space) -> Any:

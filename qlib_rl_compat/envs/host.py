@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple, TypeVar
 
 from qlib_rl_compat.envs import markers, seeding, spaces
 from qlib_rl_compat.envs.errors import add_note, describe, stray_stop_iteration
+from qlib_rl_compat.envs.results import Step, with_truncated
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from gym import Env, Space
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 Component = TypeVar("Component")
 Start = Optional[Tuple[Any, Dict[str, Any]]]
 """An observation and its info, or None where the environment has run out."""
-Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
+NEEDS_RESET = NotImplemented  # which is still itself after a pickle
 
 
 def detached_copy(component: Component) -> Component:
@@ -84,6 +86,10 @@ class EnvHost:
             raise stray_stop_iteration()
         return None if ended else (observation, info)
 
+    def restart(self, options: dict[str, Any]) -> Start:
+        """Begin the dealt episode again."""
+        return self.reset(self._dealt, options)
+
     def _has_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
@@ -91,14 +97,7 @@ class EnvHost:
         return not (spaces.kind(space) == "Tuple" and space.contains(result))  # type: ignore[union-attr]
 
     def step(self, action: object) -> Step:
-        result = self.env.step(action)
-        if len(result) == 5:
-            observation, reward, terminated, truncated, info = result
-        else:
-            observation, reward, done, info = result
-            truncated = done and info.get("TimeLimit.truncated", False)
-            terminated = done and not truncated
-        return observation, reward, bool(terminated), bool(truncated), info
+        return with_truncated(self.env.step(action))
 
     def get(self, name: str) -> Any:
         return getattr(self.env, name)
@@ -107,12 +106,17 @@ class EnvHost:
         setattr(getattr(self.env, "unwrapped", self.env), name, value)
 
     def seed(self, seed: int | None) -> Any:
+        """The environment's answer, or `NEEDS_RESET` if it takes its seed in ``reset``."""
         self.env.action_space.seed(seed)
-        if hasattr(self.env, "seed"):
+        # Before 0.26, gym gives an EnvWrapper a seed that does nothing.
+        if self._wrapper is not None and all(
+            is_library_code(getattr(each, "seed", None)) for each in (self.env, self._wrapper)
+        ):
+            return NEEDS_RESET
+        try:
             return self.env.seed(seed)
-        if self._wrapper is None:  # an EnvWrapper has nothing to seed, and would lose an initial state
-            self.env.reset(seed=seed)
-        return [seed]
+        except (AttributeError, NotImplementedError):
+            return NEEDS_RESET
 
     def render(self, options: dict[str, Any]) -> Any:
         return self.env.render(**options)

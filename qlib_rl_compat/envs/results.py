@@ -1,33 +1,61 @@
-"""What a finite vector env returns from tianshou 0.5 on: tuples that name the fix when they are used as 0.4's were."""
+"""The two protocols of ``reset`` and ``step``, and errors that name the fix where the later is used as 0.4's."""
 
 from __future__ import annotations
 
-import sys
-from typing import Any, Iterator, NoReturn, Tuple
+from typing import Any, Dict, Iterable, NoReturn, Tuple
 
 import numpy as np
 
-from qlib_rl_compat.envs.call_site import is_running
+from qlib_rl_compat import stack
+
+Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
 
 _FIX = "If this code converts reset and step for a newer tianshou, remove it: qlib-rl-compat does that already."
-_RESET = f"A finite vector env's reset returns (obs, info) here: write `obs, info = env.reset()`. {_FIX}"
-_STEP = (
-    "A finite vector env's step returns five values here: write "
+_RESET = f"A vector env's reset returns (obs, info) here: write `obs, info = env.reset()`. {_FIX}"
+STEP_FIX = (
+    "A vector env's step returns five values here: write "
     f"`obs, rew, terminated, truncated, info = env.step(actions)`. {_FIX}"
 )
 
 
-class _Result(Tuple[Any, ...]):
+class NoInfo(Dict[str, Any]):
+    """Stands for the info of a reset that gave none, which 0.4's collector treats otherwise than an empty one."""
+
+
+def has_infos(infos: Iterable[object]) -> bool:
+    """Whether the environments' own resets gave these."""
+    return not all(type(info) is NoInfo and not info for info in infos)
+
+
+def with_info(start: Any) -> tuple[Any, dict[str, Any]]:
+    """One environment's reset. tianshou takes no tuple as an observation, so a pair with a dict is (obs, info)."""
+    has_info = isinstance(start, (tuple, list)) and len(start) == 2 and isinstance(start[1], dict)
+    return tuple(start) if has_info else (start, NoInfo())
+
+
+def with_truncated(step: tuple[Any, ...]) -> Step:
+    """One environment's step, of four values or five."""
+    observation, reward, *ends, info = step
+    if len(ends) == 1:
+        truncated = ends[0] and info.get("TimeLimit.truncated", False)
+        ends = [ends[0] and not truncated, truncated]
+    return observation, reward, bool(ends[0]), bool(ends[1]), info
+
+
+def explain_unpacking(error: BaseException | None) -> None:
+    """Add the likely fix to Python's error for more values than four."""
+    is_unpacking = type(error) is ValueError and str(error).startswith("too many values to unpack (expected 4")
+    if error and is_unpacking and stack.has("reset_returns_info") and STEP_FIX not in str(error):
+        error.args = (f"{error}. If these come from a step: {STEP_FIX}",)
+
+
+class ResetResult(Tuple[Any, ...]):
+    """``(obs, info)``, which refuses to pass for the array of observations."""
+
     __slots__ = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (self[:],)
-
-
-class ResetResult(_Result):
-    """``(obs, info)``, which refuses to pass for the array of observations."""
-
-    __slots__ = ()
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"A tuple has no {name!r}. {_RESET}")
@@ -39,14 +67,3 @@ class ResetResult(_Result):
         if isinstance(index, (np.ndarray, list, tuple)):
             raise TypeError(_RESET)
         return super().__getitem__(index)
-
-
-class StepResult(_Result):
-    """Five values, which refuse to be unpacked into four."""
-
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[Any]:
-        if is_running(sys._getframe(1), "UNPACK_SEQUENCE", 4):
-            raise ValueError(_STEP)
-        return super().__iter__()

@@ -8,10 +8,12 @@ from tianshou.env.worker import EnvWorker
 
 from qlib_rl_compat.envs import transport
 from qlib_rl_compat.envs.errors import Failure, describe
-from qlib_rl_compat.envs.host import EnvHost
+from qlib_rl_compat.envs.host import NEEDS_RESET, EnvHost
 
 if TYPE_CHECKING:
     from gym import Env
+
+    from qlib_rl_compat.envs.fleet import Fleet
 
 Factory = Union[Callable[[], "Env"], bytes]
 """Makes an environment. It may be pickled already."""
@@ -25,6 +27,8 @@ class Worker(EnvWorker):
         self.is_closed = False
         self.action_space: Any = None
         self.unsent_factory: bytes | None = None
+        self.fleet: Callable[[], Fleet | None] = lambda: None
+        """A weak reference to the fleet of the vector env that uses this worker."""
 
     def begin(self, command: str, *args: object) -> None:
         raise NotImplementedError
@@ -58,7 +62,11 @@ class Worker(EnvWorker):
         return self.call("reset", (), kwargs)
 
     def seed(self, seed: int | None = None) -> Any:
-        return self.call("seed", seed)
+        answer, fleet = self.call("seed", seed), self.fleet()
+        if answer is not NEEDS_RESET or fleet is None:
+            return answer
+        fleet.seed_by_reset(self, seed)
+        return [seed]
 
     def render(self, **kwargs: object) -> Any:
         return self.call("render", kwargs)

@@ -13,6 +13,8 @@ from tianshou.data import Batch, ReplayBuffer, to_torch_as
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
+from qlib_rl_compat.policies.generation import is_classic as is_classic
+from qlib_rl_compat.policies.generation import is_qlib_program
 
 if TYPE_CHECKING:
     from gym import Space
@@ -25,29 +27,26 @@ State = Union[Dict[str, Any], Batch, np.ndarray, torch.Tensor, None]
 _ACTION_TYPES = {"Discrete": "discrete", "MultiDiscrete": "discrete", "MultiBinary": "discrete", "Box": "continuous"}
 
 
-def is_classic(policy: BasePolicy) -> bool:
-    """Whether the policy has 0.4's API."""
-    return "_old_style" in getattr(policy, "__dict__", ()) or not stack.has("keyword_policies")
-
-
 def action_type(space: Space | None) -> str:
     """discrete, continuous, or empty if the space is neither."""
     return _ACTION_TYPES.get(spaces.kind(space), "")
 
 
 @lru_cache(maxsize=256)
-def _takes_info(function: Callable[..., Any]) -> bool:
+def _takes_info(function: Callable[..., Any], only_if_required: bool) -> bool:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return False
+    if only_if_required:
+        return any(each.name == "info" and each.default is each.empty for each in parameters)
     return any(each.name == "info" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def takes_info(actor: torch.nn.Module) -> bool:
-    """Whether the actor accepts the ``info`` argument, which 0.4.10 never passed."""
+    """Whether to pass ``info``. 0.4.10 never did, so in a Qlib program only an actor that needs it gets it."""
     forward = getattr(actor, "forward", actor)
-    return _takes_info(getattr(forward, "__func__", forward))
+    return _takes_info(getattr(forward, "__func__", forward), is_qlib_program())
 
 
 def check_action_type(policy: BasePolicy) -> None:

@@ -1,7 +1,7 @@
 """tianshou 0.4's five policy classes, as bundles of methods. Returns and losses are left to `native_losses`.
 
-On 1.x these methods are added to the native classes, and on 2.x mixed into new ones. So they inherit
-nothing and call one another by name: ``super()`` would not survive the move.
+On 1.x these methods are added to the native classes, and on 2.x new classes are made of them.
+``super()`` would not survive the move, so `above` stands for it.
 """
 
 from __future__ import annotations
@@ -19,10 +19,19 @@ from tianshou.utils.net.common import ActorCritic
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies import acting, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from gym import Space
     from tianshou.policy import BasePolicy
+
+homes: dict[type, type] = {}
+"""For each bundle, the class that has its methods."""
+
+
+def above(bundle: type, policy: BasePolicy) -> Any:
+    """``super()`` in a bundle's methods."""
+    return super(homes[bundle], policy)
 
 
 def check(holds: bool, message: str) -> None:
@@ -50,14 +59,15 @@ class Base:
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     ) -> None:
         check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
-        torch.nn.Module.__init__(self)
-        self._old_style = True
+        super(native_losses.native_class("map_action"), self).__init__()  # past the release's own base class
         self.action_type = acting.action_type(action_space)
         self.observation_space, self.action_space = observation_space, action_space
         self.action_scaling, self.action_bound_method = action_scaling, action_bound_method
         self.lr_scheduler = lr_scheduler
         self.agent_id = 0
         self.updating = self.is_within_training_step = False
+        if not is_library_code(self._compile):  # tianshou's own only has numba compile early
+            self._compile()
 
     def map_action(self: BasePolicy, act: Actions) -> Actions:
         return (
@@ -68,14 +78,13 @@ class Base:
         return acting.map_box_action(native_losses.native("map_action_inverse"), self, act)
 
     def post_process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
-        if "weight" in batch and hasattr(buffer, "update_weight"):
+        if hasattr(buffer, "update_weight") and hasattr(batch, "weight"):
             buffer.update_weight(indices, batch.weight)
 
     def update(self: BasePolicy, sample_size: int, buffer: ReplayBuffer, **kwargs: Any) -> Any:
         if buffer is None:
             return {}
-        with sampling_globally(buffer):
-            sampled, indices = buffer.sample(sample_size)
+        sampled, indices = buffer.sample(sample_size)
         with shadowing(self, "updating", True):
             prepared = self.process_fn(sampled, buffer, indices)
             losses = self.learn(prepared, **kwargs)
@@ -99,7 +108,7 @@ class PG:
         **kwargs: Any,
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
-        Base.__init__(self, action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        above(PG, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
         self.actor, self.optim, self.dist_fn = model, optim, dist_fn
         self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
         self._rew_norm, self.ret_rms, self._eps = reward_normalization, RunningMeanStd(), 1e-8
@@ -108,7 +117,15 @@ class PG:
         return acting.sample_or_best(self, batch, state)
 
     def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        return native_losses.run("returns", self, batch, buffer, indices, eps=self._eps)
+        # Not the release's own, which on 2.x would pass over a user's compute_episodic_return.
+        seen = self.ret_rms
+        options = {"v_s_": np.full(indices.shape, seen.mean), "gamma": self._gamma, "gae_lambda": 1.0}
+        returns, _ = self.compute_episodic_return(batch, buffer, indices, **options)
+        batch.returns = returns
+        if self._rew_norm:
+            batch.returns = (returns - seen.mean) / np.sqrt(seen.var + self._eps)
+            seen.update(returns)
+        return batch
 
     def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
         return native_losses.learn("PG", self, batch, batch_size, repeat)
@@ -129,7 +146,7 @@ class A2C:
         **kwargs: Any,
     ) -> None:
         check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
-        PG.__init__(self, actor, optim, dist_fn, **kwargs)
+        above(A2C, self).__init__(actor, optim, dist_fn, **kwargs)
         self.critic, self._actor_critic = critic, ActorCritic(actor, critic)
         self._weight_vf, self._weight_ent = vf_coef, ent_coef
         self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
@@ -159,7 +176,7 @@ class PPO:
         **kwargs: Any,
     ) -> None:
         check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
-        A2C.__init__(self, actor, critic, optim, dist_fn, **kwargs)
+        above(PPO, self).__init__(actor, critic, optim, dist_fn, **kwargs)
         self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
 
@@ -185,7 +202,7 @@ class DQN:
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
         check(estimation_step > 0, "estimation_step must be 1 or more.")
-        Base.__init__(self, **kwargs)
+        above(DQN, self).__init__(**kwargs)
         networks.keep_noise_in_buffers(model)
         self.model, self.optim, self.eps = model, optim, 0.0
         self._gamma, self._n_step, self._rew_norm = discount_factor, estimation_step, reward_normalization

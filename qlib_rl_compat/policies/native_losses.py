@@ -18,7 +18,6 @@ OLD_NAMES = {
     "gamma": "_gamma",
     "rew_norm": "_rew_norm",
     "return_scaling": "_rew_norm",
-    "return_standardization": "_rew_norm",
     "gae_lambda": "_lambda",
     "vf_coef": "_weight_vf",
     "ent_coef": "_weight_ent",
@@ -42,10 +41,6 @@ OLD_NAMES = {
 _NATIVE = {
     "map_action": ("base.BasePolicy.map_action", "algorithm_base.Policy.map_action"),
     "map_action_inverse": ("base.BasePolicy.map_action_inverse", "algorithm_base.Policy.map_action_inverse"),
-    "returns": (
-        "modelfree.pg.PGPolicy.process_fn",
-        "modelfree.reinforce.DiscountedReturnComputation.add_discounted_returns",
-    ),
     "advantages": ("modelfree.a2c.A2CPolicy._compute_returns", "modelfree.a2c.A2C._add_returns_and_advantages"),
     "PG": ("modelfree.pg.PGPolicy.learn", "modelfree.reinforce.Reinforce._update_with_batch"),
     "A2C": ("modelfree.a2c.A2CPolicy.learn", "modelfree.a2c.A2C._update_with_batch"),
@@ -77,6 +72,11 @@ def remember() -> None:
 def native(job: str) -> Callable[..., Any]:
     """tianshou's own function for a job in the table above."""
     return _natives()[job][1]
+
+
+def native_class(job: str) -> type:
+    """The class that has that function."""
+    return _natives()[job][0]
 
 
 def run(job: str, policy: BasePolicy, /, *args: object, **fixed: object) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 import warnings
 from typing import Any, Callable
 
@@ -12,6 +11,7 @@ import torch
 from tianshou.utils.net.discrete import NoisyLinear
 
 from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.policies.generation import is_qlib_program
 
 _HEAD = "preprocess_net action_shape hidden_sizes"
 _WIDTH = "preprocess_net_output_dim"
@@ -84,7 +84,7 @@ class OldCall:
         moved = {old: value for old, new, value in zip(self._order, self._new.parameters, args) if old != new}
         if any(_is_misplaced(*each) for each in moved.items()):
             return True
-        if moved == {"activation": None} and "qlib.rl" in sys.modules:
+        if moved == {"activation": None} and is_qlib_program():
             warnings.warn(
                 f"{self._path} takes its last positional None as norm_args, where tianshou 0.4 took it as activation. "
                 "Pass activation= or norm_args= by name.",

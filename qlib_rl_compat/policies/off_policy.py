@@ -1,4 +1,4 @@
-"""tianshou 0.4's DDPG, TD3, SAC, discrete SAC, C51, QR-DQN and Rainbow, as bundles of methods made from one table.
+"""tianshou 0.4's DDPG, TD3, SAC, discrete SAC, C51, QR-DQN and Rainbow, as bundles of methods like `classic`'s.
 
 Targets and losses are the installed release's own code, run on a `View` that translates the attributes' names.
 """
@@ -8,79 +8,33 @@ from __future__ import annotations
 import copy
 import functools
 import importlib
-import inspect
 import warnings
-from typing import TYPE_CHECKING, Any, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.exploration import BaseNoise, GaussianNoise
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.policies import acting, classic, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
-from qlib_rl_compat.policies.classic import check
+from qlib_rl_compat.policies.classic import above, check
 from qlib_rl_compat.policies.view import View
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
-
-class Row(NamedTuple):
-    name: str
-    parent: str
-    module: str
-    """Below ``modelfree``, on every release."""
-    successor: str
-    """The Algorithm in that module on 2.x."""
-    options: str
-    """The arguments that follow the networks and their optimizers, in 0.4's order."""
-    trained: str = "model"
-    """The networks, each of which comes with an optimizer."""
-    followed: str = ""
-    """Those that have a softly updated copy."""
-    defaults: dict[str, object] = {}
-    """Where they differ from `_DEFAULTS`."""
-
-
-_STEPS = "reward_normalization estimation_step"
-_Q_STEPS = "estimation_step target_update_freq reward_normalization"
-_TWINS = "actor critic1 critic2"
-
-# fmt: off
-TABLE = (
-    Row("DDPGPolicy", "BasePolicy", "ddpg", "DDPG",
-        f"tau gamma exploration_noise {_STEPS} action_scaling action_bound_method", "actor critic", "actor critic"),
-    Row("TD3Policy", "DDPGPolicy", "td3", "TD3",
-        f"tau gamma exploration_noise policy_noise update_actor_freq noise_clip {_STEPS}", _TWINS, _TWINS),
-    Row("SACPolicy", "DDPGPolicy", "sac", "SAC",
-        f"tau gamma alpha {_STEPS} exploration_noise deterministic_eval", _TWINS, "critic1 critic2",
-        {"exploration_noise": None}),
-    Row("DiscreteSACPolicy", "SACPolicy", "discrete_sac", "DiscreteSAC",
-        f"tau gamma alpha {_STEPS}", _TWINS, "critic1 critic2",
-        {"exploration_noise": None, "deterministic_eval": True, "action_scaling": False, "action_bound_method": ""}),
-    Row("C51Policy", "DQNPolicy", "c51", "C51", f"discount_factor num_atoms v_min v_max {_Q_STEPS}"),
-    Row("RainbowPolicy", "C51Policy", "rainbow", "RainbowDQN", f"discount_factor num_atoms v_min v_max {_Q_STEPS}"),
-    Row("QRDQNPolicy", "DQNPolicy", "qrdqn", "QRDQN", f"discount_factor num_quantiles {_Q_STEPS}"),
+_DEFAULT_NOISE = GaussianNoise(sigma=0.1)
+_PRIVATE_IN_04 = (
+    *("policy_noise", "noise_clip", "alpha", "deterministic_eval", "target_entropy", "log_alpha", "alpha_optim"),
+    *("is_auto_alpha", "num_atoms", "v_min", "v_max", "num_quantiles"),
 )
-_DEFAULTS = {
-    "tau": 0.005, "gamma": 0.99, "discount_factor": 0.99, "reward_normalization": False, "estimation_step": 1,
-    "exploration_noise": GaussianNoise(sigma=0.1), "action_scaling": True, "action_bound_method": "clip",
-    "policy_noise": 0.2, "update_actor_freq": 2, "noise_clip": 0.5, "alpha": 0.2, "deterministic_eval": True,
-    "num_atoms": 51, "v_min": -10.0, "v_max": 10.0, "num_quantiles": 200, "target_update_freq": 0,
-}
-_ATTRIBUTES = {
-    "tau": "tau", "gamma": "_gamma", "reward_normalization": "_rew_norm", "estimation_step": "_n_step",
-    "exploration_noise": "_noise", "policy_noise": "_policy_noise", "update_actor_freq": "_freq",
-    "noise_clip": "_noise_clip", "alpha": "_alpha", "deterministic_eval": "_deterministic_eval",
-    "target_entropy": "_target_entropy", "log_alpha": "_log_alpha", "alpha_optim": "_alpha_optim",
-    "is_auto_alpha": "_is_auto_alpha", "num_atoms": "_num_atoms", "v_min": "_v_min", "v_max": "_v_max",
-    "num_quantiles": "_num_quantiles",
-}
-"""The name of an argument, or of an attribute on later releases, with the attribute that 0.4 keeps it in."""
-# fmt: on
+_OLD_NAMES = {**native_losses.OLD_NAMES, **{name: f"_{name}" for name in _PRIVATE_IN_04}, "update_actor_freq": "_freq"}
 _FIRST_TWIN = {f"critic{suffix}": f"critic1{suffix}" for suffix in ("", "_old", "_optim")}
+_MODULES = {"DDPG": "ddpg", "TD3": "td3", "SAC": "sac", "DiscreteSAC": "discrete_sac", "C51": "c51", "QRDQN": "qrdqn"}
 
 
 def _native_class(module: str, name: str) -> Any:
@@ -89,7 +43,8 @@ def _native_class(module: str, name: str) -> Any:
 
 
 _CLASSES = {
-    row.name: _native_class(row.module, row.successor if stack.has("algorithms") else row.name) for row in TABLE
+    name: _native_class(module, name if stack.has("algorithms") else f"{name}Policy")
+    for name, module in _MODULES.items()
 }
 _LEARN = "_update_with_batch" if stack.has("algorithms") else "learn"
 # Looked up now: on 1.x these classes are about to be given the methods below.
@@ -98,70 +53,6 @@ _METHODS: dict[str, dict[str, Any]] = {
     for name, cls in _CLASSES.items()
 }
 _SAC_FORWARD = _native_class("sac", "SACPolicy").forward
-
-
-def _bind(row: Row, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """A call's arguments by name, with the defaults."""
-    parameter = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    required = [
-        name for each in row.trained.split() for name in (each, "optim" if each == "model" else f"{each}_optim")
-    ]
-    defaults = {**{name: _DEFAULTS[name] for name in row.options.split()}, **row.defaults}
-    options = [parameter(name, default=None) for name in row.options.split()]
-    signature = inspect.Signature(
-        [*map(parameter, required), *options, parameter("rest", kind=inspect.Parameter.VAR_KEYWORD)]
-    )
-    try:
-        given = dict(signature.bind(*args, **kwargs).arguments)
-    except TypeError as error:
-        raise TypeError(f"{row.name}({', '.join(required)}, ...): {error}") from None
-    return {**defaults, **given.pop("rest", {}), **given}
-
-
-def _build_actor_critic(row: Row, policy: BasePolicy, given: dict[str, Any]) -> None:
-    parts = {name: (given.pop(name), given.pop(f"{name}_optim")) for name in row.trained.split()}
-    settings = {
-        _ATTRIBUTES[name]: given.pop(name)
-        for name in (*row.options.split(), *row.defaults)
-        if name in _ATTRIBUTES and name in given
-    }
-    check(0 <= settings["tau"] <= 1 and 0 <= settings["_gamma"] <= 1, "tau and gamma must be between 0 and 1.")
-    check(given.get("action_bound_method") != "tanh", 'action_bound_method cannot be "tanh" for this policy.')
-    classic.Base.__init__(policy, **{"action_scaling": True, "action_bound_method": "clip", **given})
-    for name, (network, optimizer) in parts.items():
-        if network is not None:  # a subclass may bring its own
-            networks.keep_noise_in_buffers(network)
-            setattr(policy, name, network)
-            setattr(policy, f"{name}_optim", optimizer)
-            if name in row.followed.split():
-                setattr(policy, f"{name}_old", copy.deepcopy(network).eval())
-    vars(policy).update(settings)
-    if "_freq" in settings:
-        policy._cnt = policy._last = 0
-    if "_alpha" in settings:
-        policy._SACPolicy__eps = np.finfo(np.float32).eps.item()
-        policy._is_auto_alpha = isinstance(policy._alpha, tuple)
-        if policy._is_auto_alpha:
-            policy._target_entropy, policy._log_alpha, policy._alpha_optim = policy._alpha
-            is_learnable = policy._log_alpha.shape == (1,) and policy._log_alpha.requires_grad
-            check(is_learnable, "log_alpha must be like torch.zeros(1, requires_grad=True).")
-            policy._alpha = policy._log_alpha.detach().exp()
-
-
-def _build_distributional(policy: BasePolicy, given: dict[str, Any]) -> None:
-    shape = {name: given.pop(name) for name in ("num_atoms", "v_min", "v_max", "num_quantiles") if name in given}
-    classic.DQN.__init__(policy, **given)
-    vars(policy).update({_ATTRIBUTES[name]: value for name, value in shape.items()})
-    if "num_atoms" in shape:
-        count, low, high = shape.values()
-        check(count > 1 and low < high, "num_atoms must be above 1, and v_min below v_max.")
-        policy.support = torch.nn.Parameter(torch.linspace(low, high, count), requires_grad=False)
-        policy.delta_z = (high - low) / (count - 1)
-    else:
-        check(shape["num_quantiles"] > 1, "num_quantiles must be above 1.")
-        edges = torch.linspace(0, 1, shape["num_quantiles"] + 1)
-        policy.tau_hat = torch.nn.Parameter((edges[1:] + edges[:-1]).reshape(1, -1, 1) / 2, requires_grad=False)
-        warnings.filterwarnings("ignore", message="Using a target size")  # the loss broadcasts on purpose
 
 
 class _Temperature:
@@ -191,14 +82,14 @@ def _look_ahead(policy: BasePolicy, transitions: Batch, _: Batch, model: torch.n
     return policy(transitions, model=name, input="obs_next")
 
 
-def _view(row: Row, policy: BasePolicy, transitions: Batch | None = None) -> View:
-    """The policy as the installed release's class for `row` sees itself."""
-    names = {**native_losses.OLD_NAMES, **_ATTRIBUTES, **(_FIRST_TWIN if row.trained == _TWINS else {})}
+def _view(algorithm: str, policy: BasePolicy, transitions: Batch | None = None) -> View:
+    """The policy as the installed release's class for `algorithm` sees itself."""
+    names = {**_OLD_NAMES, **(_FIRST_TWIN if algorithm in ("TD3", "SAC", "DiscreteSAC") else {})}
     fixed: dict[str, Any] = {
         "_call": policy if transitions is None else functools.partial(_look_ahead, policy, transitions)
     }
     if stack.has("algorithms"):
-        stepper = _CLASSES[row.name].Optimizer
+        stepper = _CLASSES[algorithm].Optimizer
         fixed.update(policy=View(policy, names, **fixed), alpha=_Temperature(policy))
         fixed["_minimize_critic_squared_loss"] = lambda batch, critic, optim: policy._mse_optimizer(
             batch, critic, optim._optim
@@ -206,135 +97,270 @@ def _view(row: Row, policy: BasePolicy, transitions: Batch | None = None) -> Vie
         for name in ("optim", "actor_optim", "critic_optim", "critic2_optim"):
             optimizer = getattr(policy, names.get(name, name), None)
             fixed["policy_optim" if name == "actor_optim" else name] = stepper(optimizer, policy)
-    return View(policy, names, _CLASSES[row.name], **fixed)
+    return View(policy, names, _CLASSES[algorithm], **fixed)
 
 
-def _base_of(row: Row, policy: BasePolicy) -> Any:
-    """``super()`` in the class that has this row's methods."""
-    return super(getattr(importlib.import_module("tianshou.policy"), row.name), policy)
+def _target_q(algorithm: str, policy: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, buffer[indices]), buffer, indices)
 
 
-# The methods. Each gets its row from `bundle`.
-
-
-def _init(row: Row, self: BasePolicy, *args: Any, **kwargs: Any) -> None:
-    given = _bind(row, args, kwargs)
-    _build_actor_critic(row, self, given) if row.followed else _build_distributional(self, given)
-
-
-def _train(row: Row, self: BasePolicy, mode: bool = True) -> BasePolicy:
-    """The copies stay in evaluation mode."""
-    self.training = mode
-    for name in row.trained.split():
-        getattr(self, name).train(mode)
-    return self
-
-
-def _sync_weight(row: Row, self: BasePolicy) -> None:
-    for name in row.followed.split():
-        self.soft_update(getattr(self, f"{name}_old"), getattr(self, name), self.tau)
-
-
-def _target_q(row: Row, self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
-    return _METHODS[row.name]["_target_q"](_view(row, self, buffer[indices]), buffer, indices)
-
-
-def _target_dist(row: Row, self: BasePolicy, batch: Batch) -> torch.Tensor:
-    return _METHODS[row.name]["_target_dist"](_view(row, self, batch), batch)
-
-
-def _learn(row: Row, self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
-    losses = native_losses.flatten(_METHODS[row.name][_LEARN](_view(row, self), batch), clipped=False)
+def _learn(algorithm: str, policy: BasePolicy, batch: Batch) -> dict[str, Any]:
+    losses = native_losses.flatten(_METHODS[algorithm][_LEARN](_view(algorithm, policy), batch), clipped=False)
     alpha = losses.pop("alpha", None)
     return {**losses, "alpha": float(alpha)} if "loss/alpha" in losses else losses
 
 
-def _learn_with_new_noise(row: Row, self: BasePolicy, batch: Batch, **kwargs: Any) -> Any:
-    networks.sample_noise(self.model)
-    if self._target and networks.sample_noise(self.model_old):
-        self.model_old.train()  # a NoisyLinear ignores its noise in evaluation mode
-    return _base_of(row, self).learn(batch, **kwargs)
+def _add_network(policy: BasePolicy, name: str, network: Module, optimizer: Optimizer, followed: bool = True) -> None:
+    """A network that is `followed` has a softly updated copy."""
+    networks.keep_noise_in_buffers(network)
+    setattr(policy, name, network)
+    setattr(policy, f"{name}_optim", optimizer)
+    if followed:
+        setattr(policy, f"{name}_old", copy.deepcopy(network).eval())
 
 
-def _expected_value(row: Row, self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
-    expected = (logits * self.support).sum(2) if "num_atoms" in row.options else logits.mean(2)
-    return _base_of(row, self).compute_q_value(expected, mask)
+def _follow(policy: BasePolicy, *names: str) -> None:
+    for name in names:
+        policy.soft_update(getattr(policy, f"{name}_old"), getattr(policy, name), policy.tau)
 
 
-def _act(
-    row: Row,
-    self: BasePolicy,
-    batch: Batch,
-    state: State = None,
-    model: str = "actor",
-    input: str = "obs",
-    **kwargs: Any,
-) -> Batch:
-    action, next_state = getattr(self, model)(batch[input], state=state, info=batch.get("info", Batch()))
-    return Batch(act=action, state=next_state)
+def _set_mode(policy: BasePolicy, mode: bool, *names: str) -> BasePolicy:
+    """The copies stay in evaluation mode."""
+    policy.training = mode
+    for name in names:
+        getattr(policy, name).train(mode)
+    return policy
 
 
-def _act_squashed(
-    row: Row, self: BasePolicy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any
-) -> Batch:
-    view = View(self, _ATTRIBUTES, is_within_training_step=self.training)
-    return _SAC_FORWARD(view, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
+class DDPG:
+    def __init__(
+        self: BasePolicy,
+        actor: Module | None,
+        actor_optim: Optimizer | None,
+        critic: Module | None,
+        critic_optim: Optimizer | None,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        exploration_noise: BaseNoise | None = _DEFAULT_NOISE,
+        reward_normalization: bool = False,
+        estimation_step: int = 1,
+        action_scaling: bool = True,
+        action_bound_method: str = "clip",
+        **kwargs: Any,
+    ) -> None:
+        check(0 <= tau <= 1 and 0 <= gamma <= 1, "tau and gamma must be between 0 and 1.")
+        check(action_bound_method != "tanh", 'action_bound_method cannot be "tanh" for this policy.')
+        above(DDPG, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        for name, network, optimizer in (("actor", actor, actor_optim), ("critic", critic, critic_optim)):
+            if network is not None and optimizer is not None:  # a subclass may bring its own
+                _add_network(self, name, network, optimizer)
+        self.tau, self._gamma, self._noise = tau, gamma, exploration_noise
+        self._rew_norm, self._n_step = reward_normalization, estimation_step
+
+    process_fn = classic.DQN.process_fn
+
+    def set_exp_noise(self: BasePolicy, noise: BaseNoise | None) -> None:
+        self._noise = noise
+
+    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
+        return _set_mode(self, mode, "actor", "critic")
+
+    def sync_weight(self: BasePolicy) -> None:
+        _follow(self, "actor", "critic")
+
+    def forward(
+        self: BasePolicy, batch: Batch, state: State = None, model: str = "actor", input: str = "obs", **kwargs: Any
+    ) -> Batch:
+        action, next_state = getattr(self, model)(batch[input], state=state, info=batch.get("info", Batch()))
+        return Batch(act=action, state=next_state)
+
+    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
+        if self._noise is None:
+            return act
+        if not isinstance(act, np.ndarray):
+            warnings.warn("Exploration noise is added to arrays only, and this action is none.", stacklevel=2)
+            return act
+        return act + self._noise(act.shape)
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _target_q("DDPG", self, buffer, indices)
+
+    @staticmethod
+    def _mse_optimizer(batch: Batch, critic: Module, optimizer: Optimizer) -> Any:
+        """For 2.x, which has renamed it. 1.x keeps its own."""
+        native = _CLASSES["DDPG"]
+        return native._minimize_critic_squared_loss(batch, critic, native.Optimizer(optimizer, critic))
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("DDPG", self, batch)
 
 
-def _act_discretely(row: Row, self: BasePolicy, *args: Any, **kwargs: Any) -> Batch:
-    return acting.sample_or_best_logit(self, *args, **kwargs)
+class TD3:
+    def __init__(
+        self: BasePolicy,
+        actor: Module,
+        actor_optim: Optimizer,
+        critic1: Module,
+        critic1_optim: Optimizer,
+        critic2: Module,
+        critic2_optim: Optimizer,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        exploration_noise: BaseNoise | None = _DEFAULT_NOISE,
+        policy_noise: float = 0.2,
+        update_actor_freq: int = 2,
+        noise_clip: float = 0.5,
+        reward_normalization: bool = False,
+        estimation_step: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
+        above(TD3, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
+        _add_network(self, "critic1", critic1, critic1_optim)
+        _add_network(self, "critic2", critic2, critic2_optim)
+        self._policy_noise, self._noise_clip, self._freq = policy_noise, noise_clip, update_actor_freq
+        self._cnt = self._last = 0
+
+    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
+        return _set_mode(self, mode, "actor", "critic1", "critic2")
+
+    def sync_weight(self: BasePolicy) -> None:
+        _follow(self, "critic1", "critic2", "actor")
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _target_q("TD3", self, buffer, indices)
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("TD3", self, batch)
 
 
-def _add_noise(row: Row, self: BasePolicy, act: Actions, batch: Batch) -> Actions:
-    if self._noise is None or row.name == "DiscreteSACPolicy":
+class SAC:
+    def __init__(
+        self: BasePolicy,
+        actor: Module,
+        actor_optim: Optimizer,
+        critic1: Module,
+        critic1_optim: Optimizer,
+        critic2: Module,
+        critic2_optim: Optimizer,
+        tau: float = 0.005,
+        gamma: float = 0.99,
+        alpha: float | tuple[float, torch.Tensor, Optimizer] = 0.2,
+        reward_normalization: bool = False,
+        estimation_step: int = 1,
+        exploration_noise: BaseNoise | None = None,
+        deterministic_eval: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
+        above(SAC, self).__init__(None, None, None, None, *settings, **kwargs)
+        _add_network(self, "actor", actor, actor_optim, followed=False)
+        _add_network(self, "critic1", critic1, critic1_optim)
+        _add_network(self, "critic2", critic2, critic2_optim)
+        self._deterministic_eval, self._SACPolicy__eps = deterministic_eval, np.finfo(np.float32).eps.item()
+        self._is_auto_alpha = isinstance(alpha, tuple)
+        if isinstance(alpha, tuple):
+            self._target_entropy, self._log_alpha, self._alpha_optim = alpha
+            is_learnable = self._log_alpha.shape == (1,) and self._log_alpha.requires_grad
+            check(is_learnable, "log_alpha must be like torch.zeros(1, requires_grad=True).")
+        self._alpha = self._log_alpha.detach().exp() if self._is_auto_alpha else alpha
+
+    train = TD3.train
+
+    def sync_weight(self: BasePolicy) -> None:
+        _follow(self, "critic1", "critic2")
+
+    def forward(self: BasePolicy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any) -> Batch:
+        view = View(self, _OLD_NAMES, is_within_training_step=self.training)
+        return _SAC_FORWARD(view, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _target_q("SAC", self, buffer, indices)
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("SAC", self, batch)
+
+
+class DiscreteSAC:
+    def __init__(self: BasePolicy, *args: Any, **kwargs: Any) -> None:
+        """SAC's arguments, for actions that are neither scaled nor bounded."""
+        above(DiscreteSAC, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
+
+    forward = acting.sample_or_best_logit
+
+    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
         return act
-    if not isinstance(act, np.ndarray):
-        warnings.warn("Exploration noise is added to arrays only, and this action is none.", stacklevel=2)
-        return act
-    return act + self._noise(act.shape)
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _target_q("DiscreteSAC", self, buffer, indices)
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("DiscreteSAC", self, batch)
 
 
-def _set_noise(row: Row, self: BasePolicy, noise: BaseNoise | None) -> None:
-    self._noise = noise
+class C51:
+    def __init__(
+        self: BasePolicy,
+        model: Module,
+        optim: Optimizer,
+        discount_factor: float = 0.99,
+        num_atoms: int = 51,
+        v_min: float = -10.0,
+        v_max: float = 10.0,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        check(num_atoms > 1 and v_min < v_max, "num_atoms must be above 1, and v_min below v_max.")
+        above(C51, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        self._num_atoms, self._v_min, self._v_max = num_atoms, v_min, v_max
+        self.support = torch.nn.Parameter(torch.linspace(v_min, v_max, num_atoms), requires_grad=False)
+        self.delta_z = (v_max - v_min) / (num_atoms - 1)
+
+    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
+        return above(C51, self).compute_q_value((logits * self.support).sum(2), mask)
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _METHODS["C51"]["_target_q"](_view("C51", self), buffer, indices)
+
+    def _target_dist(self: BasePolicy, batch: Batch) -> torch.Tensor:
+        return _METHODS["C51"]["_target_dist"](_view("C51", self, batch), batch)
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("C51", self, batch)
 
 
-def _add_returns(row: Row, self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-    return classic.DQN.process_fn(self, batch, buffer, indices)
+class Rainbow:
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> Any:
+        networks.sample_noise(self.model)
+        if self._target and networks.sample_noise(self.model_old):
+            self.model_old.train()  # a NoisyLinear ignores its noise in evaluation mode
+        return above(Rainbow, self).learn(batch, **kwargs)
 
 
-def fit_critic(batch: Batch, critic: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Any:
-    """``DDPGPolicy._mse_optimizer``, which 2.x has renamed."""
-    native = _CLASSES["DDPGPolicy"]
-    return native._minimize_critic_squared_loss(batch, critic, native.Optimizer(optimizer, critic))
+class QRDQN:
+    def __init__(
+        self: BasePolicy,
+        model: Module,
+        optim: Optimizer,
+        discount_factor: float = 0.99,
+        num_quantiles: int = 200,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        check(num_quantiles > 1, "num_quantiles must be above 1.")
+        above(QRDQN, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        self._num_quantiles, edges = num_quantiles, torch.linspace(0, 1, num_quantiles + 1)
+        self.tau_hat = torch.nn.Parameter((edges[1:] + edges[:-1]).reshape(1, -1, 1) / 2, requires_grad=False)
+        warnings.filterwarnings("ignore", message="Using a target size")  # the loss broadcasts on purpose
+
+    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
+        return above(QRDQN, self).compute_q_value(logits.mean(2), mask)
+
+    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+        return _target_q("QRDQN", self, buffer, indices)
+
+    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+        return _learn("QRDQN", self, batch)
 
 
-_LEARNER: dict[str, Callable[..., Any]] = {"__init__": _init, "_target_q": _target_q, "learn": _learn}
-_SOFT = {**_LEARNER, "train": _train, "sync_weight": _sync_weight}
-_OVERRIDES: dict[str, dict[str, Callable[..., Any]]] = {
-    "DDPGPolicy": {
-        **_SOFT,
-        "forward": _act,
-        "process_fn": _add_returns,
-        "exploration_noise": _add_noise,
-        "set_exp_noise": _set_noise,
-    },
-    "TD3Policy": _SOFT,
-    "SACPolicy": {**_SOFT, "forward": _act_squashed},
-    "DiscreteSACPolicy": {**_LEARNER, "forward": _act_discretely, "exploration_noise": _add_noise},
-    "C51Policy": {**_LEARNER, "compute_q_value": _expected_value, "_target_dist": _target_dist},
-    "RainbowPolicy": {"learn": _learn_with_new_noise},
-    "QRDQNPolicy": {**_LEARNER, "compute_q_value": _expected_value},
-}
-
-
-def _method(row: Row, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: BasePolicy, *args: Any, **kwargs: Any) -> Any:
-        return function(row, self, *args, **kwargs)
-
-    method.__name__, method.__qualname__ = name, f"{row.name}.{name}"
-    return method
-
-
-def bundle(row: Row) -> dict[str, Callable[..., Any]]:
-    """The methods that 0.4's class defines itself. The rest it inherits from `row.parent`."""
-    return {name: _method(row, name, function) for name, function in _OVERRIDES[row.name].items()}
+BUNDLES = {f"{bundle.__name__}Policy": bundle for bundle in (DDPG, TD3, SAC, DiscreteSAC, C51, Rainbow, QRDQN)}

@@ -1,4 +1,4 @@
-"""The modules that tianshou 0.4 had below ``tianshou.policy``."""
+"""The modules that tianshou 0.4 had, and 2.x lacks."""
 
 MODULES = {
     "": "base random modelfree modelbased imitation multiagent",
@@ -6,6 +6,13 @@ MODULES = {
     ".modelbased": "psrl icm",
     ".imitation": "base bcq cql td3_bc discrete_bcq discrete_cql discrete_crr gail",
     ".multiagent": "mapolicy",
+}
+"""Below ``tianshou.policy``."""
+
+MOVED = {
+    "tianshou.data.buffer.base": "tianshou.data.buffer.buffer_base",
+    "tianshou.env.worker.base": "tianshou.env.worker.worker_base",
+    "tianshou.utils.logger.base": "tianshou.utils.logger.logger_base",
 }
 
 

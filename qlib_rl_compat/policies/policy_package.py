@@ -13,16 +13,23 @@ from tianshou.algorithm.algorithm_base import Policy
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.lagged_network import polyak_parameter_update
 
-from qlib_rl_compat.policies import classic, off_policy
+from qlib_rl_compat.envs.overrides import refuse_overrides
+from qlib_rl_compat.policies import classic, generation, off_policy
 from qlib_rl_compat.policies.acting import Actions, State
 
 
-class BasePolicy(classic.Base, Policy):
-    """tianshou 0.4's base class: a policy that also learns."""
+def _refuse_own_value_mask() -> None:
+    """0.4 asks ``BasePolicy.value_mask``, never a subclass's. 2.x's returns ask ``Algorithm``'s."""
+    refuse_overrides(
+        _CLASSES["BasePolicy"], ["value_mask"], "Override compute_episodic_return or compute_nstep_return."
+    )
+
+
+class _DroppedFromBase:
+    """What 0.4's and 1.x's ``BasePolicy`` has, and 2.x's ``Policy`` lacks."""
 
     action_type = ""
     value_mask = staticmethod(Algorithm.value_mask)
-    compute_episodic_return = staticmethod(Algorithm.compute_episodic_return)
 
     @abstractmethod
     def forward(self, batch: Batch, state: State = None, **kwargs: Any) -> Batch: ...
@@ -36,14 +43,17 @@ class BasePolicy(classic.Base, Policy):
     def exploration_noise(self, act: Actions, batch: Batch) -> Actions:
         return act
 
-    def add_exploration_noise(self, act: Actions, batch: Batch) -> Actions:
-        return self.exploration_noise(act, batch)
-
     def set_agent_id(self, agent_id: int) -> None:
         self.agent_id = agent_id
 
     def soft_update(self, tgt: torch.nn.Module, src: torch.nn.Module, tau: float) -> None:
         polyak_parameter_update(tgt, src, tau)
+
+    @staticmethod
+    def compute_episodic_return(*args: object, **kwargs: object) -> tuple[np.ndarray, np.ndarray]:
+        _refuse_own_value_mask()
+        returns, advantages = Algorithm.compute_episodic_return(*args, **kwargs)
+        return returns, advantages
 
     @staticmethod
     def compute_nstep_return(
@@ -57,41 +67,44 @@ class BasePolicy(classic.Base, Policy):
     ) -> Batch:
         if rew_norm:
             raise AssertionError("No tianshou release can normalise n-step returns: set reward_normalization=False.")
+        _refuse_own_value_mask()
         return Algorithm.compute_nstep_return(batch, buffer, indice, target_q_fn, gamma, n_step)
 
 
-class PGPolicy(classic.PG, BasePolicy):
-    """REINFORCE, with tianshou 0.4's API."""
-
-
-class A2CPolicy(classic.A2C, PGPolicy):
-    """Advantage actor-critic, with tianshou 0.4's API."""
-
-
-class PPOPolicy(classic.PPO, A2CPolicy):
-    """Proximal policy optimisation, with tianshou 0.4's API."""
-
-
-class DQNPolicy(classic.DQN, BasePolicy):
-    """Deep Q-learning, with tianshou 0.4's API."""
-
-
-_HOMES = {
-    BasePolicy: "base",
-    PGPolicy: "modelfree.pg",
-    A2CPolicy: "modelfree.a2c",
-    PPOPolicy: "modelfree.ppo",
-    DQNPolicy: "modelfree.dqn",
+_FAMILY = {
+    "BasePolicy": ("base", ""),
+    "PGPolicy": ("modelfree.pg", "BasePolicy"),
+    "A2CPolicy": ("modelfree.a2c", "PGPolicy"),
+    "PPOPolicy": ("modelfree.ppo", "A2CPolicy"),
+    "DQNPolicy": ("modelfree.dqn", "BasePolicy"),
+    "DDPGPolicy": ("modelfree.ddpg", "BasePolicy"),
+    "TD3Policy": ("modelfree.td3", "DDPGPolicy"),
+    "SACPolicy": ("modelfree.sac", "DDPGPolicy"),
+    "DiscreteSACPolicy": ("modelfree.discrete_sac", "SACPolicy"),
+    "C51Policy": ("modelfree.c51", "DQNPolicy"),
+    "RainbowPolicy": ("modelfree.rainbow", "C51Policy"),
+    "QRDQNPolicy": ("modelfree.qrdqn", "DQNPolicy"),
 }
-for _row in off_policy.TABLE:
-    _parent = next(cls for cls in _HOMES if cls.__name__ == _row.parent)
-    _members: dict[str, object] = {**off_policy.bundle(_row), "__doc__": f"{_row.successor}, with tianshou 0.4's API."}
-    if _parent is BasePolicy:
-        _members["_mse_optimizer"] = staticmethod(off_policy.fit_critic)
-    _HOMES[type(_row.name, (_parent,), _members)] = f"modelfree.{_row.module}"
-for _class, _home in _HOMES.items():
-    _class.__module__ = f"tianshou.policy.{_home}"  # what a pickle names, as on every other release
+"""Each class with its module, which pickles name, and its parent."""
 
+
+def _members(bundle: type) -> dict[str, object]:
+    return {name: member for name, member in vars(bundle).items() if name == "__init__" or not name.startswith("__")}
+
+
+def _make_classes() -> dict[str, type]:
+    """With 0.4's order of inheritance, so that ``super(PPOPolicy, self)`` is ``A2CPolicy``."""
+    classes: dict[str, type] = {}
+    for name, bundle in {**classic.BUNDLES, **off_policy.BUNDLES}.items():
+        module, parent = _FAMILY[name]
+        members = {**({} if parent else _members(_DroppedFromBase)), **_members(bundle)}
+        members.update(__module__=f"tianshou.policy.{module}", __doc__=f"tianshou 0.4's {name}.")
+        bases = (classes[parent],) if parent else (generation.Classic, Policy)
+        classes[name] = classic.homes[bundle] = type(name, bases, members)
+    return classes
+
+
+_CLASSES = _make_classes()
 _SAME_NAME = "IQN FQF NPG TRPO REDQ BCQ CQL TD3BC GAIL PSRL"
 SUCCESSORS = {
     **{f"{name}Policy": name for name in (*_SAME_NAME.split(), "DiscreteBCQ", "DiscreteCQL", "DiscreteCRR")},
@@ -114,5 +127,5 @@ def _missing(name: str) -> NoReturn:
 
 def populate(module: ModuleType) -> None:
     """Fill ``tianshou.policy``, or a module below it, with the classes that it had."""
-    classes = {cls.__name__: cls for cls in _HOMES if cls.__module__.startswith(module.__name__)}
+    classes = {name: cls for name, cls in _CLASSES.items() if cls.__module__.startswith(module.__name__)}
     vars(module).update(classes, __all__=list(classes), __getattr__=_missing)

@@ -12,6 +12,7 @@ import numpy as np
 from tianshou.data import Batch
 
 from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.envs.results import has_infos
 from qlib_rl_compat.policies.view import View
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class LatestStep:
 
     @contextlib.contextmanager
     def following(self, collector: Collector) -> Iterator[None]:
-        """Around a collect."""
+        """Around a collect, whose vector env is a `CollectorsEnv`."""
         self.policy, self._preprocess = collector.policy, collector.preprocess_fn
         changes: list[tuple[object, str, Callable[..., object], object]] = [
             (collector, "_compute_action_policy_hidden", self._narrow, collector._compute_action_policy_hidden),
@@ -48,20 +49,28 @@ class LatestStep:
         with contextlib.ExitStack() as stack:
             for owner, name, ours, native in changes:
                 stack.enter_context(shadowing(owner, name, functools.partial(ours, native)))
-            stack.enter_context(shadowing(collector, "policy", View(self.policy, {}, _call=self._act)))
-            if self._preprocess:
-                stack.enter_context(shadowing(collector, "env", _WatchedEnv(collector.env, self._restart_rows)))
+            policy = View(self.policy, {"add_exploration_noise": "exploration_noise"}, _call=self._act)
+            stack.enter_context(shadowing(collector, "policy", policy))
+            stack.enter_context(
+                shadowing(collector.env, "on_restart", self._restart_rows if self._preprocess else None)
+            )
             yield
 
-    def _narrow(self, native: Callable[..., object], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
+    def _narrow(self, native: Callable[..., Any], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
         """Before each action: the collector may have retired some environments, and has reset those that were done."""
         if len(ready_env_ids_R) != len(self._ids):
             is_kept = self._step.keys() and np.isin(ready_env_ids_R, self._ids).all()
             self._step = self._step[np.isin(self._ids, ready_env_ids_R)] if is_kept else Batch()
             self._ids = ready_env_ids_R
-        if not self._preprocess and "done" in self._step and any(kwargs["last_info_R"][self._step.done]):
+        if not self._preprocess and "done" in self._step and has_infos(kwargs["last_info_R"][self._step.done]):
             self._step.pop("info")  # it stays only where a reset gives none, as an EnvWrapper's does
-        return native(ready_env_ids_R=ready_env_ids_R, **kwargs)
+        chosen = native(ready_env_ids_R=ready_env_ids_R, **kwargs)
+        if not kwargs["random"]:
+            return chosen
+        # 0.4 maps a random action as it does the policy's. 1.1 answers with a tuple.
+        if isinstance(chosen, tuple):
+            return (chosen[0], self.policy.map_action(chosen[0]), *chosen[2:])
+        return Batch(chosen, act_normalized=self.policy.map_action(chosen.act))
 
     def _act(self, batch: Batch, state: object) -> Batch:
         shown, latest = vars(batch), vars(self._step)
@@ -86,42 +95,23 @@ class LatestStep:
         vars(self._step).update(latest)
         return native(batch, buffer_ids=buffer_ids)
 
-    def _restart_rows(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray | None) -> None:
-        if ids is not None:
-            for key, part in self._preprocess_start(observations, infos, ids).items():
-                self._step[key][np.searchsorted(self._ids, ids)] = part
+    def _restart_rows(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray) -> None:
+        for key, part in self._preprocess_start(observations, infos, ids).items():
+            self._step[key][np.searchsorted(self._ids, ids)] = part
 
     def _preprocess_start(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray) -> dict[str, Any]:
-        start = {"obs": observations, "info": list(infos)} if any(infos) else {"obs": observations}
+        start = {"obs": observations, "info": list(infos)} if has_infos(infos) else {"obs": observations}
         changed = self._preprocess(**start, env_id=ids)
         return {key: changed.get(key, part) for key, part in start.items()}
-
-
-class _WatchedEnv:
-    """A vector env that reports its resets."""
-
-    def __init__(self, env: Any, on_reset: Callable[..., None]) -> None:
-        self._env, self._on_reset = env, on_reset
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def __len__(self) -> int:
-        return len(self._env)
-
-    def reset(self, env_id: np.ndarray | None = None, **options: object) -> tuple[np.ndarray, np.ndarray]:
-        observations, infos = self._env.reset(env_id, **options)
-        self._on_reset(observations, infos, env_id)
-        return observations, infos
 
 
 @contextlib.contextmanager
 def keeping_infos(collector: Collector, rows: np.ndarray) -> Iterator[None]:
     """Around a reset on 0.5 and 1.0, which clear the latest infos of these rows even where the reset gives none."""
     kept, given = collector.data.info[rows] if collector.data.info.keys() else None, []
-    with shadowing(collector, "env", _WatchedEnv(collector.env, lambda _, infos, ids: given.extend(infos))):
+    with shadowing(collector.env, "on_restart", lambda _, infos, ids: given.extend(infos)):
         yield
-    if kept is not None and not any(given):
+    if kept is not None and not has_infos(given):
         collector.data.info[rows] = kept
 
 
@@ -131,7 +121,7 @@ def with_old_arguments(preprocess: Callable[..., Batch]) -> Callable[..., Batch]
     takes_act = any(each.name == "act" or each.kind is each.VAR_KEYWORD for each in parameters)
 
     def call(**arguments: Any) -> Batch:
-        if "obs" in arguments and not any(arguments["info"]):
+        if "obs" in arguments and not has_infos(arguments["info"]):
             del arguments["info"]
         return preprocess(**{key: part for key, part in arguments.items() if key != "act" or takes_act})
 

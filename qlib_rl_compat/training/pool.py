@@ -1,8 +1,12 @@
 """A Trainer's workers. Forked ones last for one stage, as in stock Qlib. Spawned ones and Ray's are slow to start,
-so they last until `fit` or `test` ends, and are sent the vessel's objects again for each stage."""
+so they last until `fit` or `test` ends, and are sent the vessel's objects again for each stage.
+
+A vessel may keep a stage's vector env. Its workers then last as long as it does.
+"""
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING, Callable, NamedTuple, Sequence
 
 from qlib_rl_compat.envs import process_worker, transport, workers
@@ -44,43 +48,52 @@ class Recipe(NamedTuple):
             ) from error
 
 
+def _are_in_use(started: Sequence[workers.Worker]) -> bool:
+    """Whether their vector env still exists."""
+    return any(worker.fleet() is not None for worker in started)
+
+
 class Pool:
     def __init__(self) -> None:
         self._kept: list[workers.Worker] = []
         self._mode = ""
-        self._in_use = False
-        self._for_this_stage: list[workers.Worker] = []
+        self._others: list[workers.Worker] = []
+        """These end with their vector env."""
+        self._of_this_stage: list[workers.Worker] = []
 
     def close_after_stage(self, started: Sequence[workers.Worker]) -> None:
         """Take charge of workers that are not kept."""
-        self._for_this_stage += started
+        self._others += started
+        self._of_this_stage += started
 
     def lend(self, mode: str, count: int, recipe: Recipe) -> list[workers.Worker]:
         """Workers that have each just made a new environment from `recipe`."""
         factories = [recipe.pickled()] * count
-        if self._in_use:  # a vessel that makes a second vector env while it works with the first
-            started = workers.start(mode, factories)
-            self.close_after_stage(started)
-            return started
+        if _are_in_use(self._kept):
+            self._others, self._kept = self._others + self._kept, []
         if (self._mode, len(self._kept)) == (mode, count) and not any(each.is_closed for each in self._kept):
             workers.build(self._kept, factories)
         else:
             workers.close(self._kept)
             self._mode, self._kept = mode, workers.start(mode, factories)
-        self._in_use = True
+        self._of_this_stage += self._kept
         return self._kept
 
     def end_stage(self) -> None:
-        """The stage's vector envs are done with."""
-        finished, self._for_this_stage, self._in_use = self._for_this_stage, [], False
-        workers.close(finished)
+        """Close the workers that nobody can reach any more."""
+        if _are_in_use(self._of_this_stage):
+            gc.collect()  # only a cycle of references may be left
+        unused = [worker for worker in self._others if worker.fleet() is None]
+        self._others, self._of_this_stage = [worker for worker in self._others if worker not in unused], []
+        workers.close(unused)
 
     def close(self) -> None:
-        """Let every worker finish."""
+        """Let every worker finish, except those of a vector env that the program keeps."""
+        self._others, self._kept = self._others + self._kept, []
         self.end_stage()
-        workers.close(self._kept)
+        self._others = []
 
     def abort(self) -> None:
         """Stop every worker at once."""
-        for worker in (*self._kept, *self._for_this_stage):
+        for worker in (*self._kept, *self._others):
             worker.abort()

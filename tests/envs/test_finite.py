@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from qlib.rl.order_execution import AllOne
 from qlib.rl.trainer import Trainer
-from qlib.rl.utils import DataQueue, vectorize_env
+from qlib.rl.utils import DataQueue, EnvWrapper, vectorize_env
 from qlib.rl.utils.finite_env import (
     FiniteDummyVectorEnv,
     FiniteVectorEnv,
@@ -13,7 +13,7 @@ from qlib.rl.utils.finite_env import (
     generate_nan_observation,
 )
 from tianshou.data import Batch, Collector, VectorReplayBuffer
-from tianshou.env import DummyVectorEnv
+from tianshou.env import DummyVectorEnv, VectorEnvWrapper
 from tianshou.env.worker import SubprocEnvWorker
 
 import qlib_rl_compat
@@ -193,3 +193,38 @@ def test_a_users_worker_may_hold_any_env_but_not_step_alone():
     env.close()
     with pytest.raises(ValueError, match="leave out wait_num and timeout"):
         FiniteVectorEnv(None, [lambda: make_env([])], worker_fn=SubprocEnvWorker, timeout=1)
+
+
+@pytest.mark.core
+def test_four_values_are_told_the_fix_or_taken_as_they_are():
+    class OfFour(VectorEnvWrapper):
+        def reset(self, id=None):
+            start = self.venv.reset(id)
+            return start[0] if isinstance(start, tuple) else start
+
+        def step(self, action, id=None):
+            observations, rewards, done, *_, infos = self.venv.step(action, id)
+            return observations, rewards, done, infos
+
+    env = vectorize_env(lambda: make_env(games(9)), "dummy", 2, [])
+    with env.collector_guard():
+        assert Collector(make_policy(), OfFour(env)).collect(n_episode=3)["n/st"] == 9
+    if stack.has("reset_returns_info"):
+        with pytest.raises(ValueError, match="terminated, truncated, info = "), env.collector_guard():
+            _, _, _, _ = env.step(np.zeros(2, int))
+
+
+def test_the_seed_reaches_an_env_wrappers_reset_and_costs_an_evaluation_no_state(monkeypatch):
+    class Seeding(task.Vessel):
+        def test(self, vector_env):
+            with vector_env.collector_guard():
+                vector_env.seed(5)
+                collector = Collector(self.policy, vector_env)
+                vector_env.seed(7)
+                collector.collect(n_step=1000)
+
+    seeds, recorder, usual = [], Recorder(), EnvWrapper.reset
+    monkeypatch.setattr(EnvWrapper, "reset", lambda self, seed=None: seeds.append(seed) or usual(self))
+    Trainer(finite_env_type="dummy", concurrency=2, loggers=recorder).test(task.make_vessel(cls=Seeding))
+    assert [seed for seed in seeds if seed] == [5, 6, 7, 8]
+    assert sorted(recorder.played) == games(6)

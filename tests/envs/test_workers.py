@@ -17,10 +17,12 @@ import psutil
 import pytest
 import torch
 from qlib.rl.utils import vectorize_env
+from tianshou.data import Collector
 
 from tests import processes, task
 from tests.task import MODES, Game, Lamps, On, Pay, games, play
 
+pytestmark = pytest.mark.two_stacks
 ON_RAY = pytest.param("ray", marks=pytest.mark.ray)
 REMOTE = ("subproc", "shmem", ON_RAY)
 
@@ -108,6 +110,7 @@ def test_ctrl_c_stops_the_workers():
         task.fit(task.make_vessel(), 2, "shmem", callbacks=[On(train_end=interrupt)])
 
 
+@pytest.mark.one_stack
 def test_busy_workers_end_with_a_killed_parent():
     code = """if True:
         import os, time
@@ -175,6 +178,7 @@ def test_every_mode_trains_the_same_weights(mode):
     assert torch.equal(train(mode), train("dummy"))
 
 
+@pytest.mark.one_stack
 def test_spawned_workers_take_lambdas_and_notebook_classes_and_live_across_iterations():
     """Run with -c, so that no child can import these classes."""
     done = processes.run("""
@@ -213,6 +217,7 @@ def test_spawned_workers_take_lambdas_and_notebook_classes_and_live_across_itera
     assert not any(word in noise for word in ("Warning", "Error", "Traceback")), noise
 
 
+@pytest.mark.one_stack
 def test_a_spawned_worker_that_dies_before_it_reads_a_large_simulator_is_reported(monkeypatch):
     """As in a script with no __main__ guard. Here the child fails sooner, on a script that does not exist."""
     prices = np.zeros(1 << 20)
@@ -263,6 +268,23 @@ def test_a_stateful_reward_starts_each_iteration_afresh_as_in_stock_qlib(mode):
     record = On(iter_end=lambda trainer, vessel: totals.append(trainer.metrics["reward"]))
     task.fit(task.make_vessel(reward=Counting()), 3, mode, 1, callbacks=[record])
     assert totals == [28.5] * 3
+
+
+def test_a_vessel_may_keep_its_collector_and_its_workers():
+    class Continuing(task.InOrder):
+        collector = None
+
+        def train(self, vector_env):
+            with (self.collector.env if self.collector else vector_env).collector_guard():
+                self.collector = self.collector or Collector(self.policy, vector_env)
+                self.collector.collect(n_step=4)
+
+    vessel = task.make_vessel(cls=Continuing)
+    for _ in range(2):
+        task.fit(vessel, 2, "subproc", workers=1)
+    assert vessel.collector.collect_step == 16
+    assert len(multiprocessing.active_children()) == 1
+    vessel.collector = None
 
 
 def test_nothing_sleeps_and_nothing_piles_up(monkeypatch, request):

@@ -81,3 +81,16 @@ def test_a_changed_network_runs_as_stock(change, monkeypatch):
     else:
         network.raw_fc.add_module("norm", torch.nn.BatchNorm1d(TICKS + 1))
     assert torch.equal(network(batch), stock_forward(network, batch))
+
+
+@pytest.mark.one_stack
+def test_it_can_be_exported_and_transformed():
+    network, batch, later = make().eval(), observations(2, last_tick=1), observations(2)
+    torch.testing.assert_close(torch.export.export(network, (batch,)).module()(later), network(later))
+
+    def slopes(forward):
+        return torch.func.jacrev(lambda bars: forward(network, {**later, "data_processed": bars}))(
+            batch["data_processed"]
+        )
+
+    torch.testing.assert_close(slopes(Recurrent.forward), slopes(stock_forward))

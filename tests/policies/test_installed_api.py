@@ -15,6 +15,7 @@ from tianshou.utils.net import common, continuous, discrete
 from torch import nn
 
 from qlib_rl_compat import stack
+from qlib_rl_compat.policies import generation
 from tests import task
 from tests.policies import natives
 from tests.policies.natives import error_of
@@ -63,7 +64,8 @@ def batches():
     batch = Batch(a=np.ones(2), b={"c": torch.ones(2)})
     converted = batch.to_torch(torch.float32), to_torch(batch, torch.float16), batch.to_numpy()
     unequal = error_of(lambda: Batch.cat([batch, Batch(a=np.ones(1))]))
-    return repr((batch, converted)), batch == Batch(batch), hasattr(batch, "is_empty"), unequal
+    unhashable = error_of(lambda: hash(batch)) if stack.has("batch_copies") else None
+    return repr((batch, converted)), batch == Batch(batch), hasattr(batch, "is_empty"), unequal, unhashable
 
 
 def batches_in_a_policy():
@@ -165,7 +167,6 @@ def trainers():
 
 PROGRAMS = {
     networks: "",
-    greedy_or_not: "not keyword_policies",
     vector_envs: "reset_returns_info",
     preprocessing: "reset_returns_info and not collector_needs_reset",
     batches_in_a_policy: "batch_copies",
@@ -183,9 +184,14 @@ def outcome(program):
 
 def test_it_gives_the_same_results_errors_and_warnings(monkeypatch):
     programs = [program for program, condition in PROGRAMS.items() if stack.satisfies(condition)]
+    without_qlib = [networks, batches, vector_envs, *([] if stack.has("keyword_policies") else [greedy_or_not])]
     with switched_to("off"):
-        expected = {program: outcome(program) for program in (*programs, batches)}
+        expected = {program: outcome(program) for program in (*programs, *without_qlib)}
+    if stack.has("keyword_policies"):
+        natives.dqn(natives.Head(2), SWITCH)  # which shows that this is a native program
     for program in programs:
         assert outcome(program) == expected[program], program.__name__
+    generation.is_old_by_default = True
     monkeypatch.delitem(sys.modules, "qlib.rl")
-    assert outcome(batches) == expected[batches]
+    for program in without_qlib:
+        assert outcome(program) == expected[program], program.__name__

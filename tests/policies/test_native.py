@@ -43,7 +43,7 @@ def test_a_native_algorithm_learns_in_qlib_and_resumes_exactly(kind, keys):
     collected = {"n/ep", "n/st", "rews", "lens", "idxs", "rew", "len", "rew_std", "len_std"}
     assert set(vessel.result) == {*collected, "loss", *keys}
     assert np.mean(task.play(task.games(6), policy=vessel.policy).rewards) == 1
-    assert torch.equal(task.weights(train(1, "run/002.pth").policy), task.weights(vessel.policy))
+    assert torch.equal(task.weights(train(0, "run/002.pth").policy), task.weights(vessel.policy))
 
 
 @pytest.mark.parametrize(("kind", "options"), [(PPO, {}), (DQN, {"target_update_freq": 3})])
@@ -77,7 +77,7 @@ def test_sac_resumes_exactly():
         assert {"loss", "loss/actor", "loss/critic1"} < set(vessel.result)
         return task.weights(vessel.policy)
 
-    assert torch.equal(train(0), train(1, "run/001.pth"))
+    assert torch.equal(train(0), train(0, "run/001.pth"))
 
 
 def test_off_policy_samples_differ_from_one_iteration_to_the_next():

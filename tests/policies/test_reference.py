@@ -6,7 +6,7 @@ import pytest
 
 from qlib_rl_compat import stack
 from tests import scenarios, task
-from tests.policies.old_programs import SCENARIOS
+from tests.policies.overriding import SCENARIOS
 
 pytestmark = pytest.mark.core
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures/reference.json").read_text())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
@@ -14,10 +15,10 @@ from tianshou.data import Batch, ReplayBuffer
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
-from qlib_rl_compat.patches._changes import applied, assign, wrap
+from qlib_rl_compat.patches._changes import assign, record, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.patches.tianshou.data import collector
-from qlib_rl_compat.policies import acting, classic, native_losses
+from qlib_rl_compat.policies import acting, classic, generation, native_losses, old_modules
+from qlib_rl_compat.policies.generation import is_qlib_program
 from qlib_rl_compat.policies.view import EpsilonIfZero, View
 
 if TYPE_CHECKING:
@@ -73,34 +74,41 @@ def optional_info() -> None:
     wrap(tianshou.policy.DiscreteSACPolicy, "forward", _discrete_sac_forward)
 
 
-def greedy_discrete_sac() -> None:
-    collector.wrap_init()
-    wrap(tianshou.policy.DiscreteSACPolicy, "forward", _discrete_sac_forward)
-
-
 def _discrete_sac_forward(
     original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: Any, **kwargs: Any
 ) -> Batch:
-    is_for_qlib = "info" not in batch or ("greedy_discrete_sac" in applied and self in collector.used_with_qlib)
-    return (acting.sample_or_best_logit if is_for_qlib else original)(self, batch, *args, **kwargs)
+    is_old_call = "info" not in batch or (is_qlib_program() and not stack.has("greedy_discrete_sac"))
+    return (acting.sample_or_best_logit if is_old_call else original)(self, batch, *args, **kwargs)
 
 
 def ppo_numbers() -> None:
-    """Only for policies that have collected from Qlib's environments: a native 0.5 program keeps its own numbers."""
-
     def process_fn(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
     ) -> Batch:
-        return (acting.prepare_for_ppo if self in collector.used_with_qlib else original)(self, batch, buffer, indices)
+        return (acting.prepare_for_ppo if is_qlib_program() else original)(self, batch, buffer, indices)
 
     def learn(original: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        if self in collector.used_with_qlib:
+        if is_qlib_program():
             self = View(self, {}, _eps=EpsilonIfZero(self._eps))
         return original(self, *args, **kwargs)
 
-    collector.wrap_init()
     wrap(tianshou.policy.PPOPolicy, "process_fn", process_fn)
     wrap(tianshou.policy.PPOPolicy, "learn", learn)
+
+
+def old_by_default() -> None:
+    """Importing ``qlib.rl`` gives calls 0.4's meaning, until a native policy is built or unpickled."""
+
+    def build(original: Callable[..., None], self: BasePolicy, *args: object, **kwargs: object) -> None:
+        original(self, *args, **kwargs)
+        if not generation.has_04_state(self):
+            generation.is_old_by_default = False
+
+    base = require(tianshou, "algorithm.algorithm_base.Policy" if stack.has("algorithms") else "policy.BasePolicy")
+    wrap(base, "__init__", build)
+    wrap(base, "__setstate__", build)
+    generation.is_old_by_default = True
+    record("tianshou: the meaning of a call", functools.partial(setattr, generation, "is_old_by_default", False))
 
 
 def old_policy_calls() -> None:
@@ -108,20 +116,25 @@ def old_policy_calls() -> None:
     from qlib_rl_compat.policies import off_policy
 
     native_losses.remember()
-    bundles = {name: dict(vars(bundle)) for name, bundle in classic.BUNDLES.items()}
-    bundles.update({row.name: off_policy.bundle(row) for row in off_policy.TABLE})
+    bundles = {**classic.BUNDLES, **off_policy.BUNDLES}
     for class_name, bundle in bundles.items():
-        for name, method in bundle.items():
-            if inspect.isfunction(method):
-                wrap(require(tianshou.policy, class_name), name, _old_or_new(method, tuple(bundles)))
-    native = vars(tianshou.policy.BasePolicy).get("action_type")
-    if isinstance(native, property):
-        assign(tianshou.policy.BasePolicy, "action_type", native.setter(functools.partial(_set_action_type, native)))
+        cls = classic.homes[bundle] = require(tianshou.policy, class_name)
+        for name, method in vars(bundle).items():
+            if name == "__init__":
+                wrap(cls, name, _old_or_new_constructor(method, tuple(bundles)))
+            elif inspect.isfunction(method) and not name.startswith("__"):
+                wrap(cls, name, _old_or_new(generation.recorded(method)))
+    base = tianshou.policy.BasePolicy
+    assign(base, "__init_subclass__", classmethod(_init_subclass))
+    if isinstance(vars(base).get("action_type"), property):
+        assign(base, "action_type", _settable(base.action_type))
     _keep_loss_sequences()
 
 
 def policy_package() -> None:
     """``tianshou.policy`` as an attribute. The start-up hook's last finder supplies the module itself."""
+    from qlib_rl_compat.policies import lr_scheduler
+
     require(tianshou, "algorithm.Algorithm.Optimizer")
 
     def get_attribute(name: str) -> ModuleType:
@@ -130,6 +143,12 @@ def policy_package() -> None:
         return importlib.import_module("tianshou.policy")
 
     assign(tianshou, "__getattr__", get_attribute)
+    assign(tianshou.utils, "MultipleLRSchedulers", lr_scheduler.MultipleLRSchedulers)
+    for old, new in {**old_modules.MOVED, "tianshou.utils.lr_scheduler": lr_scheduler.__name__}.items():
+        package, _, name = old.rpartition(".")
+        sys.modules[old] = importlib.import_module(new)
+        assign(sys.modules[package], name, sys.modules[old])
+        record(f"sys.modules[{old!r}]", functools.partial(sys.modules.pop, old))
     _keep_loss_sequences()
 
 
@@ -140,23 +159,41 @@ def _is_old_call(native: Callable[..., object], args: tuple[object, ...], kwargs
     return bool(args) or space is None or spaces.family(space) == "gym" or has_old_name
 
 
-def _old_or_new(old: Callable[..., object], class_names: tuple[str, ...]) -> Callable[..., object]:
+def _old_or_new_constructor(old: Callable[..., None], class_names: tuple[str, ...]) -> Callable[..., None]:
+    def init(new: Callable[..., None], self: BasePolicy, *args: object, **kwargs: object) -> None:
+        nearest = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("tianshou."))
+        if nearest.__name__ in class_names and _is_old_call(new, args, kwargs):
+            vars(self)["action_type"] = ""  # already now, for the parents' constructors
+        (old if generation.has_04_state(self) else new)(self, *args, **kwargs)
+
+    return init
+
+
+def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
     def method(new: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        if old.__name__ == "__init__":
-            nearest = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("tianshou."))
-            wants_old = nearest.__name__ in class_names and _is_old_call(new, args, kwargs)
-        else:
-            wants_old = acting.is_classic(self)
-        return (old if wants_old else new)(self, *args, **kwargs)
+        return (old if generation.has_04_state(self) else new)(self, *args, **kwargs)
 
     return method
 
 
-def _set_action_type(native: property, self: BasePolicy, value: str) -> None:
-    if acting.is_classic(self):
-        self._action_type = value
-    else:
-        native.__set__(self, value)  # raises, as it always has
+def _init_subclass(cls: type, **options: object) -> None:
+    super(tianshou.policy.BasePolicy, cls).__init_subclass__(**options)
+    if is_qlib_program():
+        generation.record_runs(cls)
+
+
+def _settable(native: property) -> property:
+    """``action_type``, which is a plain attribute of a 0.4-style policy."""
+
+    def read(self: BasePolicy) -> object:
+        return vars(self)["action_type"] if "action_type" in vars(self) else native.__get__(self)
+
+    def write(self: BasePolicy, value: str) -> None:
+        if not generation.has_04_state(self):
+            native.__set__(self, value)  # raises
+        vars(self)["action_type"] = value
+
+    return property(read, write)
 
 
 def _keep_loss_sequences() -> None:

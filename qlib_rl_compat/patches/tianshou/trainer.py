@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Callable, NoReturn
 
 import tianshou
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs.call_site import is_running
 from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.policies.acting import is_classic
+from qlib_rl_compat.policies.generation import is_classic, means_04
 
 _FUNCTIONS = [f"{kind}_trainer{suffix}" for kind in ("onpolicy", "offpolicy", "offline") for suffix in ("", "_iter")]
 _OLD_NAMES = (*_FUNCTIONS, "OnpolicyTrainer", "OffpolicyTrainer", "BaseTrainer", "test_episode", "gather_info")
@@ -26,12 +24,15 @@ def trainer_errors() -> None:
     wrap(require(tianshou.trainer, "Trainer" if stack.has("algorithms") else "BaseTrainer"), "__init__", _init)
 
 
-def _missing(name: str) -> NoReturn:
-    message = f"module 'tianshou.trainer' has no attribute {name!r}"
-    if name not in _OLD_NAMES:
-        raise AttributeError(message)
-    # An import statement would drop an AttributeError's message, and hasattr would not survive an ImportError.
-    raise (ImportError if is_running(sys._getframe(1), "IMPORT_FROM") else AttributeError)(f"{message}. {_FIX}")
+def _missing(name: str) -> type:
+    """A stand-in that raises when it is called, since an import statement would drop an AttributeError's message."""
+    if name not in _OLD_NAMES or not means_04():
+        raise AttributeError(f"module 'tianshou.trainer' has no attribute {name!r}")
+
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(f"This tianshou release has no {name}. {_FIX}")
+
+    return type(name, (), {"__init__": refuse})
 
 
 def _init(original: Callable[..., None], self: object, *args: object, **kwargs: object) -> None:

@@ -1,24 +1,49 @@
-"""From 1.2 on, a 0.4-style policy's buffer still samples from NumPy's global generator."""
+"""A later buffer does what 0.4's did wherever a call has 0.4's meaning."""
 
 from __future__ import annotations
 
 from typing import Callable
 
 import numpy as np
-from tianshou.data import ReplayBuffer, ReplayBufferManager
+from tianshou.data import Batch, ReplayBuffer, ReplayBufferManager
 
+from qlib_rl_compat import stack
+from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.patches._changes import wrap
-from qlib_rl_compat.patches.tianshou.data import collector
-from qlib_rl_compat.policies.acting import is_classic
-from qlib_rl_compat.policies.callers import running_policy
+from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
 from qlib_rl_compat.policies.classic import sampling_globally
+from qlib_rl_compat.policies.generation import means_04
+from qlib_rl_compat.provenance import is_library_code
 
 _DEFAULT_STATE = np.random.RandomState(42).get_state()
+_RENAMED = {"_index": "_insertion_idx", "_ep_rew": "_ep_return", "_ep_idx": "_ep_start_idx"}
 
 
-def global_sampling() -> None:
-    wrap(ReplayBuffer, "sample_indices", _sample_indices)
-    wrap(ReplayBufferManager, "sample_indices", _sample_indices)
+def old_buffers() -> None:
+    wrap(ReplayBuffer, "add", _add)
+    if not stack.has("buffer_generators"):
+        return
+    for cls in (ReplayBuffer, ReplayBufferManager):
+        wrap(cls, "__init__", _init)
+        wrap(cls, "sample_indices", _sample_indices)
+    for old, new in _RENAMED.items():
+        keep_old_name(ReplayBuffer, old, new)
+
+
+def _add(original: Callable[..., object], self: ReplayBuffer, batch: Batch, *args: object, **kwargs: object) -> object:
+    """0.4 stores no keys but its own. A stored ``weight`` would scale the losses."""
+    if means_04():
+        batch = Batch({key: part for key, part in batch.items() if key in self._input_keys})
+    return original(self, batch, *args, **kwargs)
+
+
+def _init(original: Callable[..., None], self: ReplayBuffer, *args: object, **kwargs: object) -> None:
+    original(self, *args, **kwargs)
+    is_whole = not isinstance(self, ReplayBufferManager) or "_offset" in vars(self)
+    if means_04() and is_whole:
+        refuse_overrides(self, ["_add_index"], "Override add.")
+        if not is_library_code(self.reset):  # 0.4's constructor ends with it
+            self.reset()
 
 
 def _has_default_generator(buffer: ReplayBuffer) -> bool:
@@ -29,9 +54,7 @@ def _has_default_generator(buffer: ReplayBuffer) -> bool:
 
 
 def _sample_indices(original: Callable[..., np.ndarray], self: ReplayBuffer, batch_size: int | None) -> np.ndarray:
-    if batch_size != 0 and all(map(_has_default_generator, (self, *vars(self).get("buffers", ())))):
-        policy = running_policy()
-        if self in collector.old_buffers if policy is None else is_classic(policy):
-            with sampling_globally(self):
-                return original(self, batch_size)
+    if batch_size != 0 and means_04() and all(map(_has_default_generator, (self, *vars(self).get("buffers", ())))):
+        with sampling_globally(self):
+            return original(self, batch_size)
     return original(self, batch_size)

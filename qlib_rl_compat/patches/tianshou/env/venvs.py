@@ -1,15 +1,27 @@
-"""From 0.5 on, tianshou's own vector envs and workers take Qlib's EnvWrapper, which has gym's old protocol."""
+"""From 0.5 on, tianshou's own vector envs and workers take environments and calls that were written for 0.4."""
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
-from tianshou.env import BaseVectorEnv
-from tianshou.env.worker import EnvWorker, SubprocEnvWorker
+import gymnasium
+import numpy as np
+from tianshou.env import (
+    BaseVectorEnv,
+    ContinuousToDiscrete,
+    MultiDiscreteToDiscrete,
+    VectorEnvNormObs,
+    VectorEnvWrapper,
+)
+from tianshou.env.worker import DummyEnvWorker, EnvWorker, SubprocEnvWorker
 
-from qlib_rl_compat.envs.tianshou_workers import AdaptingFactory, FiniteFactory
+from qlib_rl_compat import stack
+from qlib_rl_compat.envs.new_protocol import AdaptingFactory, NewProtocol
+from qlib_rl_compat.envs.results import ResetResult, has_infos
+from qlib_rl_compat.envs.tianshou_workers import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches.tianshou._caller import is_old_call
+from qlib_rl_compat.policies.generation import is_qlib_program, means_04
 
 if TYPE_CHECKING:
     from gym import Env
@@ -18,6 +30,12 @@ if TYPE_CHECKING:
 def plain_vector_envs() -> None:
     wrap(BaseVectorEnv, "__init__", _init)
     wrap(SubprocEnvWorker, "__init__", _init_worker)
+    for cls in (BaseVectorEnv, VectorEnvWrapper, VectorEnvNormObs):
+        wrap(cls, "reset", _reset)
+    for cls in (ContinuousToDiscrete, MultiDiscreteToDiscrete):
+        wrap(cls, "__init__", _init_action_wrapper)
+    if stack.has("algorithms"):
+        wrap(DummyEnvWorker, "get_env_attr", _get_env_attr)
 
 
 def _init(
@@ -28,7 +46,7 @@ def _init(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    if "qlib.rl" not in sys.modules or not all(map(callable, env_fns)):
+    if not is_qlib_program() or not all(map(callable, env_fns)):
         original(self, env_fns, worker_fn, *args, **kwargs)
     elif all(isinstance(make, FiniteFactory) for make in env_fns):
         unwrapped = iter(env_fns)  # 0.5 would put a wrapper of its own around each
@@ -41,4 +59,32 @@ def _init(
 def _init_worker(
     original: Callable[..., None], self: SubprocEnvWorker, env_fn: Callable[[], Env], *args: Any, **kwargs: Any
 ) -> None:
-    original(self, AdaptingFactory(env_fn) if "qlib.rl" in sys.modules else env_fn, *args, **kwargs)
+    original(self, AdaptingFactory(env_fn) if is_qlib_program() else env_fn, *args, **kwargs)
+
+
+def _reset(original: Callable[..., Any], self: BaseVectorEnv, *args: object, **kwargs: object) -> object:
+    if "id" in kwargs and not args and means_04():  # from 1.1 on it would pass for an option, and all would be reset
+        args = (kwargs.pop("id"),)
+    result = original(self, *args, **kwargs)
+    if type(result) is not tuple or not is_qlib_program():
+        return result
+    observations, infos = result
+    if isinstance(infos, np.ndarray) and is_old_call():
+        infos = list(infos)
+    return (observations, infos) if has_infos(infos) else ResetResult((observations, infos))
+
+
+def _init_action_wrapper(
+    original: Callable[..., None], self: gymnasium.Wrapper, env: Env, *args: object, **kwargs: object
+) -> None:
+    if is_qlib_program() and not isinstance(env, gymnasium.Env):
+        raise TypeError(
+            f"This release's {type(self).__name__} takes only a gymnasium.Env. "
+            'Map the discrete action in your ActionInterpreter, or pip install "tianshou<0.5".'
+        )
+    original(self, env, *args, **kwargs)
+
+
+def _get_env_attr(original: Callable[..., object], self: DummyEnvWorker, key: str) -> object:
+    """2.x asks the innermost environment, and so misses a wrapper's spaces."""
+    return getattr(self.env, key) if isinstance(self.env, NewProtocol) else original(self, key)

@@ -12,6 +12,7 @@ from tianshou.utils.net import common, continuous, discrete
 from qlib_rl_compat import stack
 from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
 from qlib_rl_compat.policies import networks
 from qlib_rl_compat.policies.networks import OldCall
 
@@ -27,16 +28,9 @@ def old_networks() -> None:
         else:
             wrap(module, name, _function(OldCall(path, getattr(module, name))))
     for actor in (continuous.Actor, continuous.ActorProb, continuous.RecurrentActorProb):
-        assign(actor, "_max", _MaxAction())
+        keep_old_name(actor, "_max", "max_action")
     if not hasattr(discrete, "sample_noise"):
         assign(discrete, "sample_noise", networks.sample_noise)
-
-
-class _MaxAction:
-    """0.4's name for ``max_action``. Not a property, so that a subclass may have a ``_max`` of its own."""
-
-    def __get__(self, actor: torch.nn.Module | None, owner: type | None = None) -> object:
-        return self if actor is None else actor.max_action
 
 
 def _constructor(call: OldCall) -> Callable[..., None]:

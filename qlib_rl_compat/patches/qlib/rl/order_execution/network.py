@@ -24,6 +24,17 @@ _CELLS: dict[str, Callable[..., Any]] = {
 }
 # The backward pass of torch's loop over a packed batch is quadratic. From this size, a loop in Python is faster.
 _MANY_SAMPLES = 200
+# torch.compile's test comes first, since it cannot trace the others. A release without a test lacks the feature.
+_INTERCEPTIONS: list[Callable[[], object]] = [
+    getattr(owner, name)
+    for owner, name in (
+        (getattr(torch, "compiler", None), "is_compiling"),
+        (torch.jit, "is_tracing"),
+        (torch._C, "_are_functorch_transforms_active"),
+        (torch._C, "_len_torch_dispatch_stack"),
+    )
+    if hasattr(owner, name)
+]
 
 
 def short_recurrence() -> None:
@@ -84,11 +95,16 @@ def _within(positions: torch.Tensor, length: int) -> bool:
     return positions.dim() == 1 and len(positions) > 0 and int(positions.min()) >= 0 and int(positions.max()) < length
 
 
+def _is_eager() -> bool:
+    """Whether operations simply run. A trace would keep this batch's lengths, and a transform hides the values."""
+    return not any(is_active() for is_active in _INTERCEPTIONS)
+
+
 def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batch) -> torch.Tensor:
     if not (
-        RECURRENT(self)
+        _is_eager()
+        and RECURRENT(self)
         and self.num_sources == 3
-        and not torch.jit.is_tracing()  # A trace would keep this batch's lengths.
         and _can_shorten(self.raw_fc, self.raw_rnn)
         and _can_shorten(self.pri_fc, self.pri_rnn)
     ):
@@ -96,7 +112,8 @@ def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batc
     bars, held = batch["data_processed"], batch["position_history"]
     tick, step = batch["cur_tick"].long(), batch["cur_step"].long()
     if not (
-        bars.device.type == "cpu"  # On a GPU, cuDNN runs whole sequences in one kernel.
+        all(type(each) is torch.Tensor for each in (bars, held, tick, step))  # not fx's proxies, for one
+        and bars.device.type == "cpu"  # On a GPU, cuDNN runs whole sequences in one kernel.
         and _within(tick, bars.shape[1] + 1)
         and _within(step, held.shape[1])
         and math.isfinite(bars.detach().sum() + held.detach().sum())  # In Qlib a later NaN reaches the gradients.

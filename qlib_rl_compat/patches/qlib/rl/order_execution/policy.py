@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-from typing import Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 import numpy as np
 import torch
@@ -22,6 +22,9 @@ from qlib_rl_compat.policies import episode_minibatches as minibatches
 from qlib_rl_compat.policies.shared_passes import sharing_passes
 from qlib_rl_compat.training import weights
 
+if TYPE_CHECKING:
+    from gym import Space
+
 _PURE_LAYERS = (
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Linear, nn.Conv1d, nn.Conv2d, nn.LayerNorm),
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softmax, nn.RNN, nn.GRU, nn.LSTM),
@@ -33,6 +36,8 @@ def either_discrete() -> None:
     # The module uses this name in isinstance checks alone.
     others = [importlib.import_module(f"{name}.spaces").Discrete for name in FAMILIES if importlib.util.find_spec(name)]
     assign(upstream, "Discrete", (require(upstream, "Discrete"), *others))
+    wrap(PPO, "__init__", _init)
+    wrap(DQN, "__init__", _init)
 
 
 def text_observations() -> None:
@@ -52,6 +57,26 @@ def shared_trunk() -> None:
 def episode_minibatches() -> None:
     wrap(PPO, "learn", _learn)
     wrap(DQN, "learn", _learn_from_all_steps)
+
+
+def _init(
+    original: Callable[..., None],
+    self: PPO | DQN,
+    network: nn.Module,
+    obs_space: Space,
+    action_space: Space,
+    *args: object,
+    **kwargs: object,
+) -> None:
+    if not isinstance(action_space, upstream.Discrete):
+        raise AssertionError(  # the type that Qlib raises, without a word
+            f"Qlib's {type(self).__name__} chooses among a fixed number of actions, so it needs a Discrete action "
+            f"space, not {action_space}. Either list the actions and give the action interpreter spaces.Discrete(n), "
+            "or for a continuous action build tianshou.policy.PPOPolicy(actor, critic, optim, dist_fn, "
+            "action_space=action_space) with an actor that returns (mean, deviation). It trains in the same vessel: "
+            "see examples/portfolio_weights.py."
+        )
+    original(self, network, obs_space, action_space, *args, **kwargs)
 
 
 def _to_torch(original: Callable[..., object], x: object, *args: object, **kwargs: object) -> object:

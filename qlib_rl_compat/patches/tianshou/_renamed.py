@@ -1,0 +1,32 @@
+"""An attribute that a later release has renamed, under both names."""
+
+from __future__ import annotations
+
+from qlib_rl_compat.patches._changes import assign
+from qlib_rl_compat.policies.generation import is_qlib_program
+
+
+def keep_old_name(cls: type, old: str, new: str) -> None:
+    """In a Qlib program `old` stands for `new`. An object that 0.4 pickled answers to `new` too."""
+
+    def read(self: object) -> object:
+        state = vars(self)
+        return state[old] if old in state and not (new in state and is_qlib_program()) else getattr(self, new)
+
+    def write(self: object, value: object) -> None:
+        vars(self)[new if is_qlib_program() else old] = value
+
+    assign(cls, old, property(read, write))
+    assign(cls, new, _FromOldState(old))
+
+
+class _FromOldState:
+    """Asked only while the instance has no attribute of the new name."""
+
+    def __init__(self, old: str) -> None:
+        self._old = old
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        if instance is None or self._old not in vars(instance):
+            raise AttributeError(self._old)
+        return vars(instance)[self._old]

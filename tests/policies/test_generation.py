@@ -1,0 +1,176 @@
+"""Which generation of tianshou a call speaks, and the overrides that cannot be called."""
+
+import copy
+import pickle
+import threading
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from qlib.rl.order_execution.policy import PPO
+from qlib.rl.utils import finite_env
+from tianshou.data import AsyncCollector, Batch, Collector, ReplayBuffer, to_torch
+from tianshou.env import ContinuousToDiscrete, DummyVectorEnv
+from tianshou.utils.net import continuous
+
+from qlib_rl_compat import stack
+from tests import task
+from tests.policies import natives, old_programs
+from tests.switching import switched_to
+
+pytestmark = pytest.mark.core
+
+
+def filled(cls=ReplayBuffer):
+    buffer = cls(30)
+    for step in range(30):
+        buffer.add(Batch(obs=step, act=0, rew=0, done=False, terminated=False, truncated=False, weight=2))
+    return buffer
+
+
+def speaks_04():
+    """What each of the ambiguous calls answers. They must agree."""
+    batch = Batch(price=np.ones(2))
+    answers = [batch != Batch(batch), to_torch(batch, torch.float32).price.dtype == torch.float32]
+    batch.to_torch()
+    answers += [torch.is_tensor(batch.price), "weight" not in filled()[:]]
+    if stack.has("buffer_generators"):
+        answers.append(filled().sample_indices(20).tolist() != filled().sample_indices(20).tolist())
+    (answer,) = set(answers)
+    return answer
+
+
+def build_native_policy():
+    if stack.has("keyword_policies"):
+        return natives.dqn(natives.Head(2), gymnasium.spaces.Discrete(2))
+
+
+def test_a_qlib_program_speaks_04_everywhere_until_it_builds_a_native_policy():
+    seen = [speaks_04(), len({Batch(), Batch()}) == 2]
+    thread = threading.Thread(target=lambda: seen.append(speaks_04()))
+    thread.start()
+    thread.join()
+    copy.deepcopy(task.make_policy())
+    assert [*seen, speaks_04()] == [True] * 4
+    build_native_policy()
+    assert speaks_04() != stack.has("batch_copies")
+
+
+def test_after_that_it_speaks_04_while_an_old_policy_runs():
+    class Asking(PPO):
+        def ask(self):
+            return speaks_04()
+
+    seen, policy = [], task.make_policy(Asking)
+    build_native_policy()
+    Collector(policy, old_programs.own_states(), None, lambda **step: seen.append(speaks_04()) or {}).collect(n_step=1)
+    assert [*seen, policy.ask()] == [True] * 3
+
+
+@pytest.mark.two_stacks
+def test_the_default_can_be_switched_off():
+    with switched_to("-old_by_default"):
+        assert speaks_04() != stack.has("batch_copies")
+
+
+class Forwarding:
+    def __init__(self, policy):
+        self._inner = policy
+
+    def __getattr__(self, name):
+        return getattr(self._inner, name)
+
+    def __call__(self, *args, **kwargs):
+        return self._inner(*args, **kwargs)
+
+
+def as_stock_pickles_it(policy):
+    loaded = pickle.loads(pickle.dumps(policy))
+    vars(loaded).pop("is_within_training_step", None)
+    return loaded
+
+
+@pytest.mark.parametrize("disguise", [Forwarding, as_stock_pickles_it])
+def test_a_wrapped_or_loaded_policy_trains_as_the_plain_one(disguise):
+    def trained(change):
+        task.seed()
+        policy = change(task.make_policy())
+        task.fit(task.make_vessel(policy), 2)
+        return task.weights(policy)
+
+    build_native_policy()
+    assert torch.equal(trained(disguise), trained(lambda policy: policy))
+
+
+def test_renamed_attributes_keep_their_old_names():
+    actor, buffer = continuous.Actor(old_programs.trunk(), 1), filled()
+    actor._max, buffer._index = 0, 7
+    assert not actor(np.ones((2, 5)))[0].any()
+    assert buffer.sample_indices(0)[0] == 7
+    if stack.has("buffer_generators"):
+        vars(buffer)["_index"] = vars(buffer).pop("_insertion_idx")  # as 0.4 pickles it
+    assert pickle.loads(pickle.dumps(buffer)).sample_indices(0)[0] == 7
+
+
+def test_modules_keep_their_old_names():
+    from tianshou.data.buffer.base import ReplayBuffer as FromItsModule
+    from tianshou.utils import MultipleLRSchedulers
+
+    policy = task.make_policy(lr=0.02)
+    policy.lr_scheduler = MultipleLRSchedulers(torch.optim.lr_scheduler.StepLR(policy.optim, 1, 0.5))
+    task.fit(task.make_vessel(policy), 2)
+    assert policy.optim.param_groups[0]["lr"] == 0.005
+    assert FromItsModule is ReplayBuffer
+    assert b"qlib_rl_compat" not in pickle.dumps(policy.lr_scheduler)
+
+
+def collect(cls=Collector, env_class=finite_env.FiniteDummyVectorEnv):
+    env = env_class([], [old_programs.own_states])
+    with env.collector_guard():
+        cls(task.make_policy(), env).collect(n_episode=1)
+
+
+def mixed_into_finite(cls):
+    collect(env_class=type("Finite", (finite_env.FiniteVectorEnv, cls), {}))
+
+
+@pytest.mark.parametrize(
+    ("base", "name", "use", "refused_where"),
+    [
+        *((Collector, name, collect, "collector_needs_reset") for name in ("_assign_buffer", "_reset_state")),
+        (Collector, "_reset_env_with_ids", collect, "collector_needs_reset"),
+        (ReplayBuffer, "_add_index", filled, "buffer_generators"),
+        (finite_env.FiniteDummyVectorEnv, "_get_default_obs", lambda cls: collect(env_class=cls), ""),
+        (DummyVectorEnv, "step", mixed_into_finite, ""),
+    ],
+)
+def test_an_override_is_called_or_refused_by_name(base, name, use, refused_where):
+    calls = []
+    cls = type("Own", (base,), {name: lambda *args: calls.append(1) or getattr(base, name)(*args)})
+    if stack.satisfies(refused_where):
+        with pytest.raises(TypeError, match=f"Your {name} .* would never be called"):
+            use(cls)
+    else:
+        use(cls)
+        assert calls
+
+
+@pytest.mark.filterwarnings("ignore:Using async")
+@pytest.mark.parametrize(
+    ("use", "refused_where"),
+    [
+        (lambda env: AsyncCollector(task.make_policy(), DummyVectorEnv([lambda: env])), "stats_objects"),
+        (lambda env: Collector(task.make_policy(), env).data, "collector_needs_reset"),
+        (
+            lambda env: setattr(env, "action_interpreter", old_programs.dial()) or ContinuousToDiscrete(env, 3),
+            "reset_returns_info",
+        ),
+    ],
+)
+def test_what_a_release_cannot_do_names_one_that_can(use, refused_where):
+    if stack.has(refused_where):
+        with pytest.raises((TypeError, AttributeError), match='pip install "tianshou<'):
+            use(old_programs.own_states())
+    else:
+        use(old_programs.own_states())
