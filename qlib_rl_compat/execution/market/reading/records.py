@@ -80,9 +80,7 @@ def json_table(name: str, opener: Opener, encoding: str | None, limit: int) -> I
         raise NoTableError(f"{name}: this is not a list of records.")
     if kind["columns"]:
         content = _whole(name, opener, "JSON by columns", "a list of records").getvalue().decode(encoding)
-        return frame_table(
-            name, pd.read_json(io.StringIO(content), dtype=False, convert_dates=False, precise_float=True)
-        )
+        return frame_table(name, pd.DataFrame(json.loads(content)).rename_axis(""))  # The keys may be the times.
 
     def chunks() -> Iterator[pd.DataFrame]:
         with io.TextIOWrapper(opener(), encoding) as text:
