@@ -37,7 +37,8 @@ class Environment:
     def python(self, *arguments: str, works: bool = True) -> str:
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run([sys.executable, *arguments], cwd=self.folder, text=True, **streams)
-        expect((done.returncode == 0) == works, f"python {' '.join(arguments)} gave {done.returncode}:\n{done.stdout}")
+        failure = f"python {' '.join(arguments)} gave {done.returncode}:\n{done.stdout[-3000:]}"
+        expect((done.returncode == 0) == works, failure)
         return done.stdout
 
     def pip(self, *arguments: str) -> str:

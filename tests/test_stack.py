@@ -78,6 +78,13 @@ def test_doctor_starts_where_numpy_and_pandas_do_not_load(installed):
     assert 'NumPy 2.4.6 does not fit pandas 1.5.3.\n    Fix: pip install "numpy==1.26.*"' in done.stdout
 
 
+@pytest.mark.parametrize(("module", "provider"), [("pkg_resources", "setuptools<81"), ("yaml", "pyqlib")])
+def test_doctor_does_not_take_a_module_for_a_package(module, provider):
+    Path("qlib").mkdir()
+    Path("qlib/__init__.py").write_text(f"raise ModuleNotFoundError(name={module!r})")
+    assert f'Fix: pip install "{provider}" "numpy==' in python("-m", "qlib_rl_compat", "doctor", check=False).stdout
+
+
 def test_an_extra_that_is_too_old_gets_a_command_that_holds_the_stack(installed):
     installed(pydantic=["1.10.12"])
     command = 'pip install "pydantic>=2" "numpy==1.23.5" "pandas==1.5.3" "tianshou==0.4.10"'

@@ -15,7 +15,8 @@ from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.patches import _changes
 
 _SHOWN = ("pyqlib", "tianshou", "gym", "gymnasium", "numpy", "pandas", "torch", "numba")
-_DISTRIBUTIONS = {"qlib": "pyqlib", "ruamel": "ruamel.yaml", "yaml": "pyyaml"}
+# Any other missing module comes back with pyqlib's and tianshou's own requirements. Its name may not be its package's.
+_PROVIDERS = {"cachetools": "cachetools", "pkg_resources": "setuptools<81", "tblib": "tblib"}
 
 
 def _import_targets() -> list[tuple[str, str]]:
@@ -28,7 +29,7 @@ def _import_targets() -> list[tuple[str, str]]:
             if error.name == target and package in sys.modules:
                 continue  # this Qlib has no such module
             if package not in sys.modules:
-                fix = stack.install_command(_DISTRIBUTIONS.get(package, package))
+                fix = stack.install_command(_PROVIDERS.get(package, "pyqlib"))
                 return [(f"{target} cannot be imported: {error}", fix)]
             return [(f"{target} cannot be imported: {error}", _general_fix())]
         except Exception as error:
