@@ -8,6 +8,7 @@ from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat.engine.configured import monitor
+from qlib_rl_compat.engine.errors import UnsupportedPartError
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, schema, settings
@@ -33,7 +34,10 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
         # What cannot be scored is better found before the training.
         Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
         all_baselines(agent)
+        agent.engine.book([agent.orders("valid")[0]])
         vessel = _vessel(agent, config, options, update)
+    except UnsupportedPartError as error:
+        raise InputError(f"A project's runs are scored on arrays, which cannot run {error.part}.") from None
     except ValueError as error:
         raise InputError(str(error)) from None
     with torch_threads(checked.runtime.threads):

@@ -59,7 +59,7 @@ class LaterData:
         first, last = quotes.days[[0, -1]]
         for other in earlier:
             quotes = quotes.over(Quotes.of(other))
-        stored_until = np.iinfo(np.int64).max
+        stored_until = np.iinfo(np.int64).min
         if self._stored.file(stock.symbol).exists():
             stored = self._stored.stock(stock.symbol)
             quotes = quotes.over(Quotes(stored.days, np.reshape(stored.values, (-1, *quotes.values.shape[1:]))))

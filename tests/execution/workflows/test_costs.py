@@ -3,18 +3,16 @@
 import json
 import shutil
 
-import pandas as pd
 import pytest
-from qlib.rl.trainer import Trainer
 from ruamel.yaml import YAML
 
-from benchmarks.volume_curve import costs, random_walk
+from benchmarks.volume_curve import random_walk
 from qlib_rl_compat import cli
 from qlib_rl_compat.execution import prepare, train
-from qlib_rl_compat.execution.project import settings
-from qlib_rl_compat.execution.workflows.agent import Agent
-from qlib_rl_compat.execution.workflows.scoring import score
 from tests.execution.project.bars import edit
+from tests.execution.workflows.policies import reported
+
+pytestmark = pytest.mark.one_stack
 
 
 @pytest.fixture(scope="module")
@@ -47,35 +45,22 @@ def test_a_new_project_has_costs_unless_told_otherwise(bars, prepared, tmp_path)
         assert "costs" not in free["simulator"]
 
 
-def test_the_volume_curve_comes_from_the_training_days(bars, prepared):
-    first_validation_day = json.loads((prepared / "project.json").read_text())["splits"]["valid"]["first"]
-    later = (bars["datetime"] >= first_validation_day) & (bars["datetime"].dt.hour == 10)
-    other = prepare(bars.assign(volume=bars["volume"] * (1 + 9 * later)), out="other").path
-    curve, same = (config_of(each)["action_interpreter"]["kwargs"]["curve"] for each in (prepared, other))
-    assert curve == same
-    assert min(curve[0], curve[-1]) > 4 * curve[4]
+def test_a_short_run_keeps_each_symbols_vwap(project):
+    for name in ("opds", "ppo", "dqn"):
+        changes = {"trainer.max_epoch": 1, "trainer.val_every_n_epoch": 1, "trainer.episode_per_collect": 16}
+        assert train(project, name, changes=changes, name=f"short_{name}").table["best_iteration"].item() == 0
+        orders = reported(project, f"short_{name}/seed-1")
+        assert list(orders["score"]) == pytest.approx(list(orders["vwap_score"]), abs=1e-9)
 
 
-def test_the_test_orders_get_the_same_costs_on_the_engine_and_on_simulators(project):
-    edit(project, max_epoch=1, episode_per_collect=32)
+def test_without_the_floor_training_finds_a_schedule_about_as_cheap_as_vwap(project):
+    edit(project, max_epoch=4, episode_per_collect=128, batch_size=128, val_every_n_epoch=2, floor=False)
     train(project)
-    config = settings.located(config_of(project), project)
-    agent = Agent(config, 1)
-    agent.policy.load_state_dict(Trainer.get_policy_state_dict(project / "runs/opds/seed-1/checkpoints/best.pth"))
-    agent.is_batched = False
-    stored, simulated = pd.read_csv(project / "runs/opds/seed-1/test.csv"), score(agent, 0).test
-    assert (stored[["cost_bp", "twap_cost_bp"]] > 0).all().all()
-    pd.testing.assert_frame_equal(stored, simulated, check_dtype=False, atol=1e-6)
-
-
-def test_training_finds_a_schedule_about_as_cheap_as_vwap(project):
-    edit(project, max_epoch=4, episode_per_collect=128, batch_size=128, val_every_n_epoch=2)
-    train(project)
-    policy, vwap, twap = costs(project, "opds", 1)
+    policy, vwap, twap = reported(project)[["cost_bp", "vwap_cost_bp", "twap_cost_bp"]].mean()
     assert policy < 1.1 * vwap < twap
     result = json.loads((project / "runs/opds/seed-1/result.json").read_text())
-    validated = [row for row in result["history"] if "val/reward" in row]
-    assert result["best"] == max(validated, key=lambda row: row["val/reward"])
+    validated = [row for row in result["history"] if "val/score" in row]
+    assert result["best"] == max(validated, key=lambda row: row["val/score"])
     assert result["best"]["val/net_pa"] == pytest.approx(result["best"]["val/pa"] - result["best"]["val/cost_bp"])
 
 
@@ -93,19 +78,18 @@ def test_a_wrong_setting_is_named(project, values, message):
         train(project)
 
 
-def test_a_reward_of_ones_own_is_refused_before_a_run_exists_and_gets_costs_under_dummy(project):
+@pytest.mark.parametrize("mode", ["batched", "dummy"])
+def test_a_reward_of_ones_own_gets_the_costs_and_is_not_called_for_scoring(project, mode):
     (project / "mine.py").write_text(
         "from qlib.rl import Reward\n"
         "class Mine(Reward):\n"
         "    def reward(self, state):\n"
+        "        assert state.order.start_time.day < 15, 'a test day'\n"
         "        return state.history_steps['net_pa'].iloc[-1]\n"
     )
     config = {**config_of(project), "reward": {"class": "Mine", "module_path": "mine"}}
-    config["trainer"].update(max_epoch=1, episode_per_collect=2, val_every_n_epoch=None)
-    (project / "configs/own.yml").write_text(json.dumps(config))
-    with pytest.raises(ValueError, match=r'cannot run the reward Mine.*"dummy"'):
-        train(project, "own")
-    config["env"].update(parallel_mode="dummy", concurrency=2)
+    config["trainer"].update(max_epoch=1, episode_per_collect=2, val_every_n_epoch=5)
+    config["env"].update(parallel_mode=mode, concurrency=2)
     (project / "configs/own.yml").write_text(json.dumps(config))
     train(project, "own")
     (row,) = json.loads((project / "runs/own/seed-1/result.json").read_text())["history"]

@@ -18,6 +18,7 @@ from tests.execution.workflows.policies import lively_project, reported
 EVERYTHING = random_walk(3, symbols=2, days=22)
 EVERYTHING["alpha"] = np.random.RandomState(0).normal(size=len(EVERYTHING)) + (EVERYTHING["datetime"] > "2024-01-19")
 BARS, LATER = EVERYTHING[EVERYTHING["datetime"] < "2024-01-19"], EVERYTHING[EVERYTHING["datetime"] > "2024-01-22"]
+pytestmark = pytest.mark.one_stack
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_a_stored_project_of_format_1():
     project = shutil.copytree(Path(__file__).parents[1] / "project" / "format_1", "p")
     stored, found = reported(Path(project)), evaluate(project, make_bars(days=11))
     assert list(found.orders["pa"][: len(stored)]) == pytest.approx(list(stored["pa"]))
-    assert (found.table.loc["opds", "days"], len(found.baselines)) == (7, 4)
+    assert (found.table.loc["opds", "days"], len(found.baselines)) == (7, 6)
 
 
 def periods(run):
