@@ -14,7 +14,20 @@ from qlib_rl_compat.engine.baselines.base import Baseline, Trial
 from qlib_rl_compat.engine.states import States
 
 FEWEST_IN_WINDOW = 4
+ROUNDS = 8
 Unit = Callable[[States], np.ndarray]
+
+
+def _mean_paces(seen: pd.DataFrame, key: str, fewest: int) -> pd.Series:
+    """For each value of the key, the pace that asks for as much in all, given that no request exceeds the position."""
+    group, keys = pd.factorize(seen[key])
+    asked, unit, most = (seen[name].to_numpy() for name in ("asked", "unit", "most"))
+    paces = divided(np.bincount(group, asked), np.bincount(group, unit), 1.0)
+    for _ in range(ROUNDS):  # of Newton's method, on a line with a few bends
+        wanted = paces[group] * unit
+        missing = np.bincount(group, asked - np.minimum(wanted, most))
+        paces += divided(missing, np.bincount(group, unit * (wanted < most)))
+    return pd.Series(paces, keys)[np.bincount(group) >= fewest]
 
 
 class _Paces:
@@ -26,23 +39,22 @@ class _Paces:
 
     def _keys(self, states: States) -> dict[str, np.ndarray]:
         step = states.cur_step if self._by_own_step else states.tick // states.book.rules.bars_per_step
-        side_and_step = 2 * step + states.buying
+        side_and_step = 2 * np.where(states.next_tick < states.stop, step + 1, 0) + states.buying  # 0 is the last
         return {"pooled": side_and_step, "window": (states.first << 40) + (states.stop << 20) + side_and_step}
 
     def add(self, states: States, amounts: np.ndarray) -> None:
         """It counts requests, not fills. A schedule made from fills would fill less under a volume limit."""
         shares = {"asked": np.minimum(amounts, states.position), "unit": self._unit(states), "most": states.position}
-        seen = pd.DataFrame({**self._keys(states), **{name: each / states.amount for name, each in shares.items()}})
-        self._seen.append(seen[states.next_tick < states.stop])  # an order's last step is no choice
+        self._seen.append(
+            pd.DataFrame({**self._keys(states), **{name: each / states.amount for name, each in shares.items()}})
+        )
 
     def fit(self) -> float:
         """Returns how badly the paces describe the requests."""
         seen = pd.concat(self._seen)
-        self._tables = {}
-        for key, fewest in (("pooled", 1), ("window", FEWEST_IN_WINDOW)):
-            groups = seen.groupby(key)
-            sums = groups[["asked", "unit"]].sum()[groups.size() >= fewest]
-            self._tables[key] = pd.Series(divided(sums["asked"].to_numpy(), sums["unit"].to_numpy(), 1.0), sums.index)
+        self._tables = {
+            key: _mean_paces(seen, key, fewest) for key, fewest in (("pooled", 1), ("window", FEWEST_IN_WINDOW))
+        }
         fitted = np.minimum(
             self._paces({key: seen[key].to_numpy() for key in self._tables}) * seen["unit"], seen["most"]
         )
@@ -60,7 +72,7 @@ class _Paces:
         paces, position = self._paces(self._keys(states)), states.position
         usual = position * states.vwap_share if self._by_own_step else self._unit(states)
         wanted = np.where(np.isnan(paces), usual, paces * self._unit(states))
-        return np.where(states.next_tick < states.stop, np.minimum(wanted, position), position)
+        return np.asarray(np.minimum(wanted, position))
 
 
 class Static(Baseline):

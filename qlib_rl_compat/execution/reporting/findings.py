@@ -58,7 +58,7 @@ def page_path(path: Path) -> Path:
     return path
 
 
-def check_baseline(baseline: str | None, results: Sequence[Result]) -> None:
+def _check_baseline(baseline: str | None, results: Sequence[Result]) -> None:
     """Raises InputError if no run has a baseline of that name."""
     names = {each["name"] for result in results for each in result.record["baselines"]}
     if baseline is not None and not (isinstance(baseline, str) and baseline in names):
@@ -74,7 +74,7 @@ def write(
     baseline: str | None = None,
 ) -> Report:
     """Compare the results with the baseline of that name, or else with their first, and write the page."""
-    check_baseline(baseline, results)
+    _check_baseline(baseline, results)
     seeds_by_name, apart = sort_runs(results)
     if not seeds_by_name:
         raise InputError(f"{' '.join(apart)} Run: qlib-rl-compat train DIR --walk-forward N --resume")

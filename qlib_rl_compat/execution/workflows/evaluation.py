@@ -53,7 +53,6 @@ def evaluate(
             raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
         attempts = Attempts()
         results = attempts.on_each(newest, read_result)
-        findings.check_baseline(baseline, results)
         stored_data.check_history(root)
         last_seen = max(result.period("valid", manifest)["last"] for result in results)
 

@@ -61,5 +61,4 @@ def evaluate_policy(
         result = Result(
             Run(root, name, located["runtime"].get("seed", 1)), described, scores.record, scores.test, scores.valid
         )
-        findings.check_baseline(baseline, [result])
         return findings.write(path, f"{name}, on {root.name}", manifest, [result], [], baseline)
