@@ -18,31 +18,6 @@ settings.load_profile("seeded")
 collect_ignore = [] if stack.has("keyword_policies") else ["policies/test_native.py"]
 
 
-# Slow tests that the matrix need not repeat on each of its four fuller stacks, by the marker that they get.
-SLOW = {
-    "one_stack": (
-        *("activation/test_leaving_out", "activation/test_hook", "test_examples", "test_layout", "test_manual"),
-        *("workflows/test_load", "workflows/test_nothing_is_lost", "workflows/test_prepare", "workflows/test_report"),
-        *("workflows/test_baselines", "workflows/test_evaluate", "workflows/test_example_orders"),
-        *("workflows/test_costs", "::test_spawned_workers", "::test_a_spawned_worker", "::test_busy_workers"),
-        *("::test_each_project_has_its_own_modules", "::test_the_backtest_command_with_workers"),
-    ),
-    "two_stacks": ("execution/workflows", "patches/test_commands", "patches/test_bad_data", "envs/test_workers"),
-    "each_numpy": (
-        *("market_data/test_reading", "market_data/test_trading_days", "engine/test_oracle"),
-        *("patches/test_array_simulator", "patches/test_trading_hours", "::test_an_evaluation_gives_the_rows"),
-    ),
-}
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        for marker, paths in SLOW.items():
-            if any(path in item.nodeid for path in paths):
-                item.add_marker(marker)
-
-
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks all that torch and Qlib imported
 

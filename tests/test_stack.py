@@ -9,6 +9,8 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.extras import import_extra
 from tests.processes import ROOT, python
 
+pytestmark = pytest.mark.one_stack
+
 REFERENCE = {
     "pyqlib": ["0.9.7"],
     "tianshou": ["0.4.10", "numpy (>1.16.0)"],

@@ -43,14 +43,18 @@ jobs:
     timeout-minutes: 45
     env:
       QLIB_SRC: ${{ github.workspace }}/qlib-checkout
+      TIANSHOU_SRC: ${{ github.workspace }}/tianshou-checkout
     steps:
       - uses: actions/checkout@v4
       - uses: actions/checkout@v4
         with: { repository: microsoft/qlib, path: qlib-checkout }
+      - uses: actions/checkout@v4
+        with: { repository: thu-ml/tianshou, path: tianshou-checkout, fetch-depth: 0 }
       - uses: astral-sh/setup-uv@v6
       - run: uvx --with tox-uv tox -e upstream-ts0.4.10,upstream-ts0.5.1,upstream-ts1.2.0,upstream-ts2.1.0
       - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout
       - run: uvx --with tox-uv tox -e upstream-ts2.1.0 -- --qlib checkout-gymnasium
+      - run: uvx --with tox-uv tox -e tianshou-tests-ts2.1.0,tianshou-tests-ts2.0.1
 
   sample:
     runs-on: ${{ matrix.os }}
@@ -65,7 +69,7 @@ jobs:
         with: { python-version: "3.11", activate-environment: true }
       - run: uv pip install .
       - run: qlib-rl-compat prepare --sample --out demo
-      - run: qlib-rl-compat train demo
+      - run: qlib-rl-compat train demo --config direct
       - run: python -c "from qlib_rl_compat.execution import report; assert (report('demo').table.net_low > 0).all()"
 
   newest:
