@@ -19,6 +19,7 @@ SOURCES = {
     ".".join(path.relative_to(ROOT / PACKAGE).with_suffix("").parts).replace("__init__", "").strip("."): path
     for path in (ROOT / PACKAGE).rglob("*.py")
 }
+pytestmark = pytest.mark.one_stack
 
 
 def layer(module):
@@ -51,6 +52,15 @@ def test_imports_point_down():
     market = [module for module in SOURCES if layer(module) == "execution.market"]
     assert market
     assert [name for module in market for name in NAMES[module] if name.startswith(("qlib.rl", "tianshou"))] == []
+
+
+def test_no_module_names_a_higher_one_in_a_string():
+    for module, path in SOURCES.items():
+        texts = [node.value for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Constant)]
+        named = [text[len(PACKAGE) + 1 :] for text in texts if re.fullmatch(rf"{PACKAGE}(\.\w+)+", str(text))]
+        assert [
+            name for name in named if name in SOURCES and LAYERS.index(layer(name)) < LAYERS.index(layer(module))
+        ] == [], module
 
 
 def test_no_imports_form_a_circle():

@@ -177,7 +177,8 @@ class Book:
         """Of orders that have ended, under costs."""
         stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
         risk = np.zeros(len(rows)) if self.rules.objective == "cost" else stakes.risk(shares)
-        return objectives.score(stakes.price(shares), shares, self.cost_bp[rows], self.penalty_bp[rows], risk)
+        price = stakes.price(shares)
+        return np.asarray(objectives.score(price, shares, self.cost_bp[rows], self.penalty_bp[rows], risk))
 
     def step_metrics(self, rows: np.ndarray, step: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The same without the score, for one step that each order has taken: by default, its latest."""

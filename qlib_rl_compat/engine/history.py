@@ -60,7 +60,7 @@ def _fading(width: int) -> np.ndarray:
 
 def _recent(values: np.ndarray) -> np.ndarray:
     """Shaped (day, tick, memory)."""
-    return np.moveaxis(values @ _fading(values.shape[1]), 0, 2).astype(np.float32, order="C")
+    return np.ascontiguousarray(np.moveaxis(values @ _fading(values.shape[1]), 0, 2), np.float32)
 
 
 def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:

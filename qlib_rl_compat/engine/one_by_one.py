@@ -19,6 +19,7 @@ from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.engine.days import DAY_NANOSECONDS, UnreadableDataError, features_of, is_qlibs_provider
 from qlib_rl_compat.engine.rollout import Decide
 from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from gym import Space
@@ -109,11 +110,9 @@ class Env:
         return _Simulator(self.state, self._twap_price)
 
 
-def _validates_as_qlib(part: object, base: type) -> bool:
+def _validates_as_qlib(part: StateInterpreter | ActionInterpreter) -> bool:
     """Then its space need not be built again for every call, which takes longer than the rest of a step."""
-    return all(
-        getattr(getattr(part, name), "__func__", None) is getattr(base, name) for name in ("__call__", "validate")
-    )
+    return is_library_code(type(part).__call__) and is_library_code(part.validate)
 
 
 class OneByOne:
@@ -162,7 +161,7 @@ class OneByOne:
         return envs
 
     def _observation(self, env: Env) -> object:
-        if not _validates_as_qlib(env.state_interpreter, StateInterpreter):
+        if not _validates_as_qlib(env.state_interpreter):
             return env.state_interpreter(env.state)
         observation = env.state_interpreter.interpret(env.state)
         _gym_space_contains(self.observation_space, observation)
@@ -183,7 +182,7 @@ class OneByOne:
         return _numbers([self._amount(env, action) for env, action in zip(envs, actions)])
 
     def _amount(self, env: Env, action: object) -> object:
-        if not _validates_as_qlib(env.action_interpreter, ActionInterpreter):
+        if not _validates_as_qlib(env.action_interpreter):
             return env.action_interpreter(env.state, action)
         _gym_space_contains(self.action_space, action)
         return env.action_interpreter.interpret(env.state, action)

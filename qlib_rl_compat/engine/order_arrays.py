@@ -67,7 +67,7 @@ def _find(
     position, first, count = stock.find(days)
     if not count.all():
         reason = "has no bars on that day (a holiday, a suspension, or outside the data)"
-        _fail(orders[count.argmin()], f"{table.file(name)} {reason}. Remove the order or add the bars.")
+        _fail(orders[int(count.argmin())], f"{table.file(name)} {reason}. Remove the order or add the bars.")
     return stock, position, first, count
 
 

@@ -58,12 +58,14 @@ class SimulatorWithCosts(Simulator):
         except UnsupportedPartError as error:
             raise ValueError(f"A simulator with costs cannot run {error.part}.") from None
         self._book = Book(orders, rules)
+        self.twap_price = self._book.twap.item()
         self._ledger = saoe.Ledger(self._book, 0)
         self._show_state()
 
     def _show_state(self) -> None:
         (state,) = saoe.states(self._book, _ROW, [self._ledger])
-        vars(self).update(zip(state._fields, state), twap_price=self._book.twap.item())
+        for name, value in zip(state._fields, state):
+            setattr(self, name, value)
 
     def step(self, amount: float) -> None:
         """Try to trade this many shares in the next step."""

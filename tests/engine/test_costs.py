@@ -17,6 +17,8 @@ from tests.engine.test_oracle import COSTS, ORDERS
 from tests.market import NEW_YORK, Market
 from tests.patches.scenarios import order_for
 
+pytestmark = pytest.mark.each_numpy
+
 
 def engine_for(market, vol_limit=None, desk=(), **costs):
     steps = {"data_granularity": market.bar, "ticks_per_step": market.step, "vol_threshold": vol_limit, **dict(desk)}

@@ -14,6 +14,8 @@ from tests.engine.test_costs import engine_for
 from tests.engine.test_oracle import COSTS, ORDERS
 from tests.patches.scenarios import order_for
 
+pytestmark = pytest.mark.each_numpy
+
 
 class Blind:
     observation_space = None

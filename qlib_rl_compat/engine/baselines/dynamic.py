@@ -9,6 +9,7 @@ import numpy as np
 from qlib_rl_compat.engine.arrays import divided
 from qlib_rl_compat.engine.baselines.base import Baseline, Trial
 from qlib_rl_compat.engine.history import POWER, step_weights
+from qlib_rl_compat.engine.rollout import Decide
 from qlib_rl_compat.engine.states import States
 
 TILTS = (0, 0.1, 0.2, 0.4, 0.8)
@@ -30,8 +31,9 @@ class DynamicVwap(Baseline):
         rows = np.unique(days, axis=0, return_index=True)[1]
         self._news, self._surprise = orders.from_history("volume_news")[rows], orders.from_history("surprise")[rows]
         self._regressions: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        plans = [functools.partial(self._cheapest, tilt=tilt) for tilt in TILTS]
-        self._plan = max([*plans, self._tracking], key=trial.score)
+        plans: list[Decide] = [functools.partial(self._cheapest, tilt=tilt) for tilt in TILTS]
+        plans.append(self._tracking)
+        self._plan = max(plans, key=trial.score)
 
     def on_arrays(self, states: States) -> np.ndarray:
         return self._plan(states)

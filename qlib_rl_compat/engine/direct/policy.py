@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Mapping, NoReturn
 
 import torch
-from qlib.rl.order_execution.policy import NonLearnablePolicy
 from qlib.rl.trainer import Trainer
 from tianshou.data import Batch
+from tianshou.policy import BasePolicy
 from torch import nn
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def _network(inputs: int, hidden: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), last)
 
 
-class DirectPolicy(NonLearnablePolicy):
+class DirectPolicy(BasePolicy):
     """Adds to the log odds of VWAP's share of the position. `DirectVessel` trains it.
 
     One network answers to costs and risk. A second one answers to prices, and counts only while `uses_prices`.
@@ -58,7 +58,7 @@ class DirectPolicy(NonLearnablePolicy):
         weight_decay: float = 0.01,
         weight_file: str | Path | None = None,
     ) -> None:
-        super().__init__(obs_space, action_space)
+        super().__init__()
         if not set(KEYS) <= set(getattr(obs_space, "spaces", ())) or not hasattr(action_space, "low"):
             raise ValueError("DirectPolicy needs a MarketStateInterpreter and a ShareActionInterpreter.")
         plain, of_prices = (obs_space[key].shape[0] for key in KEYS[:2])

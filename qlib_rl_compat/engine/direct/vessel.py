@@ -88,7 +88,7 @@ class DirectVessel(TrainingVessel):
         policy.optim.zero_grad()
         # Costs and prices grow with volatility. Unweighted, a few wild days would decide each update.
         weights = seen["volatility"].mean() / seen["volatility"]
-        sum(-(each * weights).mean() for each in scores.values()).backward()
+        (-torch.stack(list(scores.values())) * weights).mean(1).sum().backward()
         for network in scores:
             torch.nn.utils.clip_grad_norm_(network.parameters(), LARGEST_GRADIENT)
         policy.optim.step()

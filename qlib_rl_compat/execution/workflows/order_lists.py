@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,7 @@ Source = Mapping[str, Any]
 """A config's ``data.source``."""
 
 
-class OrderList:
+class OrderList(Sequence[Order]):
     """The orders that Qlib's ``LazyLoadDataset`` makes of a `table`, many times sooner. Each access makes a new one."""
 
     def __init__(self, table: pd.DataFrame, source: Source, bar_size: int, risk_aversion: float) -> None:
@@ -43,7 +43,7 @@ class OrderList:
     def __len__(self) -> int:
         return len(self._table)
 
-    def __getitem__(self, index: int) -> Order:
+    def __getitem__(self, index: int) -> Order:  # type: ignore[override]
         *fields, aversion = self._rows[index]
         order = Order(*fields)
         if aversion is not None:

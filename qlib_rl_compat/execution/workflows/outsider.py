@@ -57,7 +57,7 @@ class Outsider(Contestant):
             nonlocal memory
             # Orders that have ended are shown too, so that a policy's memory keeps its rows.
             seen = parts.observe(states.book, np.arange(len(states.book.orders)))
-            remembered = {} if memory is None else {"state": memory}
+            remembered: dict[str, object] = {} if memory is None else {"state": memory}
             actions, memory = predict(
                 dict(seen.items()) if isinstance(seen, Batch) else seen, deterministic=True, **remembered
             )

@@ -55,7 +55,8 @@ def score(agent: Contestant, clock_shift: int, test: bool = True) -> Scores:
 
 def all_baselines(agent: Contestant) -> list[Baseline]:
     """The built-in ones and the config's own. Raises InputError for one that cannot have columns in a table."""
-    rivals, names = [*baselines.built_in(), *agent.baselines], []
+    rivals = [*baselines.built_in(), *agent.baselines]
+    names: list[str] = []
     for each in rivals:
         if not isinstance(each, Baseline):
             raise InputError(
