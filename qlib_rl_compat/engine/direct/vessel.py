@@ -13,8 +13,8 @@ from qlib_rl_compat.engine.actions import ShareActionInterpreter
 from qlib_rl_compat.engine.direct.policy import DirectPolicy
 from qlib_rl_compat.engine.direct.tape import Tape
 from qlib_rl_compat.engine.engine import Engine, sample
-from qlib_rl_compat.engine.floor import is_sure_gain
 from qlib_rl_compat.engine.parts import Parts
+from qlib_rl_compat.engine.sure_gain import is_sure_gain
 
 if TYPE_CHECKING:
     from qlib.backtest import Order

@@ -11,7 +11,7 @@ from qlib_rl_compat.engine.acting import run_policy
 from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter
 from qlib_rl_compat.engine.days import DAY_NANOSECONDS
 from qlib_rl_compat.engine.executions import Yardsticks
-from qlib_rl_compat.engine.floor import is_sure_gain
+from qlib_rl_compat.engine.sure_gain import is_sure_gain
 from qlib_rl_compat.execution.workflows.agent import Agent, same_random_state
 
 PREFERENCE = 0.5
