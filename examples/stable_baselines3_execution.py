@@ -1,4 +1,4 @@
-"""Train Stable-Baselines3's PPO on Qlib's order execution, and score it through Qlib's own backtest.
+"""Train Stable-Baselines3's PPO on a project's orders, and judge it with that project's costs, baselines and report.
 
     pip install stable-baselines3
     python stable_baselines3_execution.py [PROJECT]
@@ -12,22 +12,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import yaml
 from gymnasium import spaces
 from qlib.rl import StateInterpreter
 from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
-from qlib.rl.order_execution import AllOne, SingleAssetOrderExecutionSimple, TwapRelativeActionInterpreter
-from qlib.rl.order_execution.policy import NonLearnablePolicy
-from qlib.rl.trainer import backtest
-from qlib.rl.utils import CsvWriter
 from qlib.utils import init_instance_by_config
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
-from tianshou.data import Batch
 
 from qlib_rl_compat import make_env
-from qlib_rl_compat.execution import prepare
+from qlib_rl_compat.execution import SimulatorWithCosts, evaluate_policy, prepare
 
 
 class Summary(StateInterpreter):
@@ -43,52 +37,35 @@ class Summary(StateInterpreter):
         return np.array([bars_gone / len(state.ticks_index), state.position / state.order.amount, *moves], np.float32)
 
 
-class Borrowed(NonLearnablePolicy):
-    """Any library's model, as a policy that Qlib can run."""
-
-    def __init__(self, model):
-        super().__init__(None, None)
-        self.model = model
-
-    def forward(self, batch, state=None, **kwargs):
-        return Batch(act=self.model.predict(batch.obs, deterministic=True)[0])
-
-
 def main(project="sample", steps=40_000):
     if project == "sample" and not Path(project).exists():
         prepare(sample=True, out=project)
     os.chdir(project)
     config = yaml.safe_load(Path("configs/opds.yml").read_text(encoding="utf-8"))
-    source, bar = config["data"]["source"], config["simulator"]["data_granularity"]
+    source, rules = config["data"]["source"], config["simulator"]
+    bar = rules["data_granularity"]
     simulator = functools.partial(
-        SingleAssetOrderExecutionSimple,
+        SimulatorWithCosts,
         data_dir=Path(source["feature_root_dir"]),
         feature_columns_today=source["feature_columns_today"],
         feature_columns_yesterday=[],
         data_granularity=bar,
-        ticks_per_step=config["simulator"]["time_per_step"],
+        ticks_per_step=rules["time_per_step"],
+        vol_threshold=rules["vol_limit"],
+        costs=rules.get("costs", {"impact": 0}),
+        **{key: rules[key] for key in ("objective", "risk_aversion", "lot_size") if key in rules},
     )
     first, last = (source[f"default_{end}_time_index"] // bar for end in ("start", "end"))
-    train_orders, test_orders = (
-        LazyLoadDataset(source["feature_root_dir"], Path(source["order_dir"], split), first, last)
-        for split in ("train", "test")
-    )
+    orders = LazyLoadDataset(source["feature_root_dir"], Path(source["order_dir"], "train"), first, last)
     actions, reward = (init_instance_by_config(config[name]) for name in ("action_interpreter", "reward"))
 
-    envs = DummyVecEnv([lambda: make_env(simulator, Summary(), actions, train_orders, reward)] * 16)
+    envs = DummyVecEnv([lambda: make_env(simulator, Summary(), actions, orders, reward)] * 16)
     model = PPO("MlpPolicy", envs, n_steps=64, batch_size=256, learning_rate=0.003, gamma=1.0, seed=0, device="cpu")
     model.learn(steps)
 
-    scores = {}
-    for name, policy, interpreter in (
-        ("sb3", Borrowed(model), actions),
-        ("twap", AllOne(None, None), TwapRelativeActionInterpreter()),
-    ):
-        folder = Path("outputs", name)
-        backtest(simulator, Summary(), interpreter, test_orders, policy, CsvWriter(folder), reward, "dummy", 16)
-        result = scores[name] = pd.read_csv(folder / "result.csv")
-        print(f"{name:5} PA {result.pa.mean():+.2f} bp, FFR {result.ffr.mean():.1%}, on {len(result)} test orders")
-    return scores
+    report = evaluate_policy(".", model, "opds", name="PPO from SB3", state_interpreter=Summary())
+    print(report)
+    return report
 
 
 if __name__ == "__main__":

@@ -1,13 +1,21 @@
+import functools
+import io
 import runpy
 import shutil
 from pathlib import Path
 
 import nbclient
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
+import yaml
+from qlib.backtest import Order
+from qlib.rl.order_execution import AllOne, TwapRelativeActionInterpreter
+from qlib.rl.trainer import backtest
 
-from qlib_rl_compat.execution import prepare
+from qlib_rl_compat.execution import SimulatorWithCosts, load, prepare
+from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.one_stack
@@ -56,13 +64,52 @@ def test_optuna_leaves_the_test_days_to_the_winner(sample):
 
 
 @pytest.mark.sb3
-def test_stable_baselines3_is_scored_by_qlibs_backtest(sample):
-    test_orders = sample / "data/orders/test/orders.pkl"
-    pd.read_pickle(test_orders).iloc[::3].to_pickle(test_orders)
-    scores = example("stable_baselines3_execution.py")["main"](steps=2000)
-    assert len(scores["sb3"]) == len(scores["twap"]) > 0
-    assert scores["sb3"].ffr.min() == pytest.approx(1)
-    assert scores["sb3"].pa.mean() > scores["twap"].pa.mean() + 1
+def test_stable_baselines3_is_judged_against_the_projects_baselines(sample):
+    report = example("stable_baselines3_execution.py")["main"](steps=2000)
+    (row,) = report.table.itertuples()
+    assert row.cost_bp > 0
+    assert row.net_pa > report.baselines.loc["vwap", "net_pa"]
+
+
+def test_the_student_learns_from_a_teacher_and_never_sees_the_future(sample):
+    small = {"trainer.max_epoch": 2, "trainer.val_every_n_epoch": 2, "trainer.episode_per_collect": 256}
+    small.update({"trainer.floor": False, "trainer.batch_size": 256, "network.kwargs.hidden_dim": 8})
+    scores = example("oracle_distillation.py")["main"](seeds=[1], changes=small)["valid_score"]
+    assert scores["teacher", 1] > scores["student", 1] + 3
+    assert scores["student", 1] != scores["untaught", 1]
+
+    student = load(sample, "student")
+    bars = pd.read_csv(io.StringIO(as_csv(sample_bars(0))), parse_dates=["datetime"]).query("symbol == 'SYN1'")
+    day = bars["datetime"].max().normalize()
+    planned = student.schedule(bars, "SYN1", day, 1000, "buy")["amount"]
+    so_far = bars[bars["datetime"] < planned.index[12]]
+    live = student.next_amount(so_far, "SYN1", 1000, "buy", filled=planned.iloc[:12].sum(), now=planned.index[12])
+    assert live == pytest.approx(planned.iloc[12:18].sum())
+
+
+def test_the_teachers_outlook_is_the_same_for_one_order_and_on_arrays(sample):
+    parts = example("oracle_distillation.py")
+    seeing = yaml.safe_load((sample / "configs/opds.yml").read_text())["state_interpreter"]["kwargs"]
+    seeing["processed_data_provider"]["kwargs"]["data_dir"] = str(sample / "data/pickle")
+    window = pd.Timestamp("2024-03-01 10:00"), pd.Timestamp("2024-03-01 11:30")
+    orders = [Order("SYN1", 1000, side, *window) for side in (Order.BUY, Order.SELL)]
+
+    def outlooks(mode):
+        seen = []
+
+        class Looking(AllOne):
+            def forward(self, batch, state=None, **kwargs):
+                seen.append(batch.obs["outlook"].copy())
+                return super().forward(batch, state, **kwargs)
+
+        simulator = functools.partial(SimulatorWithCosts, data_dir=sample / "data/pickle", data_granularity=5)
+        interpreters = parts["WithOutlook"](**seeing), TwapRelativeActionInterpreter()
+        backtest(simulator, *interpreters, orders, Looking(None, None), [], finite_env_type=mode, concurrency=2)
+        return np.array(seen)
+
+    one_by_one = outlooks("dummy")
+    np.testing.assert_allclose(outlooks("batched"), one_by_one, atol=1e-6)
+    assert np.count_nonzero(one_by_one[:, 0, :, 1], axis=1).tolist() == [18, 12, 6]
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
