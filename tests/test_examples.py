@@ -1,5 +1,4 @@
 import functools
-import io
 import runpy
 import shutil
 from pathlib import Path
@@ -15,7 +14,6 @@ from qlib.rl.order_execution import AllOne, TwapRelativeActionInterpreter
 from qlib.rl.trainer import backtest
 
 from qlib_rl_compat.execution import SimulatorWithCosts, load, prepare
-from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.one_stack
@@ -79,7 +77,7 @@ def test_the_student_learns_from_a_teacher_and_never_sees_the_future(sample):
     assert scores["student", 1] != scores["untaught", 1]
 
     student = load(sample, "student")
-    bars = pd.read_csv(io.StringIO(as_csv(sample_bars(0))), parse_dates=["datetime"]).query("symbol == 'SYN1'")
+    bars = pd.read_csv(sample / "data/sample_bars.csv", parse_dates=["datetime"]).query("symbol == 'SYN1'")
     day = bars["datetime"].max().normalize()
     planned = student.schedule(bars, "SYN1", day, 1000, "buy")["amount"]
     so_far = bars[bars["datetime"] < planned.index[12]]

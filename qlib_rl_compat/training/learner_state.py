@@ -37,6 +37,14 @@ def _optimizer_of(scheduler: object) -> Optimizer | None:
     return optimizer if isinstance(optimizer, Optimizer) else None
 
 
+def _can_hold_state(value: object) -> bool:
+    module = type(value).__module__
+    if module.startswith(("tianshou.", "torch.optim")):
+        return not module.startswith("tianshou.data")
+    is_scheduler = _optimizer_of(value) is not None or "schedulers" in vars(value)
+    return is_scheduler or isinstance(value, (torch.nn.Module, Optimizer))
+
+
 def _holders(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Every object from `value` down that can hold such state, under a path that is the same on every stack."""
     if id(value) in seen:
@@ -47,10 +55,8 @@ def _holders(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, An
             for key, part in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from _holders(part, f"{path}.{key}", seen)
         return
-    module = type(value).__module__
-    is_helper = module.startswith(("tianshou.", "torch.optim")) and not module.startswith("tianshou.data")
-    is_holder = is_helper or isinstance(value, (torch.nn.Module, Optimizer)) or _optimizer_of(value)
-    if not is_holder or not hasattr(value, "__dict__"):
+    # The policy may be behind a wrapper of any class.
+    if not hasattr(value, "__dict__") or not (path == "policy" or _can_hold_state(value)):
         return
     seen.add(id(value))
     yield path, value

@@ -9,6 +9,7 @@ import torch
 from qlib.rl.order_execution.policy import DQN, PPO
 from qlib.rl.trainer import Checkpoint, EarlyStopping
 from qlib.rl.trainer.callbacks import Callback
+from tianshou.utils import MultipleLRSchedulers
 from torch.optim import SGD, Adam, RMSprop
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, MultiStepLR, OneCycleLR, StepLR
 
@@ -41,6 +42,10 @@ def scheduled(make_scheduler=None, lr=0.02):
 
 def halving(optimizer):
     return StepLR(optimizer, 1, 0.5)
+
+
+def several(factor):
+    return lambda optimizer: MultipleLRSchedulers(halving(optimizer), StepLR(optimizer, 2, factor))
 
 
 GENERATORS = {"python": (random.seed, random.random), "numpy": (np.random.seed, np.random.rand)}
@@ -86,6 +91,7 @@ SCHEDULES = {
     "another class": (halving, lambda o: ExponentialLR(o, 0.5), 0.02),
     "other milestones": (lambda o: MultiStepLR(o, [1]), lambda o: MultiStepLR(o, [3]), 0.02),
     "another function": (lambda o: LambdaLR(o, lambda n: 0.5**n), lambda o: LambdaLR(o, lambda n: 0.9**n), 0.02),
+    "one of several": (several(0.5), several(0.1), 0.02),
     "a longer cycle": (lambda o: OneCycleLR(o, 0.1, 9), lambda o: OneCycleLR(o, 0.1, 20), 0.02),
 }
 
@@ -184,6 +190,24 @@ def test_a_policy_that_does_not_anneal_keeps_its_own_value():
     fit(make_policy(Annealing, eps_clip=0.4), iterations=2)
     for cls, expected in ((Annealing, 0.1), (PPO, 0.4)):
         assert fit(make_policy(cls, eps_clip=0.4), resume="run/002.pth", look=look, iterations=3) == [(expected, 36)]
+
+
+def test_a_policy_behind_a_wrapper_continues_exactly():
+    class Wrapper:
+        def __init__(self, policy):
+            self.policy = policy
+
+        def __getattr__(self, name):
+            return getattr(self.policy, name)
+
+        def __call__(self, *args, **kwargs):
+            return self.policy(*args, **kwargs)
+
+    def run(resume=None):
+        task.seed()
+        return fit(Wrapper(scheduled(halving)), resume=resume)[-1]
+
+    assert torch.equal(run(), run("run/002.pth"))
 
 
 def test_a_callbacks_own_scheduler_is_continued_or_replaced():
