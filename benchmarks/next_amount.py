@@ -12,9 +12,10 @@ from qlib_rl_compat import execution
 MINUTES, BARS_PER_STEP, MOST_MILLISECONDS = np.r_[570:960:5], 6, 10
 
 
-def timed(policy, bars, amount, filled):
+def timed(policy, view, amount, filled):
+    now, bars = view
     began = time.perf_counter()
-    wanted = policy.next_amount(bars, symbol="S1", amount=amount, direction="buy", filled=filled)
+    wanted = policy.next_amount(bars, symbol="S1", amount=amount, direction="buy", filled=filled, now=now)
     return wanted, 1000 * (time.perf_counter() - began)
 
 
@@ -23,8 +24,8 @@ def step_by_step(policy, views, amounts):
     times = []
     for amount in amounts:
         filled = 0.0
-        for bars in views:
-            wanted, took = timed(policy, bars, amount, filled)
+        for view in views:
+            wanted, took = timed(policy, view, amount, filled)
             filled, times = filled + wanted, [*times, took]
     return times
 
@@ -50,7 +51,7 @@ def main():
     print("| Bars given | Calls | Median, ms | 95th percentile, ms |\n|---|---|---|---|")
     medians = []
     for number, (kind, frame) in enumerate(kinds.items()):
-        views = [frame[frame["datetime"] < now] for now in decisions]
+        views = [(now, frame[frame["datetime"] < now]) for now in decisions]
         amounts = 1000.0 + 100 * number + np.arange(20)
         times = step_by_step(policy, views, amounts)
         medians.append(np.median(times))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import functools
+import hashlib
 import numbers
 import warnings
 from typing import Any, Sequence
 
+import cachetools
 import numpy as np
 import pandas as pd
 
@@ -32,6 +34,8 @@ from qlib_rl_compat.execution.workflows import stored_agent
 from qlib_rl_compat.execution.workflows.later_data import LaterData
 from qlib_rl_compat.execution.workflows.single_order import LiveOrders
 
+SYMBOLS_REMEMBERED = 1000
+
 
 class TrainedPolicy:
     """What `load` returns. `bars` are a DataFrame or a file with the columns that `prepare` was given."""
@@ -47,6 +51,7 @@ class TrainedPolicy:
         self._live = LiveOrders(result, manifest)
         self._agent = self._live.agent
         self._usual_days = stale_bars.UsualDays(stored_data.trading_days(result.run.project))
+        self._histories: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)
 
     def __repr__(self) -> str:
         return f"<{self.config}, seed {self.seed}: decides every {self.step} min on {self.bar_size}-minute bars>"
@@ -102,8 +107,8 @@ class TrainedPolicy:
         if step.tick is None:
             return 0.0
         _warn([*(lack.text for lack in lacks), *next_step.warnings_about(stock)])
-        history = self._reader.market(_only(past, calendar.locate(past.stamp)[0] < step.day), day)
-        return self._live.next_amount(stock, history.stocks, day, step.order, step.tick, float(filled))
+        history = self._history(_only(past, calendar.locate(past.stamp)[0] < step.day), day)
+        return self._live.next_amount(stock, history, day, step.order, step.tick, float(filled))
 
     def schedule(
         self,
@@ -173,6 +178,13 @@ class TrainedPolicy:
         found, day = self._reader.read_one(sources, str(symbol), only_recent=False, now=now)
         _warn(found.bad_rows, depth=1)
         return found, Calendar(found, day, self._reader.exchange, infer_short_days=False)
+
+    def _history(self, bars: Bars, day: TradingDay) -> list[Stock]:
+        """The whole days among one symbol's earlier bars, which stay the same from step to step."""
+        key = bars.symbols[0], hashlib.sha256(bars.stamp.tobytes() + bars.values.tobytes()).digest()
+        if key not in self._histories:
+            self._histories[key] = self._reader.market(bars, day).stocks
+        return self._histories[key]
 
     def _lacks(self, bars: Bars, calendar: Calendar, stock: Stock, ended: int) -> list[stale_bars.Lack]:
         yesterday, today = stock.days[-2:].tolist()

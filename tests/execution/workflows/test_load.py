@@ -265,10 +265,15 @@ def test_an_exchanges_short_days_and_holidays(new_york):
         policy.next_amount(before("2024-07-01", NEW_YORK), **order, now="2024-07-02 09:30")
 
 
+@pytest.fixture(scope="module")
+def new_york_policy(new_york):
+    return load(new_york)
+
+
 @given(st.sets(st.integers(0, 77), min_size=1, max_size=4), st.sets(st.integers(0, 77), min_size=1, max_size=4))
-def test_a_few_bars_a_day_are_no_other_bar_size(new_york, earlier, yesterday):
+def test_a_few_bars_a_day_are_no_other_bar_size(new_york_policy, earlier, yesterday):
     bars = NEW_YORK.iloc[[*sorted(earlier), *(78 + bar for bar in sorted(yesterday))]]
-    assert load(new_york).next_amount(bars, "S0", 10, "buy", now="2024-06-26 09:30", did_not_trade=True) > 0
+    assert new_york_policy.next_amount(bars, "S0", 10, "buy", 1, now="2024-06-26 15:30", did_not_trade=True) == 9
 
 
 def test_a_schedule_ends_with_the_bars(policy):
