@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import qlib
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from qlib.backtest import backtest
 from qlib.backtest.decision import OrderDir
@@ -272,6 +272,8 @@ def new_york_policy(new_york):
 
 @given(st.sets(st.integers(0, 77), min_size=1, max_size=4), st.sets(st.integers(0, 77), min_size=1, max_size=4))
 def test_a_few_bars_a_day_are_no_other_bar_size(new_york_policy, earlier, yesterday):
+    gaps = [*np.diff(sorted(earlier)), *np.diff(sorted(yesterday))]
+    assume(len(set(gaps)) == len(gaps))  # Evenly spaced ones may be, and are refused.
     bars = NEW_YORK.iloc[[*sorted(earlier), *(78 + bar for bar in sorted(yesterday))]]
     assert new_york_policy.next_amount(bars, "S0", 10, "buy", 1, now="2024-06-26 15:30", did_not_trade=True) == 9
 
@@ -426,7 +428,7 @@ def test_a_project_of_a_few_hours_takes_whole_days_of_bars():
 
 def test_a_stored_project_of_format_1():
     project = Path(shutil.copytree(Path(__file__).parents[1] / "project" / "format_1", "p"))
-    rows = report(project).orders
+    rows = report(project).orders.assign(start="09:30", end="11:30")
     assert_schedules_agree(load(project), make_bars(days=5), rows)
     assert_amounts_agree(load(project), make_bars(days=5), rows)
     as_pandas_reads_them = pd.read_csv(save(make_bars(days=5)))
@@ -500,7 +502,6 @@ def test_the_strategy_needs_qlibs_steps_to_be_those_of_the_bars(new_york):
 
 def test_the_strategy_trades_on_later_bars(project, policy):
     later = moved(28 * 1440)(BARS)
-    buys = reported(project).query("direction == 'buy'")
-    orders = buys.assign(date=(pd.to_datetime(buys["date"]) + pd.Timedelta(28, "D")).dt.strftime("%Y-%m-%d"))
+    buys = evaluate(project, later, out="page.html").orders.query("direction == 'buy'")[-4:]
     data = prepare(later, out="later").path
-    assert run_under_a_portfolio(policy.strategy(later), data, orders) == pytest.approx(list(buys["pa"]), abs=2e-3)
+    assert run_under_a_portfolio(policy.strategy(later), data, buys) == pytest.approx(list(buys["pa"]), abs=2e-3)

@@ -47,7 +47,10 @@ def test_prepare_leaves_a_running_train_alone(monkeypatch):
 
 
 def test_every_command_keeps_out_of_a_running_prepare(monkeypatch):
-    def meanwhile(*_):
+    write_configs = preparation.write_configs
+
+    def meanwhile(*arguments):
+        write_configs(*arguments)
         for command in (train, report, lambda out: prepare("bars.csv", out=out, overwrite=True)):
             with pytest.raises(ValueError, match="Another process is preparing"):
                 command("p")

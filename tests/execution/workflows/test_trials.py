@@ -20,7 +20,7 @@ LATEST = "seed-1/checkpoints/latest.pth"
 @pytest.fixture(autouse=True)
 def project(scratch_folder):
     prepare(make_bars(days=6), out="p")
-    shorten("p", max_epoch=1)
+    shorten("p", max_epoch=1, floor="false")
 
 
 def test_a_trial_equals_the_edited_file_and_needs_none():
