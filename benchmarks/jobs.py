@@ -14,6 +14,7 @@ from tests.market import Market
 
 STOCKS, TRAINING_DAYS, TEST_DAYS = 20, 250, 100
 BATCH = 1024
+HALF_SHARES = [0.0, 0.125, 0.25, 0.375, 0.5]  # an order takes about five steps
 SMALL_SHARES = [0.0, 0.03, 0.06, 0.09, 0.12]  # no order is filled before the eighth step
 
 
@@ -49,8 +50,10 @@ def evaluate(folder, orders, envs, mode, stocks=STOCKS):
     warm_up = warm_up_market(folder).training_config(output, envs=1, mode=mode)
     train_onpolicy.main(warm_up, run_training=False, run_backtest=True)
     market.save_orders(market.orders().iloc[-orders:])
+    config = market.training_config(output, envs=envs, mode=mode)
+    config["action_interpreter"]["kwargs"]["values"] = HALF_SHARES
     with timed() as times:
-        train_onpolicy.main(market.training_config(output, envs=envs, mode=mode), run_training=False, run_backtest=True)
+        train_onpolicy.main(config, run_training=False, run_backtest=True)
     table = pd.read_csv(output / "result.csv").sort_values(["stock_id", "datetime"])
     return {**times, "values": table[["pa", "ffr", "reward"]].to_numpy().tolist()}
 
