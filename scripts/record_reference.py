@@ -15,7 +15,7 @@ def main() -> None:
     if os.environ.get("QLIB_RL_COMPAT") != "off" or not all(stack[name].startswith(v) for name, v in REFERENCE.items()):
         sys.exit(f"This needs QLIB_RL_COMPAT=off and {REFERENCE}; found {stack}. Run: tox -e record")
     sys.path.insert(0, str(ROOT))
-    from tests.policies.old_programs import SCENARIOS
+    from tests.policies.overriding import SCENARIOS
     from tests.scenarios import outcome
 
     entries = {"stack": stack, **{name: outcome(scenario) for name, scenario in SCENARIOS.items()}}

@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from tests.judge.intended import INTENDED
+from tests.judge.listed import LISTED
 
 EXACT = 1e-9
 FLOAT32 = 2.5e-7  # two units in the last place
@@ -34,7 +35,7 @@ def differences(stock, patched):
     """Every difference between two outcomes of a program that ran to its end under stock."""
     if patched["error"]:
         return [Difference("the program", "crash", None, patched["error"])]
-    failures, theirs, ours = patched.get("failures", {}), stock["values"], patched["values"]
+    failures, theirs, ours = patched["failures"], stock["values"], patched["values"]
     found = [Difference(name, "crash", None, failure["error"]) for name, failure in failures.items()]
     for path, (kind, data) in theirs.items():
         if any(f"{path}/".startswith(f"{name}/") for name in failures):
@@ -52,12 +53,13 @@ def differences(stock, patched):
 
 
 def judge(stock, patched):
-    """The differences that nothing explains, and the names of the rows that explain the others."""
+    """The differences that nothing explains, and the names of the rows and listed changes that explain the others."""
     unexplained, rows = [], set()
     for difference in differences(stock, patched):
-        row = next((row for row in INTENDED if _explains(row, difference, stock["facts"])), None)
-        if row:
-            rows.add(row.name)
+        names = [row.name for row in INTENDED if _explains(row, difference, stock["facts"])]
+        names += [entry.name for entry in LISTED if entry.explains(difference, tuple(patched["tianshou"]))]
+        if names:
+            rows.add(names[0])
         else:
             unexplained.append(difference)
     return unexplained, rows

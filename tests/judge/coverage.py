@@ -57,7 +57,7 @@ def report(stock, with_lines):
 
 
 def _lines_run(stock):
-    from tests.policies.old_programs import SCENARIOS
+    from tests.policies.overriding import SCENARIOS
 
     jobs = [recording.job(family, seed) for family, outcomes in recording.load().items() for seed in outcomes]
     jobs += [{"seed": 0, "scenario": name} for name in SCENARIOS]

@@ -1,5 +1,7 @@
 """Small faults that the tests put into a program's process, to show that the judge notices them."""
 
+import sys
+
 from qlib.rl.order_execution import SAOEState, SingleAssetOrderExecutionSimple
 from qlib.rl.order_execution.policy import PPO
 from qlib.rl.reward import Reward
@@ -27,3 +29,9 @@ def one_more_draw():
 
 def crash():
     _change_result(Reward, "__call__", lambda reward: 1 / 0)
+
+
+def engine_exits():
+    from qlib_rl_compat.engine.engine import Engine
+
+    _change_result(Engine, "__init__", lambda _: sys.exit("the engine was used"))

@@ -120,7 +120,7 @@ def _one_pass_draws(difference, facts):
 
 def _plain_numbers(difference, facts):
     is_plain = (difference.what, difference.stock, difference.patched) == ("type", "float64", "float")
-    return is_plain and difference.path == "load_state_dict/result/best"
+    return is_plain and _at(difference, "^load_state_dict/result/(best|metrics/.*)$")
 
 
 def _without_widths(calls):

@@ -5,7 +5,7 @@
 
 import contextlib
 import gc
-import importlib
+import importlib.metadata
 import json
 import logging
 import multiprocessing
@@ -23,6 +23,7 @@ from tests.judge import families, tracing
 from tests.judge.program import Program
 
 TIME_LIMIT = 60
+TIANSHOU = [int(part) for part in importlib.metadata.version("tianshou").split(".")[:2]]
 
 
 def run_here(job, folder):
@@ -51,7 +52,7 @@ def run_here(job, folder):
 
 def _run_scenario(name):
     """One of the programs whose results `scripts/record_reference.py` records."""
-    from tests.policies.old_programs import SCENARIOS
+    from tests.policies.overriding import SCENARIOS
     from tests.scenarios import outcome
 
     outcome(SCENARIOS[name])
@@ -71,7 +72,7 @@ def run_all(jobs, at_once):
         multiprocessing.connection.wait([process.sentinel for process in running], timeout=0.02)
         for process, (place, folder, deadline) in list(running.items()):
             if not process.is_alive() or time.monotonic() > deadline:
-                outcomes[place] = _finish(process, folder)
+                outcomes[place] = {**_finish(process, folder), "tianshou": TIANSHOU}
                 del running[process]
     return outcomes
 

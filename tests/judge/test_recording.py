@@ -8,11 +8,12 @@ import pytest
 import tianshou
 
 from qlib_rl_compat.activation.table import PATCHES
-from tests.judge import recording
+from tests.judge import live, recording
 from tests.judge.comparison import first_of_each, judge
 from tests.judge.families import FAMILIES
 from tests.judge.intended import INTENDED
-from tests.judge.side import Side
+from tests.judge.listed import LISTED
+from tests.judge.side import ROOT, Side
 
 RECORDED = recording.load()
 
@@ -51,6 +52,7 @@ def test_programs_give_stock_values(patched, family):
         ("rewards_off_by_a_millionth", "toy task", {"reward type": "float"}, "/rewards["),
         ("one_more_draw", "toy task", {"algorithm": "PPO", "plan": "fit"}, "next draws/random"),
         ("state_of_another_class", "simulator", {"states are kept": "as it is"}, "not Qlib's"),
+        ("engine_exits", "library parts", {"files": "handler", "has override": False}, "the engine was used"),
         ("crash", "toy task", {}, "ZeroDivisionError"),
     ],
 )
@@ -60,13 +62,48 @@ def test_judge_notices_a_fault(patched, fault, family, choices, noticed):
     assert any(noticed in str(difference) for difference in judge(RECORDED[family][seed], ours)[0])
 
 
-def test_an_intended_difference_excuses_nothing_beside_it():
-    def outcome(states):
-        return {"error": None, "facts": [], "values": {"test 0/states as they came": ["list", states]}}
+def outcome(values=(), failures=(), release=(2, 1)):
+    failures = {name: {"error": error} for name, error in dict(failures).items()}
+    return {"error": None, "facts": [], "values": dict(values), "failures": failures, "tianshou": release}
 
-    assert judge(outcome([2, 1, 1, 2]), outcome([1, 2])) == ([], {"dealt_states"})
-    assert judge(outcome([2, 1]), outcome([1]))[0]
-    assert judge(outcome([2, 1]), outcome([1, 2, 2]))[0]
+
+def test_an_intended_difference_excuses_nothing_beside_it():
+    def played(states):
+        return outcome({"test 0/states as they came": ["list", states]})
+
+    assert judge(played([2, 1, 1, 2]), played([1, 2])) == ([], {"dealt_states"})
+    assert judge(played([2, 1]), played([1]))[0]
+    assert judge(played([2, 1]), played([1, 2, 2]))[0]
+    assert judge(played(3), played(4))[0]
+
+
+def test_a_refusal_counts_only_if_it_names_the_fix_on_a_release_that_needs_it():
+    attempt, refusal = "Qlib/asynchronous/options", 'TypeError: Use Collector, or pip install "tianshou<1".'
+    stock = outcome({f"{attempt}/result": ["int", 1]})
+    assert judge(stock, outcome(failures={attempt: refusal})) == ([], {"AsyncCollector"})
+    assert judge(stock, outcome(failures={attempt: refusal}, release=(0, 5)))[0]
+    assert judge(stock, outcome(failures={attempt: "TypeError: 'NoneType' object is not subscriptable"}))[0]
+    assert judge(stock, outcome({f"{attempt}/result": ["int", 2]}))[0]
+
+
+def test_listed_differences_stand_in_the_manual():
+    manual = (ROOT / "docs/migration.md").read_text(encoding="utf-8").lower()
+    assert [entry.name for entry in LISTED if entry.name.lower() not in manual] == []
+
+
+def test_a_live_run_prints_its_counts_when_a_side_breaks(capsys):
+    class Breaking:
+        answers = 2
+
+        def run(self, jobs):
+            self.answers -= 1
+            if self.answers < 0:
+                raise RuntimeError("no server")
+            return [outcome() for _ in jobs]
+
+    with pytest.raises(RuntimeError, match="no server"):
+        live.compare_for(Breaking(), Breaking(), minutes=1, first_seed=0, pins={})
+    assert f"all: {live.BATCH} same" in capsys.readouterr().out
 
 
 def test_intended_differences_name_rows_of_the_table():

@@ -118,12 +118,11 @@ def reading(shelf):
 
 
 def changing(shelf):
-    keep_statistics = shelf.program.chance("keep_statistics", 0.5)
-
-    def refilled():
+    def refilled(keep_statistics=False):
         buffer = shelf.full()
         buffer.reset(keep_statistics=keep_statistics)
-        return len(buffer), np.array(shelf.fill(buffer, 5)), buffer[:].rew
+        length, added = len(buffer), np.array(shelf.fill(buffer, 5))
+        return {"length": length, "added": added[:, :3], "starts": added[:, 3], "rewards": buffer[:].rew}
 
     def updated():
         buffer, other = shelf.empty(), shelf.full()
@@ -141,7 +140,8 @@ def changing(shelf):
         buffer = shelf.cls.load_hdf5("buffer.h5")
         return len(buffer), buffer[:].rew, buffer.sample_indices(4)
 
-    calls = {"refilled after a reset": refilled, "set_batch": replaced, "hdf5": through_a_file}
+    calls = {"refilled": refilled, "refilled, keeping statistics": lambda: refilled(keep_statistics=True)}
+    calls.update({"set_batch": replaced, "hdf5": through_a_file})
     return {**calls, "update": updated} if shelf.kind in ("plain", "prioritised") else calls
 
 

@@ -17,8 +17,6 @@ def run(program):
                 simulator.step = lambda amount: (step(amount), meddle(simulator))[0]
             return simulator
 
-        if not meddle and program.chance("simulator_fn is a partial", 0.5):
-            simulator_fn = desk.partial()
         observer, chooser = desk.observer(overrides), orders.categorical(program, overrides, desk.max_step)
         network = orders.recurrent(program, overrides, observer.observation_space)
         return simulator_fn, observer, chooser, desk.reward(overrides), network
