@@ -1,24 +1,18 @@
-"""``finite_env_type="batched"``: the code of Qlib's that the engine stands in for, and the way to the engine."""
+"""``finite_env_type="batched"``: the code of Qlib's that the engine stands in for."""
 
 from __future__ import annotations
 
-import copy
-from typing import TYPE_CHECKING, Any, Callable, Iterable
+from typing import TYPE_CHECKING, Callable, Iterable
 
 from qlib.rl import reward as combinations
 from qlib.rl.data import native
 from qlib.rl.order_execution import interpreter, reward, simulator_simple
 from qlib.rl.trainer import trainer as trainers
-from qlib.rl.utils import DataQueue, EnvWrapper
+from qlib.rl.utils import EnvWrapper
 
-from qlib_rl_compat.engine.engine import Engine
-from qlib_rl_compat.engine.parts import Parts
-from qlib_rl_compat.engine.vector_env import BatchedVectorEnv, BookFleet
 from qlib_rl_compat.patches._upstream import Owner, ShapeError, is_library_code, require_known
-from qlib_rl_compat.training.initial_states import deal, plain_cursor
 
 if TYPE_CHECKING:
-    from qlib.backtest import Order
     from qlib.rl.trainer import Trainer
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
@@ -80,33 +74,11 @@ def venv_from_iterator(
     """Under ``batched``, raises ValueError for anything that the engine does not reproduce."""
     if self.finite_env_type != "batched" or not is_library_code(trainers.vectorize_env):
         return original(self, iterator)
+    from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
+
     try:
         require_reproduced()
     except ShapeError as error:
         remedy = 'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'
         raise ValueError(f"parallel_mode batched cannot run here: {error}. {remedy}") from None
-    return on_engine(self, iterator, BookFleet)
-
-
-def on_engine(
-    trainer: Trainer, iterator: Iterable[object] | None, fleet_fn: Callable[..., BookFleet]
-) -> FiniteVectorEnv:
-    """The vector env of the trainer's vessel, for this stage."""
-    from qlib_rl_compat.patches.qlib.rl.contrib import _command_parts  # Qlib's command imports the trainer
-
-    vessel, loglevel = trainer.vessel, int(trainer._min_loglevel())
-    parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
-    engine = Engine(_command_parts.as_partial(vessel.simulator_fn), parts.state)
-    fleet = fleet_fn(engine, parts, trainer.concurrency, loglevel)
-    deal(fleet, trainer.current_stage, iterator)
-    cursor = plain_cursor(iterator) if isinstance(iterator, DataQueue) else None
-    if cursor is not None:  # positions are dealt, so that an order which is never played is never read
-        dataset: Any = iterator.dataset  # type: ignore[union-attr]
-        fleet.initial_states, fleet.is_endless = iter(cursor), cursor.is_endless()
-        fleet.read = _command_parts.order_reader(dataset) or _copy_reader(dataset)
-    return BatchedVectorEnv(fleet, trainer.loggers)
-
-
-def _copy_reader(dataset: list[Order]) -> Callable[[int], Order]:
-    """As with Qlib's queue, a part that changes its order does not change the dataset."""
-    return lambda index: copy.copy(dataset[index])
+    return _on_engine.vector_env(self, iterator)

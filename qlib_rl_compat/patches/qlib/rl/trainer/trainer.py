@@ -16,12 +16,14 @@ from qlib_rl_compat.envs.fleet import fleet_of
 from qlib_rl_compat.patches._changes import replace, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
 from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
+from qlib_rl_compat.policies import generation
 from qlib_rl_compat.tracking.stages import stage_writers
 from qlib_rl_compat.training import weights
 from qlib_rl_compat.training.initial_states import deal
 from qlib_rl_compat.training.pool import Pool, Recipe, inherits_memory
 
 if TYPE_CHECKING:
+    from qlib.rl.trainer import TrainingVesselBase
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
 _pools: dict[int, Pool] = {}
@@ -94,13 +96,15 @@ def _tell_writers(
     original(self, hook_name, *args, **kwargs)
 
 
-def _run_with_workers(original: Callable[..., None], self: Trainer, *args: object, **kwargs: object) -> None:
+def _run_with_workers(
+    original: Callable[..., None], self: Trainer, vessel: TrainingVesselBase, *args: object, **kwargs: object
+) -> None:
     """However a fit or a test ends, its workers end with it."""
     outer = _pools.get(id(self))  # a callback may run a test in the middle of a fit
     pool = _pools[id(self)] = Pool()
     try:
-        with _telling_own_envs_the_stage(self):
-            original(self, *args, **kwargs)
+        with _telling_own_envs_the_stage(self), generation.running(getattr(vessel, "policy", None)):
+            original(self, vessel, *args, **kwargs)
         pool.close()
     finally:
         del _pools[id(self)]

@@ -17,7 +17,7 @@ from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._torch import has_hooks
 from qlib_rl_compat.patches._upstream import require, require_known, runs_library_code_only
 from qlib_rl_compat.patches.tianshou.data import collector
-from qlib_rl_compat.policies.acting import is_classic
+from qlib_rl_compat.policies.generation import is_classic
 from qlib_rl_compat.tracking.stages import stage_writers
 from qlib_rl_compat.training import native, weights
 from qlib_rl_compat.training.buffer import IterationBuffer
@@ -113,7 +113,7 @@ def collects_with_library_code() -> bool:
 
 
 def never_reads_infos(policy: BasePolicy) -> bool:
-    """True of Qlib's own policies and the engine's, while no part that is given the infos is a user's. Log writers still get them."""
+    """True of Qlib's own policies and the engine's, while no part that is given the infos is a user's."""
     parts = [policy, *(getattr(policy, name) for name in ("actor", "model", "model_old") if hasattr(policy, name))]
     return all(
         type(part).__module__.startswith(("qlib.rl.order_execution.policy", "qlib_rl_compat.engine."))
