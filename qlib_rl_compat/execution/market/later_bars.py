@@ -17,7 +17,7 @@ from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.checks import check_volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
 from qlib_rl_compat.execution.market.clock_changes import SHIFTED
-from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY, Market, arrange
+from qlib_rl_compat.execution.market.days import Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
@@ -30,7 +30,6 @@ from qlib_rl_compat.execution.market.trading_day import TradingDay
 REMEMBERED = ("names", "timezone", "source_timezone", "volume_kind", "volume_unit", "trust_prices")
 KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_size", "stamp")
 SELECTIONS = ("symbol", "instruments", "start", "end")
-RECENT_DAYS = 2 * LONGEST_HOLIDAY + 2  # yesterday, and the day whose close fills its first gap
 CHECKED = slice(1_000_000)
 CHINESE_LUNCH_BREAK = 690, 780
 Now = Optional[Callable[[Bars], int]]
@@ -101,17 +100,14 @@ class LaterBars:
             names[plain.lstrip("0") if plain.isdigit() else plain].append(symbol)
         return names
 
-    def read_one(
-        self, sources: Sequence[Source], symbol: str, only_recent: bool, now: Now = None
-    ) -> tuple[Bars, TradingDay]:
+    def read_one(self, sources: Sequence[Source], symbol: str, now: Now = None) -> tuple[Bars, TradingDay]:
         """As `read`, for one symbol."""
         name, parts = self.known_as(symbol), []
         spelling = name if symbol.isdigit() else symbol
-        days = RECENT_DAYS if only_recent and not self.options.signals else None  # A signal's last value may be old.
         for source in sources:
             if isinstance(source, pd.DataFrame):
                 try:
-                    source, own = excerpt(source, bar_roles(self.options), lambda s: self.known_as(s) == name, days)
+                    source, own = excerpt(source, bar_roles(self.options), lambda s: self.known_as(s) == name)
                 except OtherSymbolsError as others:
                     raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {others}.") from None
                 spelling = own or spelling

@@ -175,7 +175,7 @@ class TrainedPolicy:
                 f"Unknown symbol {symbol!r}: the policy was not trained on it. {did_you_mean(name, self.symbols)} "
                 "To trade it anyway, load with new_symbols=True."
             )
-        found, day = self._reader.read_one(sources, str(symbol), only_recent=False, now=now)
+        found, day = self._reader.read_one(sources, str(symbol), now=now)
         _warn(found.bad_rows, depth=1)
         return found, Calendar(found, day, self._reader.exchange, infer_short_days=False)
 

@@ -54,7 +54,7 @@ def live(bars, project="p", **reading):
     """The days that a decision at the end of these bars sees."""
     root = Path(project)
     reader = LaterBars(folder.read_manifest(root), folder.read_reading(root), reading)
-    found, day = reader.read_one([bars], "A", True)
+    found, day = reader.read_one([bars], "A")
     calendar = Calendar(found, day, reader.exchange, infer_short_days=False)
     return day_so_far(found, calendar, int(calendar.locate(found.stamp)[0][-1]))
 
@@ -132,7 +132,7 @@ def test_later_bars_have_no_say_in_the_unit():
     made(IN_LOTS)
     reader = LaterBars(folder.read_manifest(Path("p")), folder.read_reading(Path("p")), {})
     bars = IN_LOTS.assign(amount=MONEY.where(BARS.index < len(BARS) - 70, MONEY * 10))
-    found, _ = reader.read_one([bars], "A", False, lambda found: found.stamp[-70])
+    found, _ = reader.read_one([bars], "A", now=lambda found: found.stamp[-70])
     assert found.values[:-70, 4].tolist() == BARS["volume"][:-70].tolist()
 
 

@@ -99,6 +99,7 @@ ARROW_WRITERS = {
 }
 
 
+@pytest.mark.each_numpy
 @pytest.mark.parametrize("name", WRITERS)
 def test_files(name, clean):
     WRITERS[name](name)
@@ -202,6 +203,7 @@ def test_tick_volume_serves_only_where_there_is_no_other(clean):
     assert data(ONE.assign(tick_volume=7), symbol="AAA") == clean["AAA"]
 
 
+@pytest.mark.one_stack
 @pytest.mark.parametrize(
     ("path", "symbol"),
     [

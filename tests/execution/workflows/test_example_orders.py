@@ -9,6 +9,8 @@ from qlib_rl_compat import cli
 from tests.execution.workflows.example_prices import summary, write_prices
 from tests.market import Market
 
+pytestmark = pytest.mark.one_stack
+
 REFERENCE = json.loads(Path(__file__).with_name("example_orders.json").read_bytes())
 DATA = Path("data")
 
