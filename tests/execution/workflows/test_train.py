@@ -30,7 +30,7 @@ RUN = Path("p/runs/opds/seed-1")
 @pytest.fixture(autouse=True)
 def project(scratch_folder):
     prepare(save(make_bars(days=8)), out="p")
-    shorten("p")
+    shorten("p", floor="false")
 
 
 def weights(path):
@@ -53,7 +53,7 @@ def run_qlibs_command(name, monkeypatch, **what):
 
 @pytest.mark.parametrize("name", ["opds", "ppo", "dqn"])
 def test_trains_the_same_weights_as_qlibs_command(name, monkeypatch):
-    shorten("p", name, **({"epsilon": 0} if name == "dqn" else {}))
+    shorten("p", name, floor="false", **({"epsilon": 0} if name == "dqn" else {}))
     run_qlibs_command(name, monkeypatch, run_training=True, run_backtest=False)
     train("p", name)
     latest = "checkpoints/latest.pth"
