@@ -44,7 +44,7 @@ def _names_its_install_command(error: BaseException) -> bool:
     return isinstance(error, ImportError) and " install " in str(error)
 
 
-def _plain(error: Exception) -> str:
+def _plain(error: BaseException) -> str:
     if not isinstance(error, OSError) or not error.strerror:
         return str(error)
     message = f"{error.strerror}."

@@ -19,7 +19,7 @@ def check(job: Job, config: Config, with_data: bool) -> None:
         if with_data:
             stored_data.check_for_training(config, job.run.project, folder.read_manifest(job.run.project), splits)
         try:
-            Agent(config, job.run.seed)
+            Agent({**config, "runtime": {}}, job.run.seed)  # on the CPU, since under Ray the GPU may be elsewhere
         except (
             InputError,
             checkpoint_files.DamagedCheckpointError,

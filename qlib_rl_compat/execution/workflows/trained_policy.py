@@ -184,7 +184,7 @@ class TrainedPolicy:
         key = bars.symbols[0], hashlib.sha256(bars.stamp.tobytes() + bars.values.tobytes()).digest()
         if key not in self._histories:
             self._histories[key] = self._reader.market(bars, day).stocks
-        return self._histories[key]
+        return list(self._histories[key])
 
     def _lacks(self, bars: Bars, calendar: Calendar, stock: Stock, ended: int) -> list[stale_bars.Lack]:
         yesterday, today = stock.days[-2:].tolist()

@@ -94,7 +94,7 @@ def train(
         with locks.for_starting(Path(project)):
             manifest = folder.read_manifest(Path(project))
             name, plan = plans.choose(Path(project), str(config), changes, name, resume)
-            earlier = plans.trial_runs(root).get(name, [])
+            earlier = plans.trial_runs(root).get(name, []) if plan.base else []
             if seeds is None and resume and earlier:
                 seeds = [run.seed for run in earlier]
             names = [name + suffix for suffix in _suffixes(walk_forward, manifest)]
