@@ -85,7 +85,7 @@ PATCHES: tuple[Patch, ...] = (
     Patch("old_batches", "compat", "tianshou.data.batch",
           "Batch.to_torch and to_numpy return copies, is_empty is gone, and cat and == have changed.", "batch_copies"),
     Patch("old_buffers", "compat", "tianshou.data.buffer",
-          "A buffer stores other keys, has other attributes, and ignores np.random.seed.", "actor_takes_info"),
+          "A buffer stores other keys, has other attributes, and ignores np.random.seed.", "reset_returns_info"),
     Patch("old_networks", "compat", "tianshou.utils.net",
           "Networks take their arguments in another order or not at all, and have other names.", "layer_arguments"),
     Patch("plain_vector_envs", "compat", "tianshou.env.venvs",

@@ -13,6 +13,7 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.envs import results, stacking, workers
 from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
 from qlib_rl_compat.envs.fleet import Fleet
+from qlib_rl_compat.envs.host import NeedsReset
 from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory, UsersWorker
 
@@ -71,6 +72,8 @@ def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[wor
     vector_env._logger = logger
     vector_env._collector_guarded = False
     vector_env._fleet = Fleet(started)
+    for worker in started:
+        worker.serve(vector_env)
 
 
 def around(mode: str, logger: Loggers, started: list[workers.Worker]) -> FiniteVectorEnv:
@@ -162,6 +165,16 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
         for info, ended, cut in zip(infos, terminated, truncated):
             info["TimeLimit.truncated"] = bool(cut and not ended)
     return (*head, np.logical_or(terminated, truncated), stacking.object_array(infos))
+
+
+def seed(original: Callable[..., list[object]], self: FiniteVectorEnv, *args: object, **kwargs: object) -> list[object]:
+    """An environment that takes its seed in ``reset`` needs an initial state, which only the fleet can deal."""
+    answers = original(self, *args, **kwargs)
+    for index, answer in enumerate(answers):
+        if isinstance(answer, NeedsReset):
+            self._fleet.seed_by_reset(index, answer.seed)
+            answers[index] = [answer.seed]
+    return answers
 
 
 class CollectorGuard:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import weakref
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple, Sequence
 
 import numpy as np
@@ -48,8 +47,6 @@ class Fleet:
 
     def __init__(self, workers: Sequence[Worker]) -> None:
         self.workers = workers
-        for worker in workers:
-            worker.fleet = weakref.ref(self)
         self.alive = set(range(len(workers)))
         self.initial_states: Iterator[Any] | None = None
         """Set if the parent deals them; otherwise each environment has its own."""
@@ -140,9 +137,9 @@ class Fleet:
         observations, infos = zip(*map(self._start_of, self._reseat(slots, indices)))
         return stacking.stack(observations, self.batches_observations), list(infos)
 
-    def seed_by_reset(self, worker: Worker, seed: int | None) -> None:
+    def seed_by_reset(self, index: int, seed: int | None) -> None:
         """As tianshou seeds an environment that has no ``seed``. It must not cost an evaluation any initial state."""
-        index, options = self.workers.index(worker), {"seed": seed}
+        worker, options = self.workers[index], {"seed": seed}
         is_evaluation = self.stage in ("val", "test")
         if is_evaluation and index in self._unplayed:
             worker.call("restart", options)

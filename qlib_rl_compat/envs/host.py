@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import pickle
 import weakref
-from typing import TYPE_CHECKING, Any, Callable, Dict, Optional, Tuple, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Dict, NamedTuple, Optional, Tuple, TypeVar
 
 from qlib_rl_compat.envs import markers, seeding, spaces
 from qlib_rl_compat.envs.errors import add_note, describe, stray_stop_iteration
@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 Component = TypeVar("Component")
 Start = Optional[Tuple[Any, Dict[str, Any]]]
 """An observation and its info, or None where the environment has run out."""
-NEEDS_RESET = NotImplemented  # which is still itself after a pickle
+
+
+class NeedsReset(NamedTuple):
+    """The answer to ``seed`` of an environment that takes its seed in ``reset``."""
+
+    seed: int | None
 
 
 def detached_copy(component: Component) -> Component:
@@ -106,17 +111,14 @@ class EnvHost:
         setattr(getattr(self.env, "unwrapped", self.env), name, value)
 
     def seed(self, seed: int | None) -> Any:
-        """The environment's answer, or `NEEDS_RESET` if it takes its seed in ``reset``."""
         self.env.action_space.seed(seed)
-        # Before 0.26, gym gives an EnvWrapper a seed that does nothing.
-        if self._wrapper is not None and all(
-            is_library_code(getattr(each, "seed", None)) for each in (self.env, self._wrapper)
-        ):
-            return NEEDS_RESET
+        methods = [getattr(each, "seed", None) for each in (self.env, self._wrapper)]
+        if self._wrapper is not None and all(map(is_library_code, methods)):  # gym's own, before 0.26, does nothing
+            return NeedsReset(seed)
         try:
             return self.env.seed(seed)
         except (AttributeError, NotImplementedError):
-            return NEEDS_RESET
+            return NeedsReset(seed)
 
     def render(self, options: dict[str, Any]) -> Any:
         return self.env.render(**options)

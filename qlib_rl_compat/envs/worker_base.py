@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any, Callable, Union
 
 from tianshou.env.worker import EnvWorker
 
 from qlib_rl_compat.envs import transport
 from qlib_rl_compat.envs.errors import Failure, describe
-from qlib_rl_compat.envs.host import NEEDS_RESET, EnvHost
+from qlib_rl_compat.envs.host import EnvHost
 
 if TYPE_CHECKING:
     from gym import Env
-
-    from qlib_rl_compat.envs.fleet import Fleet
 
 Factory = Union[Callable[[], "Env"], bytes]
 """Makes an environment. It may be pickled already."""
@@ -27,14 +26,19 @@ class Worker(EnvWorker):
         self.is_closed = False
         self.action_space: Any = None
         self.unsent_factory: bytes | None = None
-        self.fleet: Callable[[], Fleet | None] = lambda: None
-        """A weak reference to the fleet of the vector env that uses this worker."""
 
     def begin(self, command: str, *args: object) -> None:
         raise NotImplementedError
 
     def finish(self) -> Any:
         raise NotImplementedError
+
+    def serve(self, vector_env: object) -> None:
+        """Note the vector env that this worker is part of."""
+
+    def is_in_use(self) -> bool:
+        """Whether that vector env still exists and needs this worker's process."""
+        return False
 
     def abort(self) -> None:
         """Stop at once, because commands may be left unanswered."""
@@ -62,11 +66,7 @@ class Worker(EnvWorker):
         return self.call("reset", (), kwargs)
 
     def seed(self, seed: int | None = None) -> Any:
-        answer, fleet = self.call("seed", seed), self.fleet()
-        if answer is not NEEDS_RESET or fleet is None:
-            return answer
-        fleet.seed_by_reset(self, seed)
-        return [seed]
+        return self.call("seed", seed)
 
     def render(self, **kwargs: object) -> Any:
         return self.call("render", kwargs)
@@ -101,6 +101,13 @@ class RemoteWorker(Worker):
         self._by_value = by_value
         """Whether the other side lacks the classes that the user's script or notebook defines."""
         self.episode: tuple[Any, ...] = ()
+        self._vector_env: Callable[[], object] = lambda: None
+
+    def serve(self, vector_env: object) -> None:
+        self._vector_env = weakref.ref(vector_env)
+
+    def is_in_use(self) -> bool:
+        return self._vector_env() is not None
 
     def post(self, message: bytes) -> None:
         raise NotImplementedError

@@ -48,11 +48,6 @@ class Recipe(NamedTuple):
             ) from error
 
 
-def _are_in_use(started: Sequence[workers.Worker]) -> bool:
-    """Whether their vector env still exists."""
-    return any(worker.fleet() is not None for worker in started)
-
-
 class Pool:
     def __init__(self) -> None:
         self._kept: list[workers.Worker] = []
@@ -69,7 +64,7 @@ class Pool:
     def lend(self, mode: str, count: int, recipe: Recipe) -> list[workers.Worker]:
         """Workers that have each just made a new environment from `recipe`."""
         factories = [recipe.pickled()] * count
-        if _are_in_use(self._kept):
+        if any(worker.is_in_use() for worker in self._kept):
             self._others, self._kept = self._others + self._kept, []
         if (self._mode, len(self._kept)) == (mode, count) and not any(each.is_closed for each in self._kept):
             workers.build(self._kept, factories)
@@ -81,9 +76,9 @@ class Pool:
 
     def end_stage(self) -> None:
         """Close the workers that nobody can reach any more."""
-        if _are_in_use(self._of_this_stage):
+        if any(worker.is_in_use() for worker in self._of_this_stage):
             gc.collect()  # only a cycle of references may be left
-        unused = [worker for worker in self._others if worker.fleet() is None]
+        unused = [worker for worker in self._others if not worker.is_in_use()]
         self._others, self._of_this_stage = [worker for worker in self._others if worker not in unused], []
         workers.close(unused)
 

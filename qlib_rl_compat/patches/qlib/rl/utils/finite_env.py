@@ -20,6 +20,7 @@ def finite_env() -> None:
     replace(FiniteVectorEnv, "__init__", finite.init)
     replace(FiniteVectorEnv, "reset", finite.reset)
     replace(FiniteVectorEnv, "step", finite.step)
+    wrap(FiniteVectorEnv, "seed", finite.seed)
     replace(FiniteVectorEnv, "collector_guard", lambda self: finite.CollectorGuard(self))
     replace(upstream, "vectorize_env", _vectorize_env)
     assign(FiniteVectorEnv, "num_envs", property(len))
