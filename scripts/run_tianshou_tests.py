@@ -16,8 +16,11 @@ from pathlib import Path
 SPECIFICATION = "0.4.10"
 # They sleep for minutes, or compare times, which fails on a busy machine.
 TIMED = ("test_async_env", "test_async_check_id", "test_collector_with_async", "test_segtree", "test_vecenv")
-# This line expects an error that comes from NumPy 1.23. Later NumPy makes an array of the list.
-OF_NUMPY = "Batch(a=[torch.zeros((3, 3)), np.zeros((3, 3))])"
+# Two lines of 0.4.10's test_batch rest on how NumPy 1.23 makes arrays of uneven lists, and not on tianshou.
+OF_NUMPY = {
+    "Batch(a=[torch.zeros((3, 3)), np.zeros((3, 3))])": "raise TypeError",
+    "np.array([g1, g2])": "np.array([g1, g2], dtype=object)",
+}
 # tianshou's tests would start Ray on every network interface, if it is installed.
 WITHOUT_RAY = 'import sys\nsys.modules["ray"] = None\n'
 WITH_QLIB = """
@@ -50,7 +53,8 @@ def main() -> None:
         Path(scratch, "conftest.py").write_text(WITHOUT_RAY + (WITH_QLIB if args.release == SPECIFICATION else ""))
         if args.release == SPECIFICATION:
             batches = Path(scratch, "test/base/test_batch.py")
-            batches.write_text(batches.read_text().replace(OF_NUMPY, "raise TypeError"))
+            for line, replacement in OF_NUMPY.items():
+                batches.write_text(batches.read_text().replace(line, replacement))
         untimed = " and ".join(f"not {name}" for name in TIMED)
         command = [sys.executable, "-m", "pytest", "test/base", "-q", "-rxf", "--disable-warnings", "-k", untimed]
         sys.exit(subprocess.run([*command, *for_pytest], cwd=scratch).returncode)

@@ -13,7 +13,6 @@ from tianshou.data import Batch, ReplayBuffer, to_torch_as
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
-from qlib_rl_compat.policies.generation import is_classic as is_classic
 from qlib_rl_compat.policies.generation import is_qlib_program
 
 if TYPE_CHECKING:

@@ -59,7 +59,8 @@ class Base:
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     ) -> None:
         check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
-        super(native_losses.native_class("map_action"), self).__init__()  # past the release's own base class
+        releases_base: Any = native_losses.native_class("map_action")
+        super(releases_base, self).__init__()  # on to torch's Module
         self.action_type = acting.action_type(action_space)
         self.observation_space, self.action_space = observation_space, action_space
         self.action_scaling, self.action_bound_method = action_scaling, action_bound_method

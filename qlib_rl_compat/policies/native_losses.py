@@ -74,7 +74,7 @@ def native(job: str) -> Callable[..., Any]:
     return _natives()[job][1]
 
 
-def native_class(job: str) -> type:
+def native_class(job: str) -> type[BasePolicy]:
     """The class that has that function."""
     return _natives()[job][0]
 

@@ -65,7 +65,8 @@ def test_after_that_it_speaks_04_while_an_old_policy_runs():
     seen, policy = [], task.make_policy(Asking)
     build_native_policy()
     Collector(policy, old_programs.own_states(), None, lambda **step: seen.append(speaks_04()) or {}).collect(n_step=1)
-    assert [*seen, policy.ask()] == [True] * 3
+    task.fit(task.make_vessel(policy), callbacks=[task.On(iter_end=lambda *_: seen.append(speaks_04()))])
+    assert [*seen, policy.ask()] == [True] * 4
 
 
 @pytest.mark.two_stacks

@@ -176,7 +176,7 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
     return method
 
 
-def _init_subclass(cls: type, **options: object) -> None:
+def _init_subclass(cls: type, /, **options: object) -> None:
     super(tianshou.policy.BasePolicy, cls).__init_subclass__(**options)
     if is_qlib_program():
         generation.record_runs(cls)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 import torch
-from tianshou.data import AsyncCollector, Collector, ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
+from tianshou.data import AsyncCollector, Batch, Collector, ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 from tianshou.env import BaseVectorEnv, DummyVectorEnv
 
 from qlib_rl_compat import stack
