@@ -100,8 +100,19 @@ def _view(algorithm: str, policy: BasePolicy, transitions: Batch | None = None) 
     return View(policy, names, _CLASSES[algorithm], **fixed)
 
 
+class _AlreadyRead:
+    """Stands for the buffer, so that it is read once, as in 0.4. A user's may add noise at each read."""
+
+    def __init__(self, transitions: Batch) -> None:
+        self._transitions = transitions
+
+    def __getitem__(self, indices: np.ndarray) -> Batch:
+        return self._transitions
+
+
 def _target_q(algorithm: str, policy: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
-    return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, buffer[indices]), buffer, indices)
+    transitions = buffer[indices]
+    return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, transitions), _AlreadyRead(transitions), indices)
 
 
 def _learn(algorithm: str, policy: BasePolicy, batch: Batch) -> dict[str, Any]:
