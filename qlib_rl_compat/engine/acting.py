@@ -25,7 +25,8 @@ class Acting:
         self._policy, self._parts = policy, parts
         self.memory = memory
         """What the policy remembers for its next call."""
-        policy.eval()
+        if policy.training:
+            policy.eval()
 
     def __call__(self, states: States) -> np.ndarray:
         book = states.book
