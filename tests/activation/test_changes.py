@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import os
 import sys
 import warnings
 
@@ -13,13 +14,14 @@ from qlib.rl.trainer import Checkpoint, Trainer
 from qlib.rl.utils import DataQueue, vectorize_env
 
 import qlib_rl_compat
-from qlib_rl_compat import cli
+from qlib_rl_compat import cli, stack
 from qlib_rl_compat.activation import diagnosis, registry
 from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.workflows import needed_patches
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError
+from qlib_rl_compat.policies import generation
 from tests import task
 from tests.switching import switched_to
 
@@ -170,3 +172,8 @@ def test_a_row_that_steps_aside_takes_along_those_that_need_it_in_any_order_of_i
         assert not {"dealt_states", "batched_mode", "array_simulator"} & _changes.applied
         assert not hasattr(Trainer.venv_from_iterator, "__wrapped__")
         qlib_rl_compat.uninstall()
+
+
+def test_installing_makes_calls_mean_04():
+    with switched_to(os.environ.get("QLIB_RL_COMPAT", "")):
+        assert generation.is_old_by_default == stack.has("keyword_policies")

@@ -63,3 +63,10 @@ def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ImportError, match='pip install "ray'):
         task.play(task.games(2), "ray")
+
+
+@pytest.mark.skipif(stack.has("algorithms") or not stack.has("keyword_policies"), reason="the list is of tianshou 1")
+def test_the_manual_names_every_class_that_is_changed_on_tianshou_1():
+    owners = {name.split(".")[-2] for name in diagnosis.diagnose()["changes"] if name.startswith("tianshou.")}
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/patches.md").read_text("utf-8").partition("## The patches")[0]))
+    assert {owner for owner in owners if owner[0].isupper()} - named == set()

@@ -129,3 +129,9 @@ def test_qlibs_own_policy_is_spared_the_infos():
     rows = [row for call in stack.call_args_list for row in call.args[0]]
     assert rows
     assert not any("log" in row for row in rows)
+
+
+def test_tianshous_compiled_functions_are_cached():
+    from tianshou.data.utils import segtree
+
+    assert segtree._reduce.stats.cache_path
