@@ -176,7 +176,7 @@ PATCHES: tuple[Patch, ...] = (
           "Recurrent steps its cells through the whole day, though it uses the output at one tick."),
     # Any backtest, with or without reinforcement learning
     Patch("index_series", "compat", "qlib.utils.index_data",
-          "pandas 2 rejects Qlib's own index class, which fails every backtest at its end.", "pandas_datetime_units"),
+          "pandas 2 rejects Qlib's own index class, which fails contrib.backtest at its end.", "pandas_datetime_units"),
     Patch("fill_operators", "compat", "qlib.contrib.ops.high_freq",
           "FFillNan and BFillNan use fillna(method=...), which pandas 2 deprecates and pandas 3 removes.",
           "pandas_datetime_units"),

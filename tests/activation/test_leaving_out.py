@@ -1,5 +1,8 @@
-"""Each row is left out in turn: programs then give the same numbers, meet stock's own error, or are refused."""
+"""Each row is left out in turn: a test of what it does then fails, and other programs give the same numbers, meet
+stock's own error, or are refused."""
 
+import contextlib
+import importlib
 import traceback
 import warnings
 from pathlib import Path
@@ -16,6 +19,7 @@ from qlib_rl_compat.activation import registry
 from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.patches import _changes
 from tests import task
+from tests.activation import evidence
 from tests.market import Market
 from tests.patches.scenarios import evaluate
 from tests.processes import run
@@ -44,6 +48,12 @@ def train():
     task.fit(vessel, workers=1, resume=Path("run/001.pth"))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def every_row_has_had_its_turn():
+    for patch in PATCHES:
+        importlib.import_module(patch.trigger)
+
+
 def run_programs(market, patch=None):
     numbers = [*train(), *evaluate(market, Path("out"))["pa"]]
     if patch is None or not patch.target.startswith(("tianshou", "qlib.rl.trainer", "qlib.rl.utils")):
@@ -66,7 +76,11 @@ def expected(small_market, tmp_path_factory):
 
 
 @pytest.mark.parametrize("patch", [each for each in NEEDED_HERE if each.name not in VITAL], ids=lambda each: each.name)
-def test_one_row_left_out(patch, small_market, expected):
+def test_one_row_left_out(patch, small_market, expected, request):
+    if registry.outcome(patch).state == "skipped":
+        pytest.skip(registry.outcome(patch).detail)
+    with contextlib.ExitStack() as cleanup:
+        evidence.prepare(patch.name, request, cleanup)()
     with switched_to(f"-{patch.name}"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         out = {each.name for each in NEEDED_HERE if each.name not in _changes.applied}
@@ -74,6 +88,10 @@ def test_one_row_left_out(patch, small_market, expected):
         assert all(registry.outcome(each).state != "failed" for each in PATCHES)
         assert not any(out.intersection(each.needs) for each in PATCHES if each.name in _changes.applied)
         assert not any(out.intersection(rows) for rows in _changes.changed().values())
+        with contextlib.ExitStack() as cleanup:
+            shows_the_row = evidence.prepare(patch.name, request, cleanup)
+            with pytest.raises((Exception, pytest.fail.Exception)):
+                shows_the_row()
         try:
             numbers = run_programs(small_market, patch)
         except Exception as error:
@@ -93,3 +111,7 @@ def test_a_row_that_nothing_can_train_without_is_refused_by_name(name):
 def test_an_error_that_follows_leaving_a_row_out_names_the_variable():
     with pytest.raises(AssertionError, match=r"ZeroDivisionError.*\nQLIB_RL_COMPAT leaves out last_day"):
         run("import qlib.utils.index_data; 1 / 0", QLIB_RL_COMPAT="-last_day")
+
+
+def test_the_evidence_names_no_row_that_is_gone():
+    assert set(evidence.EVIDENCE) <= {patch.name for patch in PATCHES}

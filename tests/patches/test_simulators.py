@@ -202,3 +202,9 @@ def test_the_last_current_step_observation_is_valid(market):
     while not simulator.done():
         simulator.step(0.0)
     assert oe.CurrentStepStateInterpreter(max_step=8)(simulator.get_state())["cur_step"] == 7
+
+
+def test_a_float32_action_gives_an_amount_in_float64(market):
+    state = simulate(market, order_for(market, amount=100001.0)).get_state()
+    amount = oe.TwapRelativeActionInterpreter().interpret(state, np.float32(0.1))
+    assert float(amount) == 100001.0 / 8 * float(np.float32(0.1))

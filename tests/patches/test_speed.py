@@ -7,7 +7,7 @@ import pytest
 import torch
 from gym import spaces
 from qlib.rl import interpreter
-from qlib.rl.order_execution import PPO
+from qlib.rl.order_execution import PPO, Recurrent
 from qlib.rl.order_execution.policy import PPOActor, PPOCritic
 from qlib.rl.utils import LogWriter
 from torch import nn
@@ -135,3 +135,12 @@ def test_tianshous_compiled_functions_are_cached():
     from tianshou.data.utils import segtree
 
     assert segtree._reduce.stats.cache_path
+
+
+def test_recurrent_reads_no_bar_after_the_current_one():
+    seen = {name: torch.ones(1) for name in ("cur_tick", "cur_step", "num_step", "target", "acquiring")}
+    seen.update(data_processed=torch.ones(1, 48, 5), position_history=torch.ones(1, 8))
+    with mock.patch.object(nn.functional, "linear", wraps=nn.functional.linear) as linear:
+        Recurrent(seen)(seen)
+    bars = linear.call_args_list[0].args[0]
+    assert bars.numel() == 2 * 5  # a bar of zeros, and the first

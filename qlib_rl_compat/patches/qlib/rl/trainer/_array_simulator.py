@@ -7,11 +7,8 @@ from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
 from qlib.data.dataset.handler import DataHandlerLP
 from qlib.rl import interpreter as validation
-from qlib.rl.order_execution import (
-    FullHistoryStateInterpreter,
-    SingleAssetOrderExecutionSimple,
-)
-from qlib.rl.reward import RewardCombination
+from qlib.rl.order_execution import FullHistoryStateInterpreter, SingleAssetOrderExecutionSimple
+from qlib.rl.reward import Reward, RewardCombination
 from qlib.rl.trainer import trainer as trainers
 from qlib.rl.utils import EnvWrapper, LogLevel, finite_env
 
@@ -63,11 +60,13 @@ def venv_from_iterator(
     return original(self, iterator)
 
 
-def _rewards(reward: object) -> Iterator[object]:
-    if reward is not None:
-        yield reward
-    for part, _ in reward.rewards.values() if type(reward) is RewardCombination else ():
-        yield from _rewards(part)
+def _rewards(reward: Reward | None) -> Iterator[object]:
+    if reward is None:
+        return
+    yield reward
+    if isinstance(reward, RewardCombination):
+        for part, _ in reward.rewards.values():
+            yield from _rewards(part)
 
 
 def _obstacles(trainer: Trainer, method: str) -> Iterator[str]:
