@@ -189,3 +189,8 @@ def segment_tree(program):
     tree[4] = 0.5
     sums = [tree.reduce(), tree.reduce(1), tree.reduce(0, -1), tree.reduce(3, 5)]
     return len(tree), tree[np.arange(6)], sums, tree.get_prefix_sum_idx(2.5), tree.get_prefix_sum_idx(np.arange(5.0))
+
+
+def warm_up():
+    """numba compiles the tree's functions."""
+    SegmentTree(2)
