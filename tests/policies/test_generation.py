@@ -7,11 +7,12 @@ import threading
 import gymnasium
 import numpy as np
 import pytest
+import tianshou
 import torch
 from qlib.rl.order_execution.policy import PPO
 from qlib.rl.utils import finite_env
 from tianshou.data import AsyncCollector, Batch, Collector, ReplayBuffer, to_torch
-from tianshou.env import ContinuousToDiscrete, DummyVectorEnv
+from tianshou.env import DummyVectorEnv
 from tianshou.utils.net import continuous
 
 from qlib_rl_compat import stack
@@ -34,7 +35,9 @@ def speaks_04():
     batch = Batch(price=np.ones(2))
     answers = [batch != Batch(batch), to_torch(batch, torch.float32).price.dtype == torch.float32]
     batch.to_torch()
-    answers += [torch.is_tensor(batch.price), "weight" not in filled()[:]]
+    answers.append(torch.is_tensor(batch.price))
+    if stack.has("batch_copies"):
+        answers.append("weight" not in filled()[:])
     if stack.has("buffer_generators"):
         answers.append(filled().sample_indices(20).tolist() != filled().sample_indices(20).tolist())
     (answer,) = set(answers)
@@ -163,10 +166,6 @@ def test_an_override_is_called_or_refused_by_name(base, name, use, refused_where
     [
         (lambda env: AsyncCollector(task.make_policy(), DummyVectorEnv([lambda: env])), "stats_objects"),
         (lambda env: Collector(task.make_policy(), env).data, "collector_needs_reset"),
-        (
-            lambda env: setattr(env, "action_interpreter", old_programs.dial()) or ContinuousToDiscrete(env, 3),
-            "reset_returns_info",
-        ),
     ],
 )
 def test_what_a_release_cannot_do_names_one_that_can(use, refused_where):
@@ -175,3 +174,9 @@ def test_what_a_release_cannot_do_names_one_that_can(use, refused_where):
             use(old_programs.own_states())
     else:
         use(old_programs.own_states())
+
+
+@pytest.mark.skipif(not stack.has("reset_returns_info"), reason="earlier releases take gym's environments")
+def test_tianshous_action_wrappers_name_a_release_that_takes_gyms_environments():
+    with pytest.raises(TypeError, match='pip install "tianshou<'):
+        tianshou.env.ContinuousToDiscrete(old_programs.own_states(), 3)

@@ -27,6 +27,9 @@ def test_weights_and_statistics_are_stock_qlibs(name):
     if name == "dqn_huber" and not stack.has("huber_loss"):
         with pytest.raises(ValueError, match=r"clip_loss_grad=True needs tianshou 0\.4\.9"):
             scenarios.dqn_huber()
+    elif name == "overridden_collecting" and not stack.has("huber_loss"):  # 0.4.8 has no gym_reset_kwargs
+        with pytest.raises(TypeError, match="positional argument"):
+            SCENARIOS[name]()
     else:
         assert_as_reference(name, SCENARIOS[name])
 
