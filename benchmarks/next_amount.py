@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat import execution
 
 MINUTES, BARS_PER_STEP, MOST_MILLISECONDS = np.r_[570:960:5], 6, 10

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import scipy.stats
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat import execution
 from qlib_rl_compat.engine.intervals import FEWEST_DAYS, estimate
 

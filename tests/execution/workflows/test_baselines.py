@@ -10,7 +10,7 @@ from qlib.rl.order_execution import (
     TwapRelativeActionInterpreter,
 )
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat.execution import Baseline, evaluate, evaluate_policy, load, prepare, report, train
 from tests.execution.project.bars import edit, shorten
 from tests.execution.workflows.policies import lively_project, reported

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from ruamel.yaml import YAML
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat import cli
 from qlib_rl_compat.execution import prepare, train
 from tests.execution.project.bars import edit

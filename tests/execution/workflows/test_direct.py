@@ -10,7 +10,7 @@ import pytest
 import torch
 from qlib.rl.trainer import Trainer
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from tests.execution.project.bars import edit
 from tests.execution.workflows.policies import reported

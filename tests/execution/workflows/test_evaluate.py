@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from qlib_rl_compat.execution.project import orders as order_lists

@@ -18,7 +18,7 @@ from qlib.backtest.decision import OrderDir
 from qlib.contrib.strategy.rule_strategy import FileOrderStrategy
 from qlib.rl.data.integration import init_qlib
 
-from benchmarks.volume_curve import random_walk
+from benchmarks.random_walk import random_walk
 from examples import live_loop
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from tests.execution.project.bars import NIGHT_HOURS, edit, futures, make_bars, save, shorten
