@@ -91,6 +91,13 @@ def record_runs(cls: type) -> None:
             setattr(cls, name, recorded(member))
 
 
+def stop_recording(cls: type) -> None:
+    """The reverse of `record_runs`."""
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and member.__globals__ is globals():
+            setattr(cls, name, vars(member)["__wrapped__"])
+
+
 def recorded(method: Callable[..., object]) -> Callable[..., object]:
     """A policy's method, run within `running`."""
 

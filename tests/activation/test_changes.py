@@ -14,7 +14,7 @@ from qlib.rl.trainer import Checkpoint, Trainer
 from qlib.rl.utils import DataQueue, vectorize_env
 
 import qlib_rl_compat
-from qlib_rl_compat import cli, stack
+from qlib_rl_compat import cli
 from qlib_rl_compat.activation import diagnosis, registry
 from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.execution.market.errors import InputError
@@ -176,4 +176,4 @@ def test_a_row_that_steps_aside_takes_along_those_that_need_it_in_any_order_of_i
 
 def test_installing_makes_calls_mean_04():
     with switched_to(os.environ.get("QLIB_RL_COMPAT", "")):
-        assert generation.is_old_by_default == stack.has("keyword_policies")
+        assert generation.means_04()

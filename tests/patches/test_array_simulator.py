@@ -69,7 +69,9 @@ def rows(market, orders, mode="dummy", vessel=TrainingVessel, writer=CsvWriter, 
     trainer(loggers=[logger], callbacks=list(hooks), finite_env_type=mode, concurrency=2).test(
         vessel(test_initial_states=orders, **parts)
     )
-    return pd.DataFrame(logger.all_records)
+    table = pd.DataFrame(logger.all_records)
+    # The engine logs nanoseconds, as the reference stack does. On pandas 3, Qlib's code logs the data's own unit.
+    return table.astype({"datetime": "M8[ns]"}) if "datetime" in table else table
 
 
 def subclass(cls, *names):

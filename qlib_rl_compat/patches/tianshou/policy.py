@@ -125,7 +125,7 @@ def old_policy_calls() -> None:
             elif inspect.isfunction(method) and not name.startswith("__"):
                 wrap(cls, name, _old_or_new(generation.recorded(method)))
     base = tianshou.policy.BasePolicy
-    assign(base, "__init_subclass__", classmethod(_init_subclass))
+    _record_runs_of_subclasses(base)
     if isinstance(vars(base).get("action_type"), property):
         assign(base, "action_type", _settable(base.action_type))
     _keep_loss_sequences()
@@ -174,6 +174,26 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
         return (old if generation.has_04_state(self) else new)(self, *args, **kwargs)
 
     return method
+
+
+def _record_runs_of_subclasses(base: type) -> None:
+    """Those that exist, as after a late ``install()``, and those to come."""
+
+    def undo() -> None:
+        for cls in _subclasses_outside_tianshou(base):
+            generation.stop_recording(cls)
+
+    assign(base, "__init_subclass__", classmethod(_init_subclass))
+    record("tianshou: the methods of policies' subclasses", undo)
+    if is_qlib_program():
+        for cls in _subclasses_outside_tianshou(base):
+            generation.record_runs(cls)
+
+
+def _subclasses_outside_tianshou(base: type) -> set[type]:
+    children: list[type] = base.__subclasses__()
+    outside = {cls for cls in children if not cls.__module__.startswith("tianshou.")}
+    return outside.union(*map(_subclasses_outside_tianshou, children))
 
 
 def _init_subclass(cls: type, /, **options: object) -> None:

@@ -79,7 +79,8 @@ def _wrap_single_env(
     vector_env = env
     if is_qlib_program() and not (hasattr(env, "__len__") and hasattr(env, "reset")):
         core = getattr(env, "unwrapped", env)
-        if any(cls.__module__.startswith("qlib.") for cls in type(core).__mro__) or not hasattr(env, "reset"):
+        is_qlibs = any(cls.__module__.startswith("qlib.") for cls in type(core).__mro__)
+        if is_qlibs or (is_classic(policy) and not hasattr(env, "reset")):
             vector_env = as_vector_env(env)
         elif is_classic(policy):  # from 0.5 on, the collector wraps only a gymnasium.Env
             vector_env = DummyVectorEnv([lambda: env])
