@@ -20,6 +20,7 @@ _NUMPY_SERIES = [*((1, minor) for minor in range(17, 27)), *((2, minor) for mino
 # capability: (distribution, first release that has it)
 CAPABILITIES = {
     "huber_loss": ("tianshou", "0.4.9"),
+    "collector_reset_options": ("tianshou", "0.4.9"),
     "greedy_discrete_sac": ("tianshou", "0.4.9"),
     "buffer_has_truncated": ("tianshou", "0.4.10"),
     "actor_takes_info": ("tianshou", "0.4.11"),

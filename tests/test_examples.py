@@ -1,4 +1,5 @@
 import functools
+import json
 import runpy
 import shutil
 from pathlib import Path
@@ -57,7 +58,9 @@ def test_a_portfolio_read_from_qlibs_data_beats_equal_weights(sample):
 @pytest.mark.sb3
 def test_optuna_leaves_the_test_days_to_the_winner(sample):
     study = example("tune_with_optuna.py")["main"](trials=2, iterations=1)
-    assert len({trial.value for trial in study.trials}) == 2
+    stored = [json.loads(path.read_text()) for path in sorted(sample.glob("runs/trial-*/*/config.json"))]
+    assert [each["config"]["policy"]["kwargs"]["lr"] for each in stored] == [t.params["lr"] for t in study.trials]
+    assert len(stored) == 2
     assert [path.parts[2] for path in sample.glob("runs/*/*/test.csv")] == [f"trial-{study.best_trial.number}"]
 
 

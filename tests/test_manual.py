@@ -11,6 +11,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import qlib_rl_compat
+from benchmarks.random_walk import random_walk
 from qlib_rl_compat import cli, execution
 from qlib_rl_compat.execution.project import configs
 from tests import task
@@ -44,7 +45,7 @@ def readers_files(tmp_path_factory):
     month.to_csv(folder / "bars.csv", index=False)
     month.assign(datetime=month["datetime"] + pd.Timedelta(245, "D")).to_csv(folder / "next_month.csv", index=False)
     (folder / "bars").mkdir()
-    apple = month.query("symbol == 'SYN1'").drop(columns="symbol")
+    apple = random_walk(0, symbols=1, days=23, minutes=range(570, 960, 5)).drop(columns="symbol")
     apple.assign(datetime=apple["datetime"] + pd.Timedelta(749, "D")).to_csv(folder / "bars/AAPL_5min.csv", index=False)
     (folder / "orders.csv").write_text("date,symbol,amount,direction\n2024-09-10,SYN1,500,buy\n")
     for name in ("script.py", "train.py"):

@@ -77,6 +77,8 @@ PATCHES: tuple[Patch, ...] = (
     Patch("old_collector", "compat", _COLLECTOR,
           "The collector passes other arguments, returns an object, needs a reset and turns exploration off.",
           "reset_returns_info", vital="stats_objects"),
+    Patch("reset_override", "compat", _COLLECTOR,
+          "The collector would silently skip an override of _reset_env_with_ids.", "not collector_reset_options"),
     Patch("single_env", "compat", _COLLECTOR,
           "The collector cannot wrap an EnvWrapper by itself.", needs=("finite_env", "old_collector")),
     Patch("real_steps", "repair", _COLLECTOR,

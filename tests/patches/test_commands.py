@@ -122,6 +122,7 @@ def test_a_backtest_on_ray_gives_the_same_records(market, local_ray):
 def test_a_backtest_logs_no_false_alarm(own_market, monkeypatch):
     own_market.save_orders(own_market.orders().iloc[:1])
     records = []
-    monkeypatch.setattr(logging.Logger, "callHandlers", lambda logger, record: records.append(record))
+    monkeypatch.setattr(logging.StreamHandler, "emit", lambda handler, record: records.append(record))
     backtest(own_market.backtest_config("out"))
-    assert [record.msg for record in records if "common_infra" in str(record.msg)] == []
+    assert records
+    assert [record.msg for record in records if record.levelno >= logging.WARNING] == []

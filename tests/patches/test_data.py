@@ -3,9 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from qlib.backtest import Exchange
+from qlib.backtest.decision import TradeRangeByTime
 from qlib.rl.contrib.backtest import backtest, single_with_collect_data_loop
 from qlib.rl.contrib.utils import read_order_file
 from qlib.rl.data import native, pickle_styled
+from qlib.rl.data.integration import init_qlib
 
 from qlib_rl_compat.patches.qlib.rl.data.native import EXAMPLE_CLASSES
 from tests.market import QUOTES, Market
@@ -30,6 +33,13 @@ def test_a_second_data_set_gets_its_own_backtest(market, tmp_path):
         del config["exchange"]["cash_limit"]
         records = single_with_collect_data_loop(config, read_order_file(config["order_file"]).iloc[:1].copy())
         assert records["base_price"].item() == pytest.approx(each.quotes("S000")["$close0"].iloc[:48].mean())
+
+
+def test_an_order_has_each_of_its_bars_once_among_other_stocks(market):
+    init_qlib({"provider_uri_5min": market.root / "bin"})
+    exchange = Exchange("5min", codes=market.stocks, deal_price="$close")
+    data = native.load_backtest_data(order_for(market), exchange, TradeRangeByTime("09:30", "14:59"))
+    assert data.ticks_for_order.tolist() == market.stamps[:48].tolist()
 
 
 def test_a_changed_file_is_noticed(own_market):

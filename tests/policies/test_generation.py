@@ -135,6 +135,9 @@ def collect(cls=Collector, env_class=finite_env.FiniteDummyVectorEnv):
         cls(task.make_policy(), env).collect(n_episode=1)
 
 
+WITHOUT_PARTIAL_RESET = "collector_needs_reset" if stack.has("collector_reset_options") else ""
+
+
 def mixed_into_finite(cls):
     collect(env_class=type("Finite", (finite_env.FiniteVectorEnv, cls), {}))
 
@@ -143,7 +146,7 @@ def mixed_into_finite(cls):
     ("base", "name", "use", "refused_where"),
     [
         *((Collector, name, collect, "collector_needs_reset") for name in ("_assign_buffer", "_reset_state")),
-        (Collector, "_reset_env_with_ids", collect, "collector_needs_reset"),
+        (Collector, "_reset_env_with_ids", collect, WITHOUT_PARTIAL_RESET),
         (ReplayBuffer, "_add_index", filled, "buffer_generators"),
         (finite_env.FiniteDummyVectorEnv, "_get_default_obs", lambda cls: collect(env_class=cls), ""),
         (DummyVectorEnv, "step", mixed_into_finite, ""),

@@ -184,7 +184,8 @@ def outcome(program):
 
 def test_it_gives_the_same_results_errors_and_warnings(monkeypatch):
     programs = [program for program, condition in PROGRAMS.items() if stack.satisfies(condition)]
-    without_qlib = [networks, batches, vector_envs, *([] if stack.has("keyword_policies") else [greedy_or_not])]
+    without_qlib = [networks, batches, *([] if stack.has("keyword_policies") else [greedy_or_not])]
+    without_qlib += [vector_envs] if vector_envs in programs else []
     with switched_to("off"):
         expected = {program: outcome(program) for program in (*programs, *without_qlib)}
     if stack.has("keyword_policies"):

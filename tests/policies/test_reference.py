@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
+from unittest import mock
 
+import gym
 import numpy as np
 import pytest
 
@@ -27,9 +29,13 @@ def test_weights_and_statistics_are_stock_qlibs(name):
     if name == "dqn_huber" and not stack.has("huber_loss"):
         with pytest.raises(ValueError, match=r"clip_loss_grad=True needs tianshou 0\.4\.9"):
             scenarios.dqn_huber()
-    elif name == "overridden_collecting" and not stack.has("huber_loss"):  # 0.4.8 has no gym_reset_kwargs
+    elif name == "overridden_collecting" and not stack.has("collector_reset_options"):
         with pytest.raises(TypeError, match="positional argument"):
             SCENARIOS[name]()
+    elif name == "overridden_collecting" and not stack.has("gym_plain_generator"):
+        # Migration lists this: old gym's own seed() keeps tianshou's workers from resetting the environment.
+        with mock.patch.object(gym.Env, "seed", side_effect=NotImplementedError):
+            assert_as_reference(name, SCENARIOS[name])
     else:
         assert_as_reference(name, SCENARIOS[name])
 

@@ -349,7 +349,8 @@ def test_keywords_let_other_bars_in(project, policy):
         (one_minute(BARS), {"bar_size": 5}, "S1"),
         (moved(5)(BARS), {"stamp": "end"}, "s1"),
         (moved(-480)(BARS), {"source_timezone": "UTC", "timezone": "Asia/Shanghai"}, "S1"),
-        (BARS.replace({"S1": "NEW"}), {"new_symbols": True}, "NEW"),
+        # The project's history of S1 starts with its second day.
+        (BARS[BARS["datetime"] >= "2024-01-02"].replace({"S1": "NEW"}), {"new_symbols": True}, "NEW"),
     ):
         found = load(project, **keywords).schedule(bars, symbol, LAST_DAY, 40_000, OrderDir.BUY)
         pd.testing.assert_frame_equal(found, expected, rtol=1e-6)

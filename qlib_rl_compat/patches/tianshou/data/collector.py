@@ -53,6 +53,16 @@ def old_collector() -> None:
     assign(Collector, "data", property(_read_data, _write_data))
 
 
+def reset_override() -> None:
+    def init(original: Callable[..., None], self: Collector, *args: object, **kwargs: object) -> None:
+        if is_qlib_program() and hasattr(self, "_reset_env_with_ids"):
+            fix = f"Upgrade to {stack.first_release('collector_reset_options')} or later."
+            refuse_overrides(self, ["_reset_env_with_ids"], fix)
+        original(self, *args, **kwargs)
+
+    wrap(Collector, "__init__", init)
+
+
 def single_env() -> None:
     wrap(Collector, "__init__", _wrap_single_env)
 
