@@ -204,6 +204,14 @@ def test_the_last_current_step_observation_is_valid(market):
     assert oe.CurrentStepStateInterpreter(max_step=8)(simulator.get_state())["cur_step"] == 7
 
 
+def test_float32_action_values_stay_the_users_array_and_give_amounts_in_float64(market):
+    state = simulate(market, order_for(market, amount=100001.0)).get_state()
+    interpreter = oe.CategoricalActionInterpreter(np.array([0, 0.1], np.float32))
+    interpreter.action_values *= 2
+    assert interpreter.action_values.dtype == np.float32
+    assert float(interpreter.interpret(state, 1)) == 100001.0 * float(np.float32(0.2))
+
+
 def test_a_float32_action_gives_an_amount_in_float64(market):
     state = simulate(market, order_for(market, amount=100001.0)).get_state()
     amount = oe.TwapRelativeActionInterpreter().interpret(state, np.float32(0.1))

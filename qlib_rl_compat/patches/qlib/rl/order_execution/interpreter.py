@@ -19,6 +19,7 @@ from qlib.utils.time import Freq
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute, fault_in, unknown_stock
+from qlib_rl_compat.policies.view import View
 
 if TYPE_CHECKING:
     from qlib.rl.data.base import BaseIntradayProcessedData
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 def action_amounts() -> None:
     wrap(TwapRelativeActionInterpreter, "interpret", _widen_action)
-    wrap(CategoricalActionInterpreter, "__init__", _widen_shares)
+    wrap(CategoricalActionInterpreter, "interpret", _widen_shares)
 
 
 def twap_step_count() -> None:
@@ -61,11 +62,11 @@ def _widen_action(
 
 
 def _widen_shares(
-    original: Callable[..., None], self: CategoricalActionInterpreter, *args: object, **kwargs: object
-) -> None:
-    original(self, *args, **kwargs)
-    if any(widen(value) is not value for value in self.action_values):
-        self.action_values = [widen(value) for value in self.action_values]
+    original: Callable[..., float], self: CategoricalActionInterpreter, state: SAOEState, action: int
+) -> float:
+    if any(widen(value) is not value for value in self.action_values):  # the user's own stay as they are
+        self = View(self, {}, action_values=[widen(value) for value in self.action_values])
+    return original(self, state, action)
 
 
 def _current_step(
