@@ -95,7 +95,11 @@ def as_stock_pickles_it(policy):
     return loaded
 
 
-@pytest.mark.parametrize("disguise", [Forwarding, as_stock_pickles_it])
+def compiled(policy):
+    return torch.compile(policy, backend="eager")
+
+
+@pytest.mark.parametrize("disguise", [Forwarding, as_stock_pickles_it, *[compiled] * hasattr(torch, "compile")])
 def test_a_wrapped_or_loaded_policy_trains_as_the_plain_one(disguise):
     def trained(change):
         task.seed()

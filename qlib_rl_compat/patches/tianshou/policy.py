@@ -54,19 +54,20 @@ def action_spaces() -> None:
 
 
 def optional_info() -> None:
+    passes_info = stack.has("actor_takes_info")
+
     def forward(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: object, **kwargs: object
     ) -> Batch:
         return original(self, batch if "info" in batch else Batch(batch, info={}), *args, **kwargs)
 
     def sample(
-        original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: object, **kwargs: object
+        original: Callable[..., Batch], self: BasePolicy, batch: Batch, state: acting.State = None, **kwargs: object
     ) -> Batch:
+        if passes_info and not acting.takes_info(self.actor):
+            return acting.sample_or_best(self, batch, state)
         acting.check_action_type(self)
-        actor = self.actor
-        if stack.has("actor_takes_info") and not acting.takes_info(actor):
-            self = View(self, {}, actor=lambda obs, state, info: actor(obs, state=state))
-        return forward(original, self, batch, *args, **kwargs)
+        return forward(original, self, batch, state, **kwargs)
 
     wrap(tianshou.policy.PGPolicy, "forward", sample)
     for name in ("DQNPolicy", "DDPGPolicy", "SACPolicy"):
