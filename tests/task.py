@@ -188,7 +188,7 @@ def make_vessel(policy=None, states=None, cls=Vessel, **options):
         "update_kwargs": {"batch_size": 32, "repeat": 2},
     }
     everywhere = {f"{stage}_initial_states": states for stage in ("train", "val", "test")}
-    return cls(policy=policy or make_policy(), **{**defaults, **everywhere, **options})
+    return cls(policy=make_policy() if policy is None else policy, **{**defaults, **everywhere, **options})
 
 
 def fit(vessel, iterations=1, mode="dummy", workers=2, resume=None, **options):
