@@ -7,6 +7,14 @@ import copy
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer, ReplayBufferManager, VectorReplayBuffer
 
+from qlib_rl_compat.provenance import runs_library_code_only
+
+
+def _view(batch: Batch, rows: slice) -> Batch:
+    view = Batch()
+    vars(view).update({key: _view(part, rows) if type(part) is Batch else part[rows] for key, part in batch.items()})
+    return view
+
 
 class IterationBuffer(VectorReplayBuffer):
     """tianshou gives each worker an equal ring. This copies a ring before it wraps, and puts it back in `finish`."""
@@ -32,6 +40,14 @@ class IterationBuffer(VectorReplayBuffer):
             if self._counts.sum() > self._room:
                 self._full_rings = None
         return super().add(batch, buffer_ids)
+
+    def _set_batch_for_children(self) -> None:
+        """tianshou's checks each ring's view anew, which with 1,024 workers takes longer than collecting."""
+        if not all(map(runs_library_code_only, (VectorReplayBuffer, Batch))):
+            super()._set_batch_for_children()
+            return
+        for offset, ring in zip(self._offset, self.buffers):
+            ring._meta = _view(self._meta, slice(offset, offset + ring.maxsize))
 
     def finish(self) -> None:
         """After the collect: put the copied rings back, and become a plain VectorReplayBuffer."""
