@@ -117,7 +117,7 @@ def _on_weights(each: Comparison) -> Iterator[str]:
     gain = each.lead.gain
     means = gain.plain.mean, gain.weighted.mean
     if min(means) < -NOISE_BP and max(means) > NOISE_BP:
-        mean, interval = mean_and_interval(gain.weighted)
+        mean, interval = mean_and_interval(gain.weighted, digits_for(gain.weighted.mean))
         within = f" (95% interval {interval})" if each.days >= FEWEST_DAYS else ""
         yield f"Weighted by order value, the gain of {each.name} has the other sign: {mean} bp{within}."
 

@@ -147,6 +147,12 @@ def test_the_gain_by_value_in_money_and_by_kind_of_order():
     assert is_said(found, "+28,000", "-25.0%", "5% to 10%", "BIG", "has the other sign: +0.70 bp")
 
 
+def test_a_small_gain_by_value_shows_the_sign_that_is_claimed():
+    is_large = np.arange(80) % 2 == 1
+    add_run(orders({"": np.where(is_large, 0.01, -0.05) + NOISE, "vwap": 0}, value=np.where(is_large, 9e6, 1e6)))
+    assert is_said(report("p"), "has the other sign: +0.0040 bp")
+
+
 def test_avoided_penalty_is_told_apart():
     add_run(orders({"": -2, "vwap": -5}, vwap_pa=0, vwap_ffr=0.5, vwap_penalty_bp=4))
     found = report("p")
