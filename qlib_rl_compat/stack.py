@@ -27,6 +27,7 @@ CAPABILITIES = {
     "advantage_epsilon": ("tianshou", "0.4.11"),
     "reset_returns_info": ("tianshou", "0.5.0"),
     "layer_arguments": ("tianshou", "0.5.0"),
+    "public_max_action": ("tianshou", "0.5.1"),
     "stats_objects": ("tianshou", "1.0.0"),
     "keyword_policies": ("tianshou", "1.0.0"),
     "training_step_flag": ("tianshou", "1.1.0"),

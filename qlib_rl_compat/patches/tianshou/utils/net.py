@@ -27,8 +27,9 @@ def old_networks() -> None:
             wrap(getattr(module, name), "__init__", _constructor(OldCall(path, getattr(module, name).__init__)))
         else:
             wrap(module, name, _function(OldCall(path, getattr(module, name))))
-    for actor in (continuous.Actor, continuous.ActorProb, continuous.RecurrentActorProb):
-        keep_old_name(actor, "_max", "max_action")
+    if stack.has("public_max_action"):
+        for actor in (continuous.Actor, continuous.ActorProb, continuous.RecurrentActorProb):
+            keep_old_name(actor, "_max", "max_action")
     if not hasattr(discrete, "sample_noise"):
         assign(discrete, "sample_noise", networks.sample_noise)
 
