@@ -53,7 +53,7 @@ def _numbers_of_any_type(difference, facts):
 def _metrics_of_unfilled(difference, facts):
     if "an order was left unfilled" not in facts:
         return False
-    if _at(difference, r"^calls of \w+\._metrics_collect [^/]*$") and difference.what == "value":
+    if _at(difference, r"^calls of \w+\.(_metrics_collect|add_any) [^/]*$") and difference.what == "value":
         return set(difference.stock) < set(difference.patched)
     if _at(difference, "/unfilled/"):
         return difference.what == "extra" or _at(difference, "/metrics$")
