@@ -87,15 +87,19 @@ def record_runs(cls: type) -> None:
     """Have each method that a policy class defines run within `running`."""
     for name, member in list(vars(cls).items()):
         # Special methods may run before the instance has its state, as in unpickling.
-        if inspect.isfunction(member) and not name.endswith("__"):
+        if inspect.isfunction(member) and not name.endswith("__") and not _is_recorded(member):
             setattr(cls, name, recorded(member))
 
 
 def stop_recording(cls: type) -> None:
     """The reverse of `record_runs`."""
     for name, member in list(vars(cls).items()):
-        if inspect.isfunction(member) and member.__globals__ is globals():
+        if _is_recorded(member):
             setattr(cls, name, vars(member)["__wrapped__"])
+
+
+def _is_recorded(member: object) -> bool:
+    return inspect.isfunction(member) and member.__globals__ is globals()
 
 
 def recorded(method: Callable[..., object]) -> Callable[..., object]:

@@ -126,6 +126,7 @@ def old_policy_calls() -> None:
             elif inspect.isfunction(method) and not name.startswith("__"):
                 wrap(cls, name, _old_or_new(generation.recorded(method)))
     base = tianshou.policy.BasePolicy
+    assign(base, "__init_subclass__", classmethod(_init_subclass))
     _record_runs_of_subclasses(base)
     if isinstance(vars(base).get("action_type"), property):
         assign(base, "action_type", _settable(base.action_type))
@@ -150,6 +151,7 @@ def policy_package() -> None:
         sys.modules[old] = importlib.import_module(new)
         assign(sys.modules[package], name, sys.modules[old])
         record(f"sys.modules[{old!r}]", functools.partial(sys.modules.pop, old))
+    _record_runs_of_subclasses(generation.Classic)
     _keep_loss_sequences()
 
 
@@ -178,13 +180,12 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
 
 
 def _record_runs_of_subclasses(base: type) -> None:
-    """Those that exist, as after a late ``install()``, and those to come."""
+    """Those that exist, as after a late ``install()``. An undo also reaches those that come later."""
 
     def undo() -> None:
         for cls in _subclasses_outside_tianshou(base):
             generation.stop_recording(cls)
 
-    assign(base, "__init_subclass__", classmethod(_init_subclass))
     record("tianshou: the methods of policies' subclasses", undo)
     if is_qlib_program():
         for cls in _subclasses_outside_tianshou(base):
