@@ -65,6 +65,13 @@ PATCHES: tuple[Patch, ...] = (
     Patch("ppo_numbers", "compat", _POLICIES,
           "PPO draws random numbers and normalises advantages differently.",
           "advantage_epsilon and not keyword_policies"),
+    Patch("rescaled_values", "compat", _POLICIES,
+          "On NumPy 2, PPO and A2C rescale the critic's values in float64, and so reach other weights.",
+          "numpy_weak_scalars and not keyword_policies"),
+    Patch("running_statistics", "compat", "tianshou.utils.statistics",
+          "On NumPy 2, RunningMeanStd keeps and normalises float32 data in other types.", "numpy_weak_scalars"),
+    Patch("buffer_numbers", "compat", "tianshou.data.buffer",
+          "NumPy 2 sums float32 rewards, and works out a new step's priority, in float32.", "numpy_weak_scalars"),
     Patch("old_by_default", "compat", _POLICIES,
           "Outside a 0.4-style policy, a Qlib program's batches and buffers would not behave as 0.4's.",
           "keyword_policies"),
@@ -173,7 +180,7 @@ PATCHES: tuple[Patch, ...] = (
     Patch("weight_file", "compat", _POLICY,
           "Weights from another generation do not load, and the error does not name the file."),
     Patch("shared_trunk", "speed", _POLICY,
-          "PPO runs the network that actor and critic share twice."),
+          "PPO runs Qlib's Recurrent twice, for the actor and for the critic."),
     Patch("short_recurrence", "speed", "qlib.rl.order_execution.network",
           "Recurrent steps its cells through the whole day, though it uses the output at one tick."),
     # Any backtest, with or without reinforcement learning
@@ -304,6 +311,6 @@ NEEDED_BY_WORKFLOW = (
     *("whole_buffer", "reward_values", "any_number", "writers", "writer_events", "plain_log_state", "exact_resume"),
     *("atomic_checkpoints", "safe_weights", "vessel_weights", "weight_file", "resumed_callbacks", "handler_caches"),
     *("order_amounts", "simulator_amounts", "action_amounts", "simulator_history_types", "unfilled_metrics"),
-    *("last_step_observation", "batched_mode", "episode_minibatches"),
+    *("last_step_observation", "batched_mode", "episode_minibatches", "rescaled_values"),
 )
 """Without these rows, ``train``, ``evaluate`` and ``load`` would fail or give other results."""

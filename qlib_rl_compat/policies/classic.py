@@ -19,6 +19,7 @@ from tianshou.utils.net.common import ActorCritic
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies import acting, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
+from qlib_rl_compat.policies.promotion import NarrowEpsilon
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ class A2C:
         self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
 
     def _compute_returns(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-        return native_losses.run("advantages", self, batch, buffer, indices)
+        return native_losses.run("advantages", self, batch, buffer, indices, _eps=NarrowEpsilon(self._eps))
 
     def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.with_advantages(self, batch, buffer, indices)

@@ -46,6 +46,9 @@ EVIDENCE = {
     "action_spaces": trains("ppo_continuous"),
     "optional_info": case("envs.test_observations", "a_policy_can_be_called_on_observations_alone", cls=PPO),
     "ppo_numbers": trains("ppo_tiny_rewards"),
+    "rescaled_values": case("policies.test_same_bits", "the_critics_values_are_rescaled_in_float32"),
+    "running_statistics": case("policies.test_same_bits", "running_statistics_have_numpy_1s_types"),
+    "buffer_numbers": case("policies.test_same_bits", "a_buffer_works_with_float32_numbers_in_float64"),
     "old_by_default": case("activation.test_changes", "installing_makes_calls_mean_04"),
     "old_batches": SPEAKS_04,
     "old_buffers": SPEAKS_04,
@@ -127,7 +130,7 @@ EVIDENCE = {
     ),
     "weight_file": case("patches.test_weights", "a_file_for_another_network_is_named"),
     "shared_trunk": case(
-        "patches.test_speed", "the_trunk_runs_once_only_where_that_changes_nothing", layers=list, passes=4
+        "policies.test_shared_trunk", "the_trunk_runs_once_only_where_that_changes_nothing", layers=list, passes=2
     ),
     "short_recurrence": case("patches.test_speed", "recurrent_reads_no_bar_after_the_current_one"),
     # Any backtest

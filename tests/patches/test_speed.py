@@ -3,54 +3,15 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pytest
 import torch
 from gym import spaces
 from qlib.rl import interpreter
 from qlib.rl.order_execution import PPO, Recurrent
-from qlib.rl.order_execution.policy import PPOActor, PPOCritic
 from qlib.rl.utils import LogWriter
 from torch import nn
 
 from qlib_rl_compat.envs import stacking
 from tests import processes, task
-from tests.switching import without_speed_patches
-
-
-def train(layers):
-    """The passes through the trunk under autograd, and the weights. A hook would turn the shortcut off."""
-    task.seed()
-    trunk, passes = nn.Sequential(nn.Linear(5, 6), nn.Tanh(), *layers()), []
-    trunk.output_dim = 6
-    vessel = task.make_vessel(task.make_policy(trunk=trunk))
-    real = torch.tanh
-    with mock.patch.object(torch, "tanh", lambda x: passes.append(torch.is_grad_enabled()) or real(x)):
-        task.fit(vessel, 2)
-    return sum(passes), task.weights(vessel.policy)
-
-
-class Noise(nn.Module):
-    def forward(self, x):
-        return x + torch.randn_like(x)
-
-
-@pytest.mark.parametrize(
-    ("layers", "passes"),
-    [(list, 4), (lambda: [nn.Dropout()], 8), (lambda: [nn.BatchNorm1d(6)], 8), (lambda: [Noise()], 8)],
-)
-def test_the_trunk_runs_once_only_where_that_changes_nothing(layers, passes):
-    fast = train(layers)
-    with without_speed_patches():
-        plain = train(layers)
-    assert (fast[0], plain[0]) == (passes, 8)
-    np.testing.assert_allclose(fast[1], plain[1], rtol=0, atol=1e-5)
-
-
-@pytest.mark.parametrize("cls", [PPO, PPOActor, PPOCritic, nn.Linear])
-def test_a_forward_that_is_assigned_on_a_class_gets_both_passes(cls, monkeypatch):
-    usual = cls.forward
-    monkeypatch.setattr(cls, "forward", lambda *args, **kwargs: usual(*args, **kwargs))
-    assert train(list)[0] == 8
 
 
 def test_a_method_that_is_assigned_on_qlibs_policy_sees_the_infos(monkeypatch):

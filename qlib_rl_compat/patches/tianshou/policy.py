@@ -19,6 +19,7 @@ from qlib_rl_compat.patches._changes import assign, record, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.policies import acting, classic, generation, native_losses, old_modules
 from qlib_rl_compat.policies.generation import is_qlib_program
+from qlib_rl_compat.policies.promotion import NarrowEpsilon
 from qlib_rl_compat.policies.view import EpsilonIfZero, View
 
 if TYPE_CHECKING:
@@ -95,6 +96,17 @@ def ppo_numbers() -> None:
 
     wrap(tianshou.policy.PPOPolicy, "process_fn", process_fn)
     wrap(tianshou.policy.PPOPolicy, "learn", learn)
+
+
+def rescaled_values() -> None:
+    def compute_returns(
+        original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
+    ) -> Batch:
+        if is_qlib_program():
+            self = View(self, {}, _eps=NarrowEpsilon(self._eps))
+        return original(self, batch, buffer, indices)
+
+    wrap(tianshou.policy.A2CPolicy, "_compute_returns", compute_returns)
 
 
 def old_by_default() -> None:

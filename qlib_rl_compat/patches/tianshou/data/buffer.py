@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Callable
 
 import numpy as np
-from tianshou.data import Batch, ReplayBuffer, ReplayBufferManager
+from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBufferManager
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs.overrides import refuse_overrides
-from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
 from qlib_rl_compat.policies.classic import sampling_globally
 from qlib_rl_compat.policies.generation import means_04
@@ -30,11 +30,41 @@ def old_buffers() -> None:
         keep_old_name(ReplayBuffer, old, new)
 
 
+def buffer_numbers() -> None:
+    wrap(ReplayBuffer, "add", _add)
+    wrap(ReplayBufferManager, "add", _add_to_rings)
+    wrap(PrioritizedReplayBuffer, "update_weight", _update_weight)
+
+
 def _add(original: Callable[..., object], self: ReplayBuffer, batch: Batch, *args: object, **kwargs: object) -> object:
-    """0.4 stores no keys but its own. A stored ``weight`` would scale the losses."""
-    if means_04():
+    if means_04() and "old_buffers" in applied:
+        # 0.4 stores no keys but its own. A stored weight would scale the losses.
         batch = Batch({key: part for key, part in batch.items() if key in self._input_keys})
-    return original(self, batch, *args, **kwargs)
+    is_stacked = (args[0] if args else kwargs.get("buffer_ids")) is not None
+    return original(self, _with_wide_rewards(batch, 1 if is_stacked else 0), *args, **kwargs)
+
+
+def _add_to_rings(
+    original: Callable[..., object], self: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None = None
+) -> object:
+    return original(self, _with_wide_rewards(batch, 1), buffer_ids)
+
+
+def _with_wide_rewards(batch: Batch, ndim: int) -> Batch:
+    """NumPy 1 sums an episode's float32 rewards in float64, if each is a single number: if they have `ndim` axes."""
+    rewards = batch.get("rew")
+    is_narrow = getattr(rewards, "dtype", None) in (np.float32, np.float16) and rewards.ndim == ndim
+    if is_narrow and "buffer_numbers" in applied and means_04():
+        return Batch(batch, rew=rewards.astype(np.float64))
+    return batch
+
+
+def _update_weight(
+    original: Callable[..., None], self: PrioritizedReplayBuffer, index: np.ndarray, new_weight: np.ndarray
+) -> None:
+    original(self, index, new_weight)
+    if means_04():
+        self._max_prio = np.float64(self._max_prio)  # a new step's priority is a power of it
 
 
 def _init(original: Callable[..., None], self: ReplayBuffer, *args: object, **kwargs: object) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Mapping
 import numpy as np
 import torch
 from qlib.rl.order_execution import policy as upstream
+from qlib.rl.order_execution.network import Recurrent
 from qlib.rl.order_execution.policy import DQN, PPO, PPOActor, PPOCritic
 from tianshou.data import Batch
 from torch import nn
@@ -108,12 +109,16 @@ def _is_pure(layer: nn.Module) -> bool:
 
 
 def _can_share(policy: PPO) -> bool:
-    """No code of a user's may run from the actor's pass to the critic's."""
+    """No code of a user's may run from the actor's pass to the critic's.
+
+    Sharing adds up the gradients in another order. So it is for Qlib's ``Recurrent`` only, whose last bits move anyway.
+    """
     actor, critic = policy.actor, policy.critic
     return (
         _ACTOR(actor)
         and _CRITIC(critic)
         and actor.extractor is critic.extractor
+        and type(actor.extractor) is Recurrent
         and not any(map(has_hooks, (policy, actor, critic)))
         and all(_is_pure(layer) for part in (actor.extractor, actor.layer_out) for layer in part.modules())
         and all(map(runs_library_code_only, (policy, policy.dist_fn)))
