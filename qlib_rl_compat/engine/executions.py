@@ -32,7 +32,7 @@ class Yardsticks:
         self._at_end = self._over_arrival[self._rows, last_priced]
 
     def figures(self, book: Book) -> dict[str, np.ndarray]:
-        """In the shortfall against the window's first price, unfilled shares count at its last price."""
+        """In the shortfall against the arrival price, unfilled shares count at the window's last price."""
         metrics, filled = book.metrics(self._rows), shares(book)
         pa, ffr, none = metrics["pa"], metrics["ffr"], np.zeros(len(filled))
         cost_bp, net_pa = metrics.get("cost_bp", none), metrics.get("net_pa", ffr * pa)
@@ -44,6 +44,7 @@ class Yardsticks:
             "shortfall_bp": ffr * cost_bp - (filled * self._over_arrival).sum(axis=1) - (1 - ffr) * self._at_end,
             "score": metrics.get("score", net_pa),
             "penalty_bp": metrics.get("penalty_bp", none),
+            "risk_bp": metrics.get("risk_bp", none),
             "tracking_bp": ratio((filled * self._over_vwap).sum(axis=1), ffr),
         }
 

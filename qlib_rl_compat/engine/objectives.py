@@ -67,6 +67,7 @@ def stakes(objective: str, orders: Orders, twap: np.ndarray, aversion: float) ->
     if objective == "cost":
         return Stakes(advantage_over(twap, orders), none[:, 0], none, none)
     arrival = arrival_price(orders)
+    # No schedule can avoid the move up to the window's first price, so that move is not charged as risk.
     known = np.maximum.accumulate(np.where(np.isnan(price), 0, np.arange(price.shape[1])), axis=1)
     moves = np.nan_to_num(np.diff(np.take_along_axis(price, known, axis=1), prepend=np.nan) / arrival[:, None])
     charge = aversions(orders, aversion) * AVERSION_UNIT * BASIS_POINTS / orders.volatility
@@ -91,9 +92,16 @@ def advantage_over(benchmark: np.ndarray, orders: Orders) -> np.ndarray:
 
 
 def arrival_price(orders: Orders) -> np.ndarray:
-    """The first price of each order's window."""
-    price = window_prices(orders)
-    return np.asarray(price[np.arange(len(price)), np.isnan(price).argmin(axis=1)])
+    """The last price known when each order arrives: the latest close before its window, or else the opening price.
+
+    Where the data has neither, the first price of the window stands in.
+    """
+    rows, bars = np.arange(len(orders)), np.arange(orders.price.shape[1])
+    has_ended = (bars < orders.first[:, None]) & (orders.price > 0)
+    latest = np.where(has_ended, bars, -1).max(axis=1)
+    known = np.where(latest >= 0, orders.price[rows, latest], orders.opening_price)
+    window = window_prices(orders)
+    return np.where(known > 0, known, window[rows, np.isnan(window).argmin(axis=1)])
 
 
 def market_vwap(orders: Orders) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import NamedTuple, NoReturn, Sequence
 
@@ -16,6 +17,7 @@ from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.stacking import object_array
 
 _SECOND = 10**9
+_OPENING_FOLDER, _OPENING_PRICE = "opening", "$open0"
 
 
 class Features(NamedTuple):
@@ -84,10 +86,27 @@ def check_source(orders: Orders, row: int, data_dir: str | Path, role: str) -> N
         raise ValueError(f"The {role} interpreter's data_dir must be the simulator's (in YAML, feature_root_dir).")
 
 
-def _take(table: Table, orders: Sequence[Order], days: np.ndarray, with_volatility: bool = False) -> _Days:
+def _rows_by_stock(orders: Sequence[Order]) -> dict[str, list[int]]:
     by_stock: dict[str, list[int]] = {}
     for row, order in enumerate(orders):
         by_stock.setdefault(order.stock_id, []).append(row)
+    return by_stock
+
+
+def _opening_prices(quotes: Table, orders: Sequence[Order], days: np.ndarray) -> np.ndarray:
+    """A project stores them beside its quotes. Qlib's own data has none, and gives NaN."""
+    table = Table(quotes.folder.with_name(_OPENING_FOLDER), (_OPENING_PRICE,))
+    prices = np.full(len(orders), np.nan)
+    for name, rows in _rows_by_stock(orders).items():
+        with contextlib.suppress(FileNotFoundError):
+            stock = table.stock(name)
+            _, first, count = stock.find(days[rows])
+            prices[rows] = np.where(count > 0, stock.values[:, 0].take(first, mode="clip"), np.nan)
+    return prices
+
+
+def _take(table: Table, orders: Sequence[Order], days: np.ndarray, with_volatility: bool = False) -> _Days:
+    by_stock = _rows_by_stock(orders)
     bars, volatility = np.zeros(len(orders), int), np.zeros(len(orders))
     is_float32 = np.zeros((len(orders), len(table.columns)), bool)
     stocks, positions = np.empty(len(orders), object), np.zeros(len(orders), int)
@@ -164,6 +183,7 @@ def load(orders: Sequence[Order], quotes: Table, features: Features | None, with
         float32_price=day.is_float32[:, 0].copy(),
         float32_volume=day.is_float32[:, 1].copy(),
         volatility=day.volatility,
+        opening_price=_opening_prices(quotes, orders, start // DAY_NANOSECONDS),
         today=seen[:, :, :of_today].copy(),
         yesterday=seen[:, :, of_today:].copy(),
         feature_times=feature_times,

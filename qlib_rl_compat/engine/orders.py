@@ -44,6 +44,8 @@ class Orders:
     float32_volume: np.ndarray
     """Whether the data is float32. Qlib does some sums in the data's own type, and so must the engine."""
     volatility: np.ndarray
+    opening_price: np.ndarray
+    """The last price known when the day begins. NaN if the data has none."""
     today: np.ndarray
     """The features, shaped (order, bar, column). Without any, that is (order, 0, 0)."""
     yesterday: np.ndarray

@@ -14,7 +14,7 @@ from qlib_rl_compat.execution.project import migration
 
 PathLike = Union[str, "os.PathLike[str]"]
 
-FORMAT = 3
+FORMAT = 4
 """Of the JSON files of a project and its runs. `migration` says what each format added."""
 MANIFEST = "project.json"
 MANIFEST_KEYS = ("synthetic", "symbols", "bar_size", "bars_per_day", "hours", "stamp", "step", "splits")

@@ -2,6 +2,7 @@
 
 Format 2 added night sessions, signals, reading.json, costs, valid.csv, a run's periods and the baselines beside TWAP.
 Format 3 added the objective with its score, the list of baselines, trials, runs without a test and a run's own code.
+Format 4 added each day's opening price, each order's charge for risk, and how a run took the arrival price.
 A figure that cannot be derived from those that were stored stays absent.
 """
 
@@ -24,11 +25,12 @@ BASELINES = (
     ),
 )
 """Those of format 2. Format 1 has TWAP alone."""
+_ADDED_IN = {"reading.json": 2, "valid.csv": 2, "opening": 4}
 
 
 def lacks(content: Mapping[str, Any], file: str) -> bool:
-    """Whether a project or a run with this JSON content never had a file of that name."""
-    return bool(content["format"] == 1 and file in ("reading.json", "valid.csv"))
+    """Whether a project or a run with this JSON content never had a file or a folder of that name."""
+    return bool(content["format"] < _ADDED_IN.get(file, 1))
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
@@ -45,6 +47,7 @@ def result(
     record: dict[str, Any], tables: dict[str, pd.DataFrame], project_splits: Callable[[], dict[str, Any]]
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
     """The contents of result.json, and the run's tables by split."""
+    record = {"arrival": "first close", **record}
     if "baselines" in record:
         return record, tables
     baselines = [

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, VOLUME
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, OPEN, VOLUME
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, clock, date_text
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
@@ -68,18 +68,26 @@ class StoredBars(NamedTuple):
 def tables(
     stock: Stock, trading_day: TradingDay, scales: list[features.Scale], quotes: Quotes
 ) -> dict[str, StoredBars]:
-    """The features of the stock's tradable days, and the quotes, by the name of their folder."""
+    """The features of the stock's tradable days, their opening prices, and the quotes, by the name of their folder."""
 
     def by_bar(days: np.ndarray, values: np.ndarray, columns: list[str]) -> StoredBars:
-        stamps = (days[:, None] * DAY_SECONDS + trading_day.starts * 60).ravel()
+        stamps = (days[:, None] * DAY_SECONDS + trading_day.starts[: values.shape[1]] * 60).ravel()
         return StoredBars(stamps, values.reshape(len(stamps), -1), columns)
 
-    seen = features.features(stock.today(), stock.yesterday(), scales)
+    days, today, yesterday = stock.days[stock.tradable], stock.today(), stock.yesterday()
     of_today, of_yesterday = features.columns(scales)
     return {
-        "feature": by_bar(stock.days[stock.tradable], seen, [*of_today, *of_yesterday]),
+        "feature": by_bar(days, features.features(today, yesterday, scales), [*of_today, *of_yesterday]),
         "backtest": by_bar(*quotes, QUOTES),
+        "opening": by_bar(days, _opening_prices(today, yesterday)[:, None], ["$open0"]),
     }
+
+
+def _opening_prices(today: np.ndarray, yesterday: np.ndarray) -> np.ndarray:
+    """The last price known when each day begins: its open or, if the bars came without opens, yesterday's close."""
+    # The reader puts a bar's close in the place of an open that is not given.
+    has_opens = (today[:, :, OPEN] != today[:, :, CLOSE]).any(axis=1)
+    return np.where(has_opens, today[:, 0, OPEN], yesterday[:, -1, CLOSE])
 
 
 def write_pickles(folder: Path, symbol: str, by_kind: dict[str, StoredBars]) -> None:

@@ -146,8 +146,9 @@ def _run(
             listed = trained.listed(qlib_data.order_table(orders))
             table = scoring.order_table(trained, listed, rivals, shift)
             examples = scoring.examples(trained, listed, table, shift)
+            arrival = scoring.arrival_rule(trained, listed)
         splits = {**result.record["splits"], "test": listed.period()}
-        record = {**result.record, "baselines": entries, "examples": examples, "splits": splits}
+        record = {**result.record, "arrival": arrival, "baselines": entries, "examples": examples, "splits": splits}
         return dataclasses.replace(result, record=record, test=table, valid=valid, stands_alone=True)
 
     return attempts.on_each(list(stored), on_later_bars)

@@ -46,11 +46,17 @@ def score(agent: Contestant, clock_shift: int, test: bool = True) -> Scores:
     table = order_table(agent, orders["test"], rivals, clock_shift) if test else None
     record = {
         "objective": agent.engine.rules.objective,
+        "arrival": arrival_rule(agent, orders["valid"]),
         "baselines": [each.entry() for each in rivals],
         "examples": [] if table is None else examples(agent, orders["test"], table, clock_shift),
         "splits": {split: each.period() for split, each in orders.items()},
     }
     return Scores(table, valid, record)
+
+
+def arrival_rule(agent: Contestant, orders: OrderList) -> str:
+    """How the arrival price is taken, as result.json names it. Data without opening prices has only closes."""
+    return "last close" if np.isnan(agent.engine.book([orders[0]]).orders.opening_price[0]) else "last price"
 
 
 def all_baselines(agent: Contestant) -> list[Baseline]:

@@ -40,9 +40,14 @@ def own_results(project="."):
     return results[[(row.date, row.symbol, row.direction) in sides for row in results.itertuples()]]
 
 
+def without_openings(files):
+    """Those that every format has."""
+    return {name: data for name, data in files.items() if not name.startswith("pickle/opening/")}
+
+
 def test_every_stack_writes_the_same_data():
     prepare(save(make_bars(days=5)), out="p")
-    new, stored = contents("p/data"), contents(STORED / "data")
+    new, stored = without_openings(contents("p/data")), contents(STORED / "data")
     assert new.keys() == stored.keys()
     # Logarithms may differ in the last bit between processors.
     assert [name for name in new if new[name] != stored[name] and not name.startswith("pickle/feature/")] == []
@@ -102,7 +107,7 @@ def night_project(out):
 
 
 def test_format_2_is_written_as_it_was_stored():
-    new, stored = contents(night_project("p").path / "data"), contents(SECOND / "data")
+    new, stored = without_openings(contents(night_project("p").path / "data")), contents(SECOND / "data")
     assert new.keys() == stored.keys()
     assert [name for name in new if new[name] != stored[name] and not name.startswith("pickle/feature/")] == []
     pd.testing.assert_frame_equal(table("p", "feature", "AU"), table(SECOND, "feature", "AU"), rtol=1e-6)
