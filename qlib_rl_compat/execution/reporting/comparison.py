@@ -17,6 +17,8 @@ MEASURES = ("pa", "cost_bp", "net_pa", "ffr")
 SIZE_EDGES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
 """Between the bands of an order's amount over the usual daily volume."""
 LEAST_FILL_GAP = 0.0005
+COMPLETE_FFR = 1 - 1e-9
+"""What float arithmetic may leave of a fill rate of 1."""
 
 Standing = Literal["better", "worse", "equal", "unclear"]
 
@@ -69,13 +71,19 @@ class Comparison(Group):
         values = column(self.test, f"{baseline.name}_{figure}" if baseline else figure)
         return float(np.average(values, weights=column(self.test, "value") if by_value else None))
 
-    def tracking_error(self, baseline: Baseline | None = None) -> float:
-        """The root mean square. Each seed's orders count, since their errors would cancel in an order's mean."""
+    def _of_every_seed(self, figure: str, baseline: Baseline | None) -> np.ndarray:
+        """A figure of each order, of a baseline or else of the policy under each seed, with no mean over the seeds."""
         if baseline:
-            errors = column(self.test, f"{baseline.name}_tracking_bp")
-        else:
-            errors = np.concatenate([column(seed.test, "tracking_bp") for seed in self.seeds])
-        return math.sqrt((errors**2).mean())
+            return column(self.test, f"{baseline.name}_{figure}")
+        return np.concatenate([column(seed.test, figure) for seed in self.seeds])
+
+    def tracking_error(self, baseline: Baseline | None = None) -> float:
+        """The root mean square of the distance from the market's VWAP, of the policy or of a baseline."""
+        return math.sqrt((self._of_every_seed("tracking_bp", baseline) ** 2).mean())
+
+    def incomplete(self, baseline: Baseline | None = None) -> float:
+        """The share of the orders of which the policy, or a baseline, left anything unfilled."""
+        return float((self._of_every_seed("ffr", baseline) < COMPLETE_FFR).mean())
 
     @functools.cached_property
     def sides(self) -> list[Part]:
@@ -113,6 +121,7 @@ class Comparison(Group):
                 "tracking_error": self.tracking_error(baseline),
                 **lead.columns(),
                 "standing": self.standing(lead),
+                "incomplete": self.incomplete(baseline),
             }
             for baseline, lead in self.leads.items()
         }
@@ -130,6 +139,7 @@ class Comparison(Group):
         row.update(seed_min=gains.min(), seed_max=gains.max(), seed_std=gains.std())
         row.update({figure: self.mean(figure) for figure in ("cost_bp", "net_pa", "score", "penalty_bp")})
         row.update(self.lead.columns(), tracking_error=self.tracking_error(), standing=self.standing(self.lead))
+        row.update(named("costs_and_risk", self.pairs.without_prices()), incomplete=self.incomplete())
         return row
 
 

@@ -17,8 +17,6 @@ class Objective(NamedTuple):
     """Completes "is better than a baseline ..."."""
     loss: str
     """What a gain is a share of."""
-    prices: str
-    """The part of a score that is neither cost nor penalty."""
     definition: str
 
 
@@ -26,22 +24,27 @@ OBJECTIVES = {
     "cost": Objective(
         phrase="after costs",
         loss="cost",
-        prices="Prices",
         definition="least cost. The score is the price advantage over the window's mean price",
     ),
     "tracking": Objective(
         phrase="at tracking the market's VWAP",
         loss="loss",
-        prices="Distance from the market's VWAP",
         definition="tracking the market's VWAP. The score is minus the distance from that price, on either side",
     ),
     "shortfall": Objective(
         phrase="in shortfall with risk",
         loss="loss",
-        prices="Prices and risk",
         definition="least shortfall. The score is the advantage over the arrival price, less a charge for risk",
     ),
 }
+ARRIVALS = {
+    "last price": "the last price known when the order arrives: the close of the bar before its window, or the day's "
+    "open. In bars without opens, yesterday's close stands for the open",
+    "last close": "the close of the bar before the order's window. This data holds no opening prices, so from the "
+    "day's start it is the first bar's close",
+    "first close": "the close of the order's first bar, as runs took it before format 4",
+}
+"""What the arrival price is, by the name that a run's result.json gives its rule."""
 SYMBOL_COSTS = {"fee_bp": "Fee", "sell_tax_bp": "Tax on sells", "half_spread_bp": "Half spread"}
 _NO_SETTINGS = {"trainer.checkpoint_path", "runtime.seed"}
 """They follow from a run's name and seed."""
@@ -62,6 +65,15 @@ def objective(group: Group) -> str:
     if group.objective == "shortfall":
         text += f" The risk aversion is {exact(_simulator(group).risk_aversion)}, unless an order has its own."
     return text
+
+
+def arrival(groups: Sequence[Group]) -> str:
+    """What the arrival price is. If runs took it in several ways, each way is given with its configs."""
+    names = {rule: [group.name for group in groups if rule in group.arrivals] for rule in ARRIVALS}
+    used = [rule for rule in ARRIVALS if names[rule]]
+    if len(used) == 1:
+        return f"It is {ARRIVALS[used[0]]}."
+    return " ".join(f"In runs of {some(names[rule])} it is {ARRIVALS[rule]}." for rule in used)
 
 
 def costs(group: Group) -> str:

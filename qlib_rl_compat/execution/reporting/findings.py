@@ -11,10 +11,10 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean, some
 from qlib_rl_compat.execution.project import folder
 from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.reporting import conditions, grids, page, terminal
+from qlib_rl_compat.execution.reporting import conditions, grids, page
 from qlib_rl_compat.execution.reporting.comparison import Comparison, parts_table
 from qlib_rl_compat.execution.reporting.groups import Group, rank, sort_runs
-from qlib_rl_compat.execution.reporting.text import SYNTHETIC
+from qlib_rl_compat.execution.reporting.text import SYNTHETIC, UNITS
 from qlib_rl_compat.execution.reporting.verdict import remarks, verdict
 
 NO_VERDICT = "No verdict: no run has been scored on the test days."
@@ -95,8 +95,8 @@ def write(
     path.parent.mkdir(parents=True, exist_ok=True)
     folder.write_text(path, page.render("report", no_verdict=NO_VERDICT, **content))
 
-    closing = [*notes, f"Wrote {path}"]
-    tables = [*grids.overview(ranked), *map(grids.leads, judged[:1])]
+    shown = grids.main_table(ranked)
+    closing = [UNITS, *notes, f"Wrote {path}, which has the costs that were charged, the details and the charts."]
     return Report(
         path=path,
         table=_table(groups),
@@ -104,8 +104,8 @@ def write(
         notes=notes,
         verdict=verdicts[0],
         **(_details(judged[0]) if judged else {}),
-        _text="\n".join([*opening, "", terminal.body(ranked), *closing]),
-        _html=page.render("notebook", opening=opening, tables=tables, closing=closing),
+        _text="\n".join([*opening, "", grids.as_text(shown), "", *closing]),
+        _html=page.render("notebook", opening=opening, grid=shown, closing=closing),
     )
 
 

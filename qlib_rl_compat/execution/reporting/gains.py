@@ -78,7 +78,16 @@ class Pairs:
         charged = filled * both("cost_bp")
         self._gains, self._fill_gains = _policy_less_baseline(score), _policy_less_baseline(filled)
         self._parts = {"charges": -_policy_less_baseline(charged), "penalty": -_policy_less_baseline(penalty)}
-        self._parts["prices"] = self._gains - self._parts["charges"] - self._parts["penalty"]
+        rest = self._gains - self._parts["charges"] - self._parts["penalty"]
+        if objective == "tracking":
+            self._parts["distance"] = rest
+        elif objective == "cost":
+            self._parts["prices"] = rest
+        elif "risk_bp" in orders:
+            self._parts["risk"] = -_policy_less_baseline(both("risk_bp"))
+            self._parts["prices"] = rest - self._parts["risk"]
+        else:  # Before format 4, the charge for risk was not stored.
+            self._parts["prices and risk"] = rest
         # Minus the net PA is no measure of a cost: it includes the luck of the prices, and can be near 0.
         self._losses = (charged + penalty)[1] if objective == "cost" else -score[1]
 
@@ -93,9 +102,15 @@ class Pairs:
             is_equal=bool(np.abs(gains).mean() <= NOISE_BP),
         )
 
-    def part(self, name: str) -> Gain:
-        """The gain in `prices`, `charges` or `penalty`, which add up to the whole."""
-        return Gain.of(self._parts[name], self._days, self._values)
+    def parts(self) -> dict[str, Gain]:
+        """The gain by its sources, which add up to the whole."""
+        return {name: Gain.of(gains, self._days, self._values) for name, gains in self._parts.items()}
+
+    def without_prices(self) -> Estimate:
+        """The gain in costs, the penalty and the charge for risk. NaN if the run does not tell prices from risk."""
+        if "prices and risk" in self._parts:
+            return UNKNOWN
+        return estimate(self._gains - self._parts.get("prices", 0.0), self._days)
 
 
 def _policy_less_baseline(both: np.ndarray) -> np.ndarray:

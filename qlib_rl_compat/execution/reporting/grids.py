@@ -30,6 +30,14 @@ Row = Dict[str, str]
 
 FEW_SETTINGS = 3
 LONGEST_VALUE = 32
+SOURCES = {
+    "prices": "Prices",
+    "prices and risk": "Prices and risk",
+    "distance": "Distance from the market's VWAP",
+    "risk": "Charge for risk",
+    "charges": "Fees, spread and impact",
+    "penalty": "Avoided penalty",
+}
 
 
 def _grid(rows: Sequence[Row]) -> Grid:
@@ -69,12 +77,16 @@ def overview(groups: Sequence[Group]) -> list[Grid]:
 def _summary(group: Group) -> Row:
     row = {"Policy": group.name, "Objective": group.objective, "Seeds": str(len(group.seeds))}
     row["Baseline"] = capital(group.baseline.label)
-    if isinstance(group, Comparison):
+    if isinstance(group, Comparison) and group.lead.is_equal:
+        row.update({"Test gain": "equal", "95% interval": ABSENT, "As a share": ABSENT, "Over seeds": ABSENT})
+    elif isinstance(group, Comparison):
         gains = [group.gain_of(seed) for seed in group.seeds]
         row["Test gain"], row["95% interval"] = mean_and_interval(group.lead.gain.plain)
         row["As a share"] = percent(group.lead.share)
         row["Over seeds"] = span(min(gains), max(gains), digits_of(group)) if len(gains) > 1 else ABSENT
     row["Validation gain"] = signed(group.valid_gain, digits_for(group.valid_gain))
+    if isinstance(group, Comparison):
+        row["Incomplete"] = f"{group.incomplete():.1%}"
     return row
 
 
@@ -87,11 +99,17 @@ def _setting(value: object) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 3]}..."
 
 
-def costs_by_symbol(group: Group, most_named: int | None = None) -> Grid:
+def as_text(grid: Grid) -> str:
+    """For a terminal: the first column to the left, and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(*grid))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]).rstrip() for name, *rest in grid)
+
+
+def costs_by_symbol(group: Group) -> Grid:
     """A row for each set of costs that some symbols have."""
     headings = [f"{heading}, bp" for heading in conditions.SYMBOL_COSTS.values()]
     rows = [
-        [some(symbols, most_named or len(symbols)), *map(conditions.exact, costs)]
+        [some(symbols, len(symbols)), *map(conditions.exact, costs)]
         for costs, symbols in conditions.costs_by_symbol(group).items()
     ]
     return [["Symbols", *headings], *rows]
@@ -130,16 +148,36 @@ def _tiles(each: Comparison) -> Iterator[Tile]:
         yield Tile("Of it, avoided penalty", f"{signed(lead.avoided_penalty, digits)} bp", unfilled)
 
 
-def leads(each: Comparison) -> Grid:
-    """The policy's gain over each baseline."""
+def main_table(groups: Sequence[Group]) -> Grid:
+    """The one table of the terminal and the notebook: a lone config against its baselines, or a row for each config."""
+    first, *others = groups
+    if others or not isinstance(first, Comparison):
+        return overview(groups)[0]
     rows = []
-    for baseline, lead in each.leads.items():
-        row = {"Over": capital(baseline.label)}
-        row["Gain"], row["95% interval"] = mean_and_interval(lead.gain.plain, digits_of(each))
-        row[_share_heading(each)] = percent(lead.share)
-        row["By value"] = signed(lead.gain.weighted.mean, digits_of(each))
-        row["In money"] = _money(each, lead.gain)
-        rows.append({**row, "The policy is": each.standing(lead)})
+    for baseline in (None, *first.baselines):
+        figures = _contender(first, baseline)
+        row = {heading: figures[heading] for heading in ("Schedule", "Score", "Costs", "Filled", "Incomplete")}
+        if baseline is not None:
+            lead = first.leads[baseline]
+            row["The policy is"] = first.standing(lead)
+            if not lead.is_equal:
+                row["Its gain"], row["95% interval"] = mean_and_interval(lead.gain.plain, digits_of(first))
+        rows.append(row)
+    return _grid(rows)
+
+
+def leads(each: Comparison) -> Grid:
+    """What the policy's gain over each baseline comes to. A baseline that it equals has no row."""
+    rows = [
+        {
+            "Over": capital(baseline.label),
+            _share_heading(each): percent(lead.share),
+            "By value": signed(lead.gain.weighted.mean, digits_of(each)),
+            "In money": _money(each, lead.gain),
+        }
+        for baseline, lead in each.leads.items()
+        if not lead.is_equal
+    ]
     return _grid(rows)
 
 
@@ -158,6 +196,7 @@ def _contender(each: Comparison, baseline: Baseline | None) -> Row:
         "Costs": plain(each.mean("cost_bp", baseline), digits),
         "Penalty": plain(each.mean("penalty_bp", baseline), digits),
         "Filled": f"{each.mean('ffr', baseline):.1%}",
+        "Incomplete": f"{each.incomplete(baseline):.1%}",
         "Shortfall": signed(each.mean("shortfall_bp", baseline)),
         "Tracking error": plain(each.tracking_error(baseline)),
     }
@@ -165,14 +204,9 @@ def _contender(each: Comparison, baseline: Baseline | None) -> Row:
 
 def sources(each: Comparison) -> Grid:
     """Where the gain comes from."""
-    gains = {
-        conditions.OBJECTIVES[each.objective].prices: each.pairs.part("prices"),
-        "Fees, spread and impact": each.pairs.part("charges"),
-        "Avoided penalty": each.pairs.part("penalty"),
-        "Whole gain": each.lead.gain,
-    }
-    rows = []
-    for label, gain in gains.items():
+    parts, rows = each.pairs.parts(), []
+    gains = {label: parts[name] for name, label in SOURCES.items() if name in parts}
+    for label, gain in {**gains, "Whole gain": each.lead.gain}.items():
         row = {"Source": label}
         row["Per order"], row["95% interval"] = mean_and_interval(gain.plain, digits_of(each))
         row["By value"], row["Its 95% interval"] = mean_and_interval(gain.weighted, digits_of(each))

@@ -13,7 +13,7 @@ import pandas as pd
 from qlib_rl_compat.execution.project import settings
 from qlib_rl_compat.execution.project.results import ORDER_KEY, Result
 
-FIGURES = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "penalty_bp", "tracking_bp")
+FIGURES = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "penalty_bp", "risk_bp", "tracking_bp")
 """The columns that a baseline has too, with its name in front."""
 
 
@@ -69,6 +69,8 @@ class Group:
         self.results = [result for seed in seeds for result in seed.windows]
         self.config = self.results[0].config
         self.objective: str = self.results[0].record["objective"]
+        self.arrivals = {result.record["arrival"] for result in self.results}
+        """The ways in which the runs took the arrival price, which differ between formats."""
         self.baselines = _shared_baselines(self.results)
         self.baseline = next((each for each in self.baselines if each.name == baseline), self.baselines[0])
         self._is_validated = all(result.valid is not None for result in self.results)
@@ -97,6 +99,8 @@ class Group:
     def pooled(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """Each order once, from a table for each seed: the policy's mean figures, and the strongest baselines'."""
         shared = [name for name in tables[0] if all(name in table for table in tables)]
+        if len(self.arrivals) > 1:
+            shared = [name for name in shared if not name.endswith("shortfall_bp")]
         columns = {name: tables[0][name].to_numpy() for name in shared}
         for name in shared:
             if columns[name].dtype.kind == "f" and name not in ORDER_KEY:
@@ -153,11 +157,18 @@ def _windows_by_seed(results: Sequence[Result]) -> dict[tuple[str, int], list[Re
     return found
 
 
+def _share_settings(one: Result, other: Result) -> bool:
+    """Under shortfall, the way of taking the arrival price counts too, since it moves every score."""
+    if one.record["objective"] == "shortfall" and one.record["arrival"] != other.record["arrival"]:
+        return False
+    return not settings.differences(one.config, other.config)
+
+
 def _is_whole(windows: list[Result]) -> bool:
     first = windows[0]
     if first.run.fold is None or first.stands_alone:
         return True
-    is_mixed = any(settings.differences(first.config, each.config) for each in windows)
+    is_mixed = not all(_share_settings(first, each) for each in windows)
     return len(windows) == first.run.fold.total and not is_mixed
 
 
@@ -173,7 +184,7 @@ def _split(seeds: list[Seed]) -> list[list[Seed]]:
 
 
 def _are_alike(one: Seed, other: Seed) -> bool:
-    if one.is_tested != other.is_tested or settings.differences(one.windows[0].config, other.windows[0].config):
+    if one.is_tested != other.is_tested or not _share_settings(one.windows[0], other.windows[0]):
         return False
     for first, second in zip(one.windows, other.windows):
         for mine, theirs in ((first.test, second.test), (first.valid, second.valid)):

@@ -8,9 +8,11 @@ from typing import Sequence
 from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
 
 SYNTHETIC = "Synthetic data: these bars were made up with a learnable pattern, and say nothing about real markets."
+UNITS = (
+    "Figures are in basis points (bp, 0.01%). A gain is the policy's score less the baseline's, so higher is better."
+)
 TERMS = (
-    "Figures are in basis points (bp, 0.01%). A gain is the policy's score less the baseline's, so higher is better. "
-    "By value, each order counts by what it is worth. Money is in the currency of the prices. "
+    f"{UNITS} By value, each order counts by what it is worth. Money is in the currency of the prices. "
     "Size is an order's amount over the usual daily volume."
 )
 ABSENT = "-"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Iterator, Sequence
 
-from qlib_rl_compat.engine.intervals import FEWEST_DAYS, NOISE_BP
+from qlib_rl_compat.engine.intervals import FEWEST_DAYS, NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.errors import counted
 from qlib_rl_compat.execution.reporting.comparison import LEAST_FILL_GAP, Comparison
 from qlib_rl_compat.execution.reporting.conditions import OBJECTIVES
@@ -34,21 +34,31 @@ def headline(each: Comparison) -> str:
     return f"{each.name} is {standing} than {rival} {objective}: {_gain(each)}."
 
 
-def _gain(each: Comparison) -> str:
-    found, filled = each.lead.gain.plain, each.lead.fill_gain
+def _with_interval(found: Estimate) -> str:
     mean, interval = mean_and_interval(found)
     if math.isnan(found.low):
-        text = f"{mean} bp, with no interval on fewer than {FEWEST_DAYS} test days"
-    else:
-        text = f"{mean} bp (95% interval {interval})"
+        return f"{mean} bp, with no interval on fewer than {FEWEST_DAYS} test days"
+    return f"{mean} bp (95% interval {interval})"
+
+
+def _gain(each: Comparison) -> str:
+    text, filled = _with_interval(each.lead.gain.plain), each.lead.fill_gain
     if not each.has_costs and abs(filled) >= LEAST_FILL_GAP:
         text += f", and it fills {abs(100 * filled):.1f} points {'less' if filled < 0 else 'more'} of its orders"
     return text
 
 
 def sequel(each: Comparison) -> str:
-    """Whether training changed the policy, and how it stands against the other baselines."""
-    return " ".join([*_kept_start(each), *_other_baselines(each)])
+    """The gain in costs and risk, whether training changed the policy, and its standing against other baselines."""
+    return " ".join([*_costs_and_risk(each), *_kept_start(each), *_other_baselines(each)])
+
+
+def _costs_and_risk(each: Comparison) -> Iterator[str]:
+    """Unless each order has a mirror image, the luck of prices drowns this gain. A tracking score has no such luck."""
+    found = each.pairs.without_prices()
+    if each.has_costs and each.objective != "tracking" and not each.lead.is_equal and math.isfinite(found.mean):
+        finding = "it is better" if found.is_gain else "it is worse" if found.is_loss else "no difference is shown"
+        yield f"In costs and risk alone, without what prices gave, {finding}: {_with_interval(found)}."
 
 
 def _kept_start(each: Comparison) -> Iterator[str]:
@@ -81,7 +91,7 @@ def _other_baselines(each: Comparison) -> Iterator[str]:
 
 def remarks(each: Comparison) -> list[str]:
     """What could mislead a reader of the verdict."""
-    return [*_on_drift(each), *_on_penalty(each), *_on_weights(each)]
+    return [*_on_drift(each), *_on_penalty(each), *_on_incomplete(each), *_on_weights(each)]
 
 
 def _on_drift(each: Comparison) -> Iterator[str]:
@@ -108,9 +118,15 @@ def _on_penalty(each: Comparison) -> Iterator[str]:
         )
     if each.has_costs and unfilled > NOTABLE_UNFILLED:
         yield (
-            f"{each.name} leaves {unfilled:.1%} of its orders unfilled, and is charged a penalty of "
+            f"{each.name} leaves {unfilled:.1%} of an order unfilled on average, and is charged a penalty of "
             f"{plain(each.mean('penalty_bp'))} bp for that. Schedules that fill more gain by it."
         )
+
+
+def _on_incomplete(each: Comparison) -> Iterator[str]:
+    own, theirs = each.incomplete(), each.incomplete(each.baseline)
+    if own > theirs + NOTABLE_UNFILLED:
+        yield f"{each.name} leaves {own:.1%} of the orders incomplete, against {theirs:.1%} for {each.baseline.label}."
 
 
 def _on_weights(each: Comparison) -> Iterator[str]:

@@ -22,12 +22,14 @@ def orders(scores, dates=DAYS, labels=LABELS, **columns):
     for name in ("", *labels):
         prefix, score = f"{name}_" if name else "", np.asarray(scores.get(name, -9), dtype=float)
         figures = {"pa": score + 2, "ffr": 1.0, "cost_bp": 2.0, "net_pa": score, "score": score}
-        figures.update(shortfall_bp=-score, penalty_bp=0.0, tracking_bp=0.0)
+        figures.update(shortfall_bp=-score, penalty_bp=0.0, risk_bp=0.0, tracking_bp=0.0)
         table.update({prefix + figure: value for figure, value in figures.items()})
     return pd.DataFrame({**table, "value": 1e6, "size": 0.01, **columns})
 
 
-def add_run(test, valid=None, name="opds", seed=1, labels=LABELS, objective="cost", best=1, **simulator):
+def add_run(
+    test, valid=None, name="opds", seed=1, labels=LABELS, objective="cost", best=1, arrival="last price", **simulator
+):
     """`test` and `valid` are tables, or scores for `orders`. Without `test`, the test days were left untouched."""
     run = Path(shutil.copytree(STORED / "format_2/runs/opds/seed-1", f"p/runs/{name}/seed-{seed}"))
     record = json.loads((run / "result.json").read_text())
@@ -42,7 +44,7 @@ def add_run(test, valid=None, name="opds", seed=1, labels=LABELS, objective="cos
     record["best"]["iteration"] = best
     record["examples"][0].update(score=-5.0, twap_score=0.0)
     baselines = [{"name": name, "label": label, "description": f"About {label}."} for name, label in labels.items()]
-    record.update(format=3, objective=objective, baselines=baselines)
+    record.update(format=4, objective=objective, arrival=arrival, baselines=baselines)
     (run / "result.json").write_text(json.dumps(record))
     change(run / "config.json", lambda saved: saved["config"]["simulator"].update(objective=objective, **simulator))
     return run

@@ -41,7 +41,7 @@ def test_a_baseline_of_the_last_buy(project, name):
     shares /= shares.sum()
     volatility = np.sqrt((np.diff(np.log(PRICE[1:-1])) ** 2).sum(axis=1).mean())
     cost = 2 + shares @ (0.142e4 * volatility * (shares * row["amount"] / VOLUME[-1]) ** 0.6)
-    pa, shortfall = (1 - shares @ price / price.mean()) * 1e4, (shares @ price / price[0] - 1) * 1e4 + cost
+    pa, shortfall = (1 - shares @ price / price.mean()) * 1e4, (shares @ price / PRICE[-2, -1] - 1) * 1e4 + cost
     found = row[[f"{name}_{figure}" for figure in ("pa", "ffr", "cost_bp", "net_pa", "shortfall_bp")]]
     assert list(found) == pytest.approx([pa, 1, cost, pa - cost, shortfall], abs=2e-3)
     over_vwap = (1 - shares @ price / np.average(price, weights=VOLUME[-1])) * 1e4
@@ -59,8 +59,21 @@ def test_participation_and_steps(project):
     assert list(row.filter(like="step_")) == pytest.approx(list(steps), abs=1e-6)
     assert (row["direction"], row["shortfall_bp"] - row["cost_bp"]) == (
         "sell",
-        pytest.approx((1 - np.average(fills["price"], weights=fills["amount"]) / fills["price"].iloc[0]) * 1e4),
+        pytest.approx((1 - np.average(fills["price"], weights=fills["amount"]) / PRICE[-2, -1]) * 1e4),
     )
+
+
+@pytest.mark.parametrize(("start", "has_opens"), [("09:30", True), ("09:30", False), ("10:10", True)])
+def test_the_arrival_price_is_the_last_one_known(start, has_opens):
+    bars = BARS.assign(open=BARS["close"] * 1.002, high=BARS["close"] * 1.002) if has_opens else BARS
+    days = BARS["datetime"].dt.date.unique()[1:]
+    orders = pd.DataFrame({"date": days, "amount": 100, "direction": "buy", "start": start, "end": "11:00"})
+    edit(prepare(bars, out="p", orders=orders).path, objective="shortfall", risk_aversion=0, impact=0)
+    row = evaluate_policy("p", lambda state: 0.0).orders.iloc[-1]
+    first = 8 * (start == "10:10")
+    arrival = PRICE[-1, 7] if first else PRICE[-1, 0] * 1.002 if has_opens else PRICE[-2, -1]
+    shortfall = (PRICE[-1, first:18].mean() / arrival - 1) * 1e4
+    assert [row["twap_shortfall_bp"], -row["twap_score"]] == pytest.approx([shortfall] * 2, abs=2e-3)
 
 
 def test_baselines_keep_to_the_limit_and_to_windows():
@@ -71,7 +84,7 @@ def test_baselines_keep_to_the_limit_and_to_windows():
     found = report("p")
     most = 0.25 * VOLUME[-2:, 8:18].sum() / 2 / 5e7
     assert list(found.baselines["ffr"]) == pytest.approx([most] * 6)
-    assert (found.baselines["net_pa"] < -10).all() and "of its orders unfilled" in str(found)
+    assert (found.baselines["net_pa"] < -10).all() and "of an order unfilled" in str(found)
 
 
 @pytest.mark.parametrize(("pace", "share_of_bars"), [(0.5, 1), (3, 0.2)])

@@ -27,7 +27,7 @@ def project(scratch_folder):
 class Page(HTMLParser):
     def __init__(self, html=None):
         super().__init__()
-        self.tags, self.attributes, self.text = [], [], ""
+        self.tags, self.attributes, self.pieces, self.text = [], [], [], ""
         self.feed(html or Path("p/report.html").read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -35,12 +35,17 @@ class Page(HTMLParser):
         self.attributes += attributes
 
     def handle_data(self, data):
+        self.pieces.append(data)
         self.text += data
 
 
+def is_on_page(*texts):
+    page = " ".join(" ".join(Page().pieces).split())
+    return all(text in page for text in texts)
+
+
 def is_said(found, *texts):
-    page = " ".join(Page().text.split())
-    return all(text in str(found) and text in page for text in texts)
+    return is_on_page(*texts) and all(text in str(found) for text in texts)
 
 
 def test_the_difference_is_paired():
@@ -56,7 +61,8 @@ def test_better_than_all_baselines_only_if_it_beats_each():
     found = report("p")
     assert found.verdict == (
         "opds is better than VWAP after costs: +2.00 bp (95% interval +2.00 to +2.00). "
-        "It is better than all 4 baselines."
+        "In costs and risk alone, without what prices gave, no difference is shown: 0.00 bp (95% interval 0.00 to "
+        "0.00). It is better than all 4 baselines."
     )
     assert str(found).startswith(found.verdict) and is_said(found, found.verdict)
     assert list(found.baselines)[:4] == ["pa", "cost_bp", "net_pa", "ffr"]
@@ -66,7 +72,7 @@ def test_otherwise_it_says_which_it_beats_and_which_match_it():
     add_run({"": 1, "vwap": -1, "dynamic_vwap": 1 + NOISE, "static": 3}, {"": 7, "vwap": 2, "twap": 6})
     found = report("p")
     assert found.verdict.endswith(
-        "+2.00). It also beats TWAP. It loses to its own average schedule. "
+        "It also beats TWAP. It loses to its own average schedule. "
         "Dynamic VWAP matches it, as far as these days can show."
     )
     assert found.table.loc["opds", ["baseline", "net_gain", "valid_gain"]].tolist() == ["vwap", 2, 5]
@@ -120,6 +126,58 @@ def test_a_run_that_kept_its_start():
     assert "It kept its starting policy in 2 of 3 runs" in report("p").verdict
 
 
+@pytest.mark.parametrize(
+    ("objective", "columns"), [("cost", {"cost_bp": 1.75}), ("shortfall", {"risk_bp": 1.0, "vwap_risk_bp": 1.25})]
+)
+def test_the_gain_in_costs_and_risk_shows_through_the_luck_of_prices(objective, columns):
+    add_run(orders({"": 0.25 + NOISE, "vwap": 0}, **columns), objective=objective)
+    found = report("p")
+    assert found.verdict.startswith("No difference shown")
+    assert is_said(
+        found, "In costs and risk alone, without what prices gave, it is better: +0.25 bp (95% interval +0.25"
+    )
+    assert found.table.filter(like="costs_and_risk").iloc[0].tolist() == pytest.approx([0.25] * 3)
+
+
+def test_an_older_shortfall_run_does_not_pass_prices_off_as_risk():
+    add_run(orders({"": 5, "vwap": 0}).drop(columns=["risk_bp", "vwap_risk_bp"]), objective="shortfall")
+    assert "costs and risk" not in report("p").verdict and is_on_page("Prices and risk +5.00")
+
+
+def test_runs_with_another_arrival_price_are_not_pooled_where_it_counts():
+    for name, objective in (("a", "cost"), ("b", "shortfall")):
+        add_run({"": 1}, name=name, objective=objective, arrival="first close")
+        add_run({"": 1}, name=name, objective=objective, seed=2)
+    found = report("p")
+    assert found.table["seeds"].to_dict() == {"a": 2, "b": 1, "b (2)": 1} and "shortfall_bp" not in found.orders
+    assert is_on_page("In runs of a, b it is the close of the order's first bar")
+
+
+def test_incomplete_orders_are_counted_for_each_seed():
+    for seed, rows in ((1, slice(0, 8)), (2, slice(8, 24))):
+        ffr = np.ones(80) - 1e-15
+        ffr[rows] = 0.999
+        add_run(orders({"": 1}, ffr=ffr, vwap_ffr=[0.5] * 4 + [1] * 76), seed=seed)
+    found = report("p")
+    assert (found.table["incomplete"].item(), found.baselines.loc["vwap", "incomplete"]) == (0.15, 0.05)
+    assert is_said(found, "Incomplete", "opds leaves 15.0% of the orders incomplete, against 5.0% for VWAP.")
+
+
+@pytest.mark.parametrize("names", [["opds"], ["opds", "direct"]])
+def test_the_terminal_gets_the_verdicts_and_one_table(names):
+    for name in names:
+        add_run({"": 1, "vwap": -1}, name=name)
+    verdicts, table, closing = str(report("p")).split("\n\n")
+    assert verdicts.count("is better than VWAP") == len(names) and "+2.00 to +2.00" in table
+    assert "report.html" in closing.splitlines()[-1]
+
+
+def test_a_run_that_kept_vwap_gets_no_zeros():
+    add_run({"": -1, "vwap": -1, "static": -1}, best=0)
+    assert not re.search(r"\b0\.00\b", str(report("p")))
+    assert not any(map(is_on_page, ("Gain per order", "Whole gain", "By side", "By symbol", "Gain over VWAP")))
+
+
 def test_the_objective_decides_and_the_errors_of_seeds_do_not_cancel():
     for seed, error in ((1, 3), (2, -3)):
         test = orders({"": -3, "vwap": -4}, net_pa=-50, tracking_bp=error, vwap_tracking_bp=[1, -7] * 40)
@@ -127,7 +185,7 @@ def test_the_objective_decides_and_the_errors_of_seeds_do_not_cancel():
     found = report("p")
     assert found.verdict.startswith("opds is better than VWAP at tracking the market's VWAP: +1.00 bp")
     assert (found.table["tracking_error"].item(), found.baselines.loc["vwap", "tracking_error"]) == (3, 5)
-    assert found.table["gain_share"].item() == 0.25 and is_said(found, "Tracking error", "5.00")
+    assert found.table["gain_share"].item() == 0.25 and is_on_page("Tracking error", "5.00")
 
 
 def test_the_gain_by_value_in_money_and_by_kind_of_order():
@@ -144,7 +202,7 @@ def test_the_gain_by_value_in_money_and_by_kind_of_order():
     assert figures.tolist() == pytest.approx([-0.5, -0.25, 0.7, 28_000])
     assert found.symbols["money_gain"].to_dict() == pytest.approx({"001": -8000, "BIG": 36_000})
     assert list(found.sizes["net_gain"].items()) == [("0.1% to 0.5%", -2), ("5% to 10%", 1)]
-    assert is_said(found, "+28,000", "-25.0%", "5% to 10%", "BIG", "has the other sign: +0.70 bp")
+    assert is_on_page("+28,000", "-25.0%", "5% to 10%", "BIG") and is_said(found, "has the other sign: +0.70 bp")
 
 
 def test_a_small_gain_by_value_shows_the_sign_that_is_claimed():
@@ -158,7 +216,7 @@ def test_avoided_penalty_is_told_apart():
     found = report("p")
     assert found.table.loc["opds", ["net_gain", "avoided_penalty", "gain_share"]].tolist() == [3, 4, 0.6]
     assert is_said(found, "Of the 3.00 bp that opds gains, 4.00 bp is avoided penalty")
-    assert re.search(r"Prices +0.00 .*\nFees, spread and impact +-1.00 .*\nAvoided penalty +\+4.00", str(found))
+    assert is_on_page("Prices 0.00", "Fees, spread and impact -1.00", "Avoided penalty +4.00")
 
 
 def test_costs_are_stated_and_so_is_a_mismatch():
@@ -166,12 +224,12 @@ def test_costs_are_stated_and_so_is_a_mismatch():
     add_run({}, costs=costs)
     add_run({}, name="same", costs={**costs, "impact": 0.142})
     found = report("p")
-    assert is_said(found, "fee of 13.37 bp", "a half spread of 42.42 bp", "impact of 0.142", "7.125")
-    assert re.search(r"NA +13.37 +0 +7.125", str(found)) and "do not compare" not in str(found)
+    assert is_on_page("fee of 13.37 bp", "a half spread of 42.42 bp", "impact of 0.142", "7.125")
+    assert is_on_page("NA 13.37 0 7.125") and "do not compare" not in str(found)
     add_run({}, name="wide", costs={**costs, "by_symbol": {"NA": {"half_spread_bp": 9}}})
     assert is_said(report("p"), "were charged differently, so their figures do not compare with each other: opds, same")
     add_run({}, name="z", objective="shortfall", risk_aversion=2.5)
-    assert is_said(report("p"), "have different objectives", "The risk aversion is 2.5")
+    assert is_said(report("p"), "have different objectives") and is_on_page("The risk aversion is 2.5")
 
 
 def test_the_table_shows_the_settings_that_differ():
@@ -239,7 +297,7 @@ def test_spread_over_seeds():
     found = report("p")
     spread = found.table.loc["opds", ["seeds", "score", "seed_min", "seed_max", "seed_std"]]
     assert spread.tolist() == pytest.approx([3, 3, 1, 6, 7**0.5])
-    assert "+1.00 to +6.00" in str(found)
+    assert is_on_page("+1.00 to +6.00")
 
 
 def test_unlike_and_unfinished_runs_are_not_pooled():
