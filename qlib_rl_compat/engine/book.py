@@ -180,6 +180,10 @@ class Book:
         price = stakes.price(shares)
         return np.asarray(objectives.score(price, shares, self.cost_bp[rows], self.penalty_bp[rows], risk))
 
+    def price_gain(self, rows: np.ndarray) -> np.ndarray:
+        """The part of the score that the prices gave. The rest is costs, the penalty and the charge for risk."""
+        return self.stakes(rows).price(self.dealt[rows] / self.orders.amount[rows, None])
+
     def step_metrics(self, rows: np.ndarray, step: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """The same without the score, for one step that each order has taken: by default, its latest."""
         step = self.steps[rows] - 1 if step is None else step

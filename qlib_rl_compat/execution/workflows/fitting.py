@@ -15,7 +15,7 @@ from qlib_rl_compat.execution.project import folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.workflows.agent import Agent, build, torch_threads
 from qlib_rl_compat.execution.workflows.callbacks import Exploration, PublishBest, Record
-from qlib_rl_compat.execution.workflows.floor import Floor, start_as_vwap
+from qlib_rl_compat.execution.workflows.floor import Validation, start_as_vwap
 from qlib_rl_compat.execution.workflows.scoring import Scores, all_baselines, score
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
@@ -48,7 +48,7 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
             raise InputError(f"trainer.epsilon is for DQN, and the policy is {config['policy']['class']}. Remove it.")
         callbacks.append(Exploration(options.epsilon))
     if options.earlystop_patience is not None:
-        callbacks.append(EarlyStopping(record.monitor, patience=options.earlystop_patience))
+        callbacks.append(EarlyStopping(record.ranked_by, patience=options.earlystop_patience))
     hparams = {**written, "runtime": {**written["runtime"], "seed": run.seed}}
     with_own_files = {**hparams, "trainer": config["trainer"]}
     added = {key: configured.build(with_own_files, key, run.path) for key in configured.KEYS}
@@ -93,15 +93,13 @@ def _vessel(
 
 def _record(run: Run, agent: Agent, config: settings.Config, afresh: bool) -> Record:
     """With a floor, the policy that training starts from is the first best."""
-    figure = monitor(config["simulator"], config["trainer"])
-    if not config["trainer"].get("floor"):
-        return Record(run.next_best, figure)
-    if not config["policy"].get("kwargs", {}).get("weight_file"):
-        start_as_vwap(agent)
-    floor = Floor(agent)
-    record = Record(run.next_best, figure, floor)
-    if afresh:
-        record.keep({"iteration": 0, **floor.figures()}, agent.policy)
+    record = Record(run.next_best, monitor(config["simulator"], config["trainer"]), Validation(agent))
+    if config["trainer"].get("floor"):
+        if not config["policy"].get("kwargs", {}).get("weight_file"):
+            start_as_vwap(agent)
+        start = record.set_floor()
+        if afresh:
+            record.keep(start, agent.policy)
     return record
 
 

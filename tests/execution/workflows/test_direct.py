@@ -99,6 +99,23 @@ def test_on_a_random_walk_it_keeps_vwap_and_on_the_sample_it_finds_the_pattern()
 
 
 @slow
+@pytest.mark.parametrize(("side", "floor"), [("buy", True), ("sell", True), ("sell", False)])
+def test_one_sided_orders_teach_what_pairs_do(side, floor):
+    """Whatever luck the prices bring, one side has its opposite."""
+    days = BARS["datetime"].dt.date.unique()[1:]
+    orders = pd.DataFrame({"date": days, "symbol": "S0", "amount": 30_000, "direction": side})
+    project = prepare(BARS, out="p", orders=orders, valid_from="2024-02-20").path
+    desk = {"simulator.objective": "shortfall", "simulator.risk_aversion": 3, "trainer.floor": floor}
+    best = train(project, "direct", changes={**BRIEF, **desk}, name="desk").table["best_iteration"].item()
+    history = json.loads((project / "runs/desk/seed-1/result.json").read_text())["history"]
+    assert best == max(history, key=lambda row: row["val/score_without_luck"])["iteration"]
+    valid = pd.read_csv(project / "runs/desk/seed-1/valid.csv")
+    charged = valid["ffr"] * valid["cost_bp"] + valid["penalty_bp"] + valid["risk_bp"]
+    assert history[best - 1]["val/score_without_luck"] == pytest.approx(-charged.mean(), abs=1e-4)
+    assert "In costs and risk alone, without what prices gave, it is better" in report(project).verdict
+
+
+@slow
 def test_a_risk_averse_order_trades_earlier_in_whole_lots():
     days = pd.Series(BARS["datetime"].dt.date.unique()[1:], name="date")
     kinds = pd.DataFrame({"risk_aversion": [0, 0, 8, 8], "direction": ["buy", "sell"] * 2})
