@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import importlib
+import multiprocessing
 import os
 import sys
 import warnings
@@ -34,8 +36,31 @@ _outcomes: dict[str, Outcome] = {}
 _faulty: set[str] = set()
 """The rows that should apply here, and cannot."""
 _held_warnings: list[list[str]] = []
-selection = lru_cache(maxsize=None)(switch.read)
 _too_old = lru_cache(maxsize=None)(stack.too_old)
+
+
+@lru_cache(maxsize=None)
+def selection() -> switch.Selection:
+    """The rows that ``QLIB_RL_COMPAT`` selects, read once."""
+    selected = switch.read()
+    unknown = sorted(selected.excluded - _BY_NAME.keys())
+    if unknown and multiprocessing.current_process().name == "MainProcess":  # a worker's parent has warned
+        on = [patch.name for patch in PATCHES if patch.kind in selected.kinds and patch.name not in selected.excluded]
+        _warn_once(" ".join(_no_such_row(name, on) for name in unknown))
+    return selected
+
+
+def _no_such_row(name: str, still_on: list[str]) -> str:
+    """An unknown name is no error: its row may have been deleted since the user switched it off."""
+    message = f"{switch.VARIABLE} names no such patch: {name}. That name is ignored."
+    for similar in difflib.get_close_matches(name, still_on, n=1):
+        message += f" The patch {similar} has a similar name, and is still on."
+    return message
+
+
+@lru_cache(maxsize=None)
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _needs(patch: Patch) -> list[Patch]:

@@ -15,7 +15,11 @@ class Selection:
 
 
 def read() -> Selection:
-    """Parse the variable. Raises ValueError, with the valid values, if it is misspelt."""
+    """Parse the variable.
+
+    Raises:
+        ValueError: It names an unknown kind of patch. The message lists the valid values.
+    """
     value = os.environ.get(VARIABLE, "")
     words = {word.strip().lower() for word in value.split(",")} - {""}
     if words == {"off"}:
@@ -27,13 +31,6 @@ def read() -> Selection:
             f"{VARIABLE}={value!r} is not valid. Use off, all (the default), or a comma list of "
             f"{', '.join(KINDS)}; add -NAME to leave out one patch."
         )
-    if excluded:
-        from qlib_rl_compat.activation.table import PATCHES
-
-        names = [patch.name for patch in PATCHES]
-        unknown = sorted(excluded - set(names))
-        if unknown:
-            raise ValueError(f"{VARIABLE} names no such patch: {unknown[0]}. The patches are {', '.join(names)}.")
     if "repair" in kinds:
         kinds.add("feature")  # features rest on repairs, and change nothing until a program names them
     return Selection(set(KINDS) if not kinds or "all" in kinds else kinds, excluded)
