@@ -1,4 +1,5 @@
 import json
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -47,17 +48,47 @@ def test_off_adds_no_finder():
     )
 
 
-@pytest.mark.parametrize(("value", "hint"), [("compat,sped", "compat, repair, speed"), ("-numba", "numba_cache")])
-def test_a_misspelt_switch_lists_the_valid_values_once(value, hint):
-    assert run("pass", QLIB_RL_COMPAT=value).stderr.count(hint) == 1
-    doctor = python("-m", "qlib_rl_compat", "doctor", check=False, QLIB_RL_COMPAT=value)
+def test_a_misspelt_kind_lists_the_valid_values_once():
+    assert run("pass", QLIB_RL_COMPAT="compat,sped").stderr.count("compat, repair, speed") == 1
+    doctor = python("-m", "qlib_rl_compat", "doctor", check=False, QLIB_RL_COMPAT="compat,sped")
     assert doctor.returncode == 1
     assert "Fix: unset QLIB_RL_COMPAT" in doctor.stdout
 
 
-def test_a_misspelt_switch_refuses_qlib_and_does_not_run_it_unpatched():
-    done = python("-c", "import qlib.rl", check=False, QLIB_RL_COMPAT="-shared_trunck")
-    assert "ValueError: QLIB_RL_COMPAT names no such patch" in done.stderr.splitlines()[-1]
+def test_a_misspelt_kind_refuses_qlib_and_does_not_run_it_unpatched():
+    done = python("-c", "import qlib.rl", check=False, QLIB_RL_COMPAT="sped")
+    assert "ValueError: QLIB_RL_COMPAT='sped' is not valid" in done.stderr.splitlines()[-1]
+
+
+def test_an_unknown_row_gives_one_warning_that_names_a_similar_row_which_is_still_on():
+    code = """
+        import multiprocessing, qlib_rl_compat, qlib.backtest
+        from qlib_rl_compat.patches._changes import applied
+        qlib_rl_compat.uninstall()
+        qlib_rl_compat.install()
+        worker = multiprocessing.get_context("spawn").Process(target=qlib_rl_compat.install)
+        worker.start()
+        worker.join()
+        print("last_day" in applied, "benchmark_bars" in applied, worker.exitcode)
+    """
+    done = run(code, QLIB_RL_COMPAT="-last_dya,-zzz,-benchmark_bars", PYTHONWARNINGS="always::RuntimeWarning")
+    assert done.stdout.split() == ["True", "False", "0"]
+    [warning] = [line for line in done.stderr.splitlines() if "no such patch" in line]
+    assert "last_dya. That name is ignored. The patch last_day has a similar name, and is still on." in warning
+    assert warning.endswith("zzz. That name is ignored.")
+
+
+def test_help_shows_the_package_without_the_extras():
+    code = """
+        import pydoc, sys, qlib_rl_compat, qlib_rl_compat.stack
+        installed = qlib_rl_compat.stack.version
+        qlib_rl_compat.stack.version = lambda name: None if name == "gymnasium" else installed(name)
+        print(pydoc.render_doc(qlib_rl_compat, renderer=pydoc.plaintext))
+        qlib_rl_compat.make_env(None, None, None, [0])
+    """
+    done = python("-c", textwrap.dedent(code), check=False)
+    assert "make_env(simulator_fn" in done.stdout
+    assert 'Run: pip install "gymnasium' in done.stderr.splitlines()[-1]
 
 
 def test_install_rescues_a_live_kernel_after_a_failed_import():
