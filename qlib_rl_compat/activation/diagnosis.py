@@ -7,7 +7,7 @@ import importlib
 import os
 import platform
 import sys
-from typing import Any
+from typing import TypedDict
 
 from qlib_rl_compat import __version__, stack
 from qlib_rl_compat.activation import hook, installation, registry, switch
@@ -17,6 +17,22 @@ from qlib_rl_compat.patches import _changes
 _SHOWN = ("pyqlib", "tianshou", "gym", "gymnasium", "numpy", "pandas", "torch", "numba")
 # Any other missing module comes back with pyqlib's and tianshou's own requirements. Its name may not be its package's.
 _PROVIDERS = {"cachetools": "cachetools", "pkg_resources": "setuptools<81", "tblib": "tblib"}
+
+
+class Diagnosis(TypedDict):
+    """What ``doctor --json`` prints."""
+
+    ok: bool
+    versions: dict[str, str | None]
+    hook_active: bool
+    switch: str
+    """The value of ``QLIB_RL_COMPAT``."""
+    patches: list[dict[str, str]]
+    """Each row's name, kind, target, reason, state, and the detail of why it is not applied."""
+    changes: dict[str, list[str]]
+    """The full name of everything that is changed, with the rows that changed it."""
+    problems: list[dict[str, str]]
+    """Each problem's cause and fix."""
 
 
 def _import_targets() -> list[tuple[str, str]]:
@@ -51,8 +67,8 @@ def _try_training() -> list[tuple[str, str]]:
     return []
 
 
-def diagnose() -> dict[str, Any]:
-    """Apply every patch, train briefly, and return what ``doctor --json`` prints."""
+def diagnose() -> Diagnosis:
+    """Check the installed versions, apply every patch and train briefly."""
     hook_active = hook.started and hook.PatchFinder in sys.meta_path
     problems: list[tuple[str, str]] = [*stack.problems()]
     try:

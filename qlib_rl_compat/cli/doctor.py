@@ -1,37 +1,79 @@
-"""Show the versions, the start-up hook and each patch, and say how to fix what cannot work."""
+"""Say whether this stack works, and how to fix what cannot."""
 
 from __future__ import annotations
 
 import argparse
 import json
+from collections import Counter
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from qlib_rl_compat.activation.diagnosis import Diagnosis
+
+# What fits on one screen.
+_MOST_PROBLEMS = 3
+_MOST_LINES_OF_A_CAUSE = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", help="show only who changes the functions with this in their name")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    """Add the command's options."""
+    add = parser.add_argument
+    add("name", nargs="?", help="show only who changes the functions with this in their name")
+    add("-v", "--verbose", action="store_true", help="also list each patch, and each function that is changed")
+    add("--json", action="store_true", help="print everything as one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the diagnosis. The exit status is 1 if there is a problem."""
     from qlib_rl_compat.activation.diagnosis import diagnose
 
     report = diagnose()
     report["changes"] = {name: rows for name, rows in report["changes"].items() if (args.name or "") in name}
-    changes = "\n".join(f"{name}: changed by {', '.join(rows)}" for name, rows in report["changes"].items())
     if args.json:
-        print(json.dumps(report, indent=2))
+        sections = [json.dumps(report, indent=2)]
     elif args.name:
-        print(changes or f"No patch changes anything with {args.name!r} in its name.")
+        changes = _changes(report) or f"No patch changes anything with {args.name!r} in its name."
+        sections = [changes, *_problems(report, args.verbose)]
     else:
-        for name, version in report["versions"].items():
-            print(f"{name:16}{version or 'not installed'}")
-        by_hand = "not active: call qlib_rl_compat.install(), or use `qlib-rl-compat run`"
-        print(f"\nstart-up hook   {'active' if report['hook_active'] else by_hand}")
-        print(f"QLIB_RL_COMPAT  {report['switch'] or 'not set: all patches'}\n\n{changes}\n")
-        for patch in report["patches"]:
-            print(f"{patch['state']:9}{patch['kind']:8}{patch['name']:25}{patch['detail'] or patch['reason']}")
-    if not args.json:
-        for problem in report["problems"]:
-            print(f"\nPROBLEM: {problem['cause']}\n    Fix: {problem['fix']}")
-        if report["ok"] and not args.name:
-            print("\nThis stack works.")
+        listing = [_changes(report), _patches(report)] if args.verbose else []
+        sections = [_summary(report), *listing, *_problems(report, args.verbose), _verdict(report)]
+    print("\n\n".join(filter(None, sections)))
     return 0 if report["ok"] else 1
+
+
+def _summary(report: Diagnosis) -> str:
+    rows = {name: version or "not installed" for name, version in report["versions"].items()}
+    by_hand = "not active: call qlib_rl_compat.install(), or use `qlib-rl-compat run`"
+    rows["start-up hook"] = "active" if report["hook_active"] else by_hand
+    rows["QLIB_RL_COMPAT"] = report["switch"] or "not set: all patches"
+    states = Counter(patch["state"] for patch in report["patches"])
+    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+    rows["patches"] = f"{counts}; `doctor --verbose` lists them"
+    return "\n".join(f"{name:16}{text}" for name, text in rows.items())
+
+
+def _changes(report: Diagnosis) -> str:
+    return "\n".join(f"{name}: changed by {', '.join(rows)}" for name, rows in report["changes"].items())
+
+
+def _patches(report: Diagnosis) -> str:
+    return "\n".join(
+        f"{patch['state']:9}{patch['kind']:8}{patch['name']:25}{patch['detail'] or patch['reason']}"
+        for patch in report["patches"]
+    )
+
+
+def _problems(report: Diagnosis, in_full: bool) -> list[str]:
+    """A paragraph for each problem, or for the first few."""
+    paragraphs = []
+    for problem in report["problems"][: None if in_full else _MOST_PROBLEMS]:
+        cause = "\n".join(problem["cause"].splitlines()[: None if in_full else _MOST_LINES_OF_A_CAUSE])
+        paragraphs.append(f"PROBLEM: {cause}\n    Fix: {problem['fix']}")
+    return paragraphs
+
+
+def _verdict(report: Diagnosis) -> str:
+    count = len(report["problems"])
+    if not count:
+        return "This stack works."
+    return f"This stack has {count} problem{'s' if count > 1 else ''}. `doctor --verbose` shows everything."

@@ -51,6 +51,30 @@ def test_a_stack_that_cannot_work_names_its_fix(monkeypatch, capsys):
     assert 'pip install "pyqlib>=0.9.6"' in capsys.readouterr().out
 
 
+def test_doctor_fits_one_screen_and_lists_everything_on_request(capsys):
+    assert cli.main(["doctor"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 24
+    assert f"tianshou        {stack.version('tianshou')}" in lines
+    assert lines[-1] == "This stack works."
+    assert cli.main(["doctor", "--verbose"]) == 0
+    listing = capsys.readouterr().out
+    assert "Trainer.fit: changed by" in listing
+    assert [patch.name for patch in PATCHES if f" {patch.name} " not in listing] == []
+
+
+def test_doctor_fits_one_screen_when_much_is_wrong(monkeypatch, capsys):
+    causes = [f"Fault {number}." + "\n    More." * 9 for number in range(9)]
+    monkeypatch.setattr(stack, "problems", lambda: [stack.Problem(cause, "mend it") for cause in causes])
+    assert cli.main(["doctor"]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 30
+    assert "9 problems" in lines[-1]
+    assert cli.main(["doctor", "--verbose"]) == 1
+    listing = capsys.readouterr().out
+    assert all(cause in listing for cause in causes)
+
+
 def test_the_demo_learns(capsys):
     assert cli.main(["demo"]) == 0
     before, after = map(float, re.findall(r"training +([\d.]+)", capsys.readouterr().out))
