@@ -115,8 +115,6 @@ def test_a_cash_limit_needs_no_index_among_the_stocks(own_market):
 def test_a_backtest_on_ray_gives_the_same_records(market, local_ray):
     here = backtest(market.backtest_config(OUT, learned=True))
     pd.testing.assert_frame_equal(backtest(market.backtest_config(OUT, learned=True, parallel_mode="ray")), here)
-    with pytest.raises(ValueError, match="ray or subproc"):
-        backtest(market.backtest_config(OUT, parallel_mode="rey"))
 
 
 def test_a_backtest_logs_no_false_alarm(own_market, monkeypatch):

@@ -30,8 +30,8 @@ def fault_in(times: pd.DatetimeIndex) -> str:
     return ""
 
 
-def backtest_file(data_dir: str | Path, stock: str) -> Path:
+def backtest_file(data_dir: object, stock: str) -> Path:
     """The file of a stock's prices, in either of Qlib's formats."""
-    file = Path(data_dir, "backtest", f"{stock}.pkl")
+    file = Path(str(data_dir), "backtest", f"{stock}.pkl")  # for a user's own loader, it may be no path
     legacy = file.with_name(f"{file.name}.backtest")
     return legacy if legacy.exists() and not file.exists() else file

@@ -35,7 +35,7 @@ def fitting_period() -> None:
 def _fit(original: Callable[..., None], self: HighFreqNorm, df_features: pd.DataFrame) -> None:
     # Checked first: Qlib saves NaN statistics before it fails, and the next run takes them for a finished fit.
     start, end = self.fit_start_time, self.fit_end_time
-    if not os.path.exists(self.feature_save_dir):
+    if self.norm_groups and not os.path.exists(self.feature_save_dir):
         problem = f"HighFreqNorm has no bars in its fitting period, fit_start_time={start} to fit_end_time={end}."
         if df_features.empty:
             raise ValueError(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Any, Callable
 
 from qlib.rl.contrib import train_onpolicy as upstream
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.rl.trainer.callbacks import EarlyStopping
 
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.engine import configured
+from qlib_rl_compat.patches.qlib.rl.contrib._arguments import editing_arguments
 from qlib_rl_compat.policies import episode_minibatches
 
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ def train_and_test(
     if not (names_simulator or "minibatches" in trainer_config or "monitor" in trainer_config):
         run(reward)
         return
-    stock_train, stock_backtest = upstream.train, upstream.backtest
     update = episode_minibatches.update_kwargs(trainer_config.get("minibatches", "steps"), policy)
     changes = {}
     if names_simulator:
@@ -51,15 +51,17 @@ def train_and_test(
             )
         changes["simulator_fn"] = configured.simulator_fn(simulator_config, data_config["source"])
 
-    def train(**parts: Any) -> None:
+    def edit_training(parts: dict[str, Any]) -> None:
+        parts.update(changes)
         parts["vessel_kwargs"]["update_kwargs"].update(update)
         for callback in parts["trainer_kwargs"]["callbacks"]:
             if isinstance(callback, EarlyStopping):
                 callback.monitor = configured.monitor(simulator_config, trainer_config)
-        stock_train(**{**parts, **changes})
 
-    def backtest(**parts: object) -> None:
-        stock_backtest(**{**parts, **changes})
-
-    with shadowing(upstream, "train", train), shadowing(upstream, "backtest", backtest):
+    keys = "the keys for costs, minibatches and the monitor"
+    with contextlib.ExitStack() as edits:
+        if run_training:
+            edits.enter_context(editing_arguments("train", edit_training, keys))
+        if run_backtest:
+            edits.enter_context(editing_arguments("backtest", lambda parts: parts.update(changes), keys))
         run(configured.reward(simulator_config, reward))

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from qlib.backtest import get_exchange
 from qlib.config import C
 from qlib.data.data import Cal
+from qlib.utils import code_to_fname
 from qlib.utils.time import Freq
 
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute
@@ -34,13 +38,14 @@ def check_orders(orders: pd.DataFrame, config: dict[str, Any], with_simulator: b
         raise ValueError(f"There are no orders in {source}.")
 
     calendar = pd.DatetimeIndex(Cal.calendar(freq=config["data_granularity"]))
-    freq = Freq.get_recent_freq(config["data_granularity"], list(C["provider_uri"]))
-    root = C.dpm.get_data_uri(freq)
+    root, freq = _data_folder(config["data_granularity"])
     calendar_file = root / "calendars" / f"{freq}.txt"
     days = set(calendar.normalize().unique())
     repeated = {stamp.normalize(): stamp for stamp in calendar[calendar.duplicated()]}
-    folders = {stock: root / "features" / str(stock).lower() for stock in orders["instrument"].unique()}
-    unknown = {stock for stock, folder in folders.items() if not folder.is_dir()}
+    folders = {stock: root / "features" / code_to_fname(str(stock)).lower() for stock in orders["instrument"].unique()}
+    unknown = [stock for stock, folder in folders.items() if not folder.is_dir()]
+    if any(_exchange_may_quote(stock, config) for stock in unknown):
+        unknown = []  # the quotes do not come from these folders
 
     for stock, when, amount in zip(orders["instrument"], map(pd.Timestamp, orders["datetime"]), orders["amount"]):
         day = when.normalize()
@@ -61,3 +66,18 @@ def check_orders(orders: pd.DataFrame, config: dict[str, Any], with_simulator: b
         else:
             continue
         raise ValueError(f"{cannot_execute(stock, day)} {fault}")
+
+
+def _data_folder(granularity: str) -> tuple[Path, str]:
+    """Where Qlib's own storage would look for bars of this size, and the size of the bars that are stored there."""
+    folders = C["provider_uri"]
+    freq = str(Freq.get_recent_freq(granularity, [key for key in folders if key != C.DEFAULT_FREQ]) or granularity)
+    return Path(folders.get(freq) or folders.get(C.DEFAULT_FREQ) or ""), freq
+
+
+def _exchange_may_quote(stock: str, config: dict[str, Any]) -> bool:
+    """For a stock with no folder: quotes may also come from ``extra_quote``, or a user's own storage or exchange."""
+    settings = {**config["exchange"], "codes": [stock], "freq": config["data_granularity"]}
+    if settings.get("exchange") is not None:
+        return True
+    return stock in get_exchange(**copy.deepcopy(settings)).quote.get_all_stock()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import pickle
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Callable
@@ -17,9 +18,9 @@ from qlib.rl.contrib import backtest as upstream
 from qlib_rl_compat import files
 from qlib_rl_compat.envs import ray_cluster
 from qlib_rl_compat.patches._changes import assign, replace, wrap
-from qlib_rl_compat.patches._upstream import require
+from qlib_rl_compat.patches._upstream import is_library_code, require
 from qlib_rl_compat.patches.qlib.rl.contrib._order_checks import check_orders, split_into_jobs
-from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import check_backtest
+from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import explaining_empty_kwargs, warn_of_ignored_threshold
 from qlib_rl_compat.patches.qlib.rl.order_execution import simulator_qlib
 
 if TYPE_CHECKING:
@@ -69,20 +70,22 @@ class _PandasWithPositionalAxis:
 
 
 def _backtest(backtest_config: dict[str, Any], with_simulator: bool = False) -> pd.DataFrame:
-    check_backtest(backtest_config)
+    warn_of_ignored_threshold(backtest_config)
     config = {**backtest_config, "exchange": dict(backtest_config["exchange"])}
     cash_limit, with_report = config["exchange"].pop("cash_limit"), config.pop("generate_report")
     orders = upstream.read_order_file(config["order_file"])
     H.clear()  # The files may have changed since the last backtest in this process.
-    upstream.init_qlib(config["qlib"])
-    check_orders(orders, config, with_simulator)
+    single = upstream.single_with_simulator if with_simulator else upstream.single_with_collect_data_loop
+    if is_library_code(single):  # a user's own may read any data, and take any order
+        upstream.init_qlib(config["qlib"])
+        check_orders(orders, config, with_simulator)
     tables = split_into_jobs(orders, cash_limit)
     folder = Path(config["output_dir"])
     folder.mkdir(parents=True, exist_ok=True)
 
     shared = {"backtest_config": config, "split": "stock", "cash_limit": cash_limit, "generate_report": with_report}
-    single = upstream.single_with_simulator if with_simulator else upstream.single_with_collect_data_loop
-    results = _run_jobs(single, [{**shared, "orders": table} for table in tables], config)
+    with explaining_empty_kwargs(config):
+        results = _run_jobs(single, [{**shared, "orders": table} for table in tables], config)
 
     if with_report:
         files.write_bytes(folder / "report.pkl", pickle.dumps(_merge_reports([report for _, report in results])))
@@ -100,7 +103,9 @@ def _run_jobs(function: Callable[..., Any], jobs: list[dict[str, Any]], config: 
     if mode == "ray":
         return ray_cluster.run_all(function, jobs, "backtest")
     if mode != "subproc":
-        raise ValueError(f"A backtest's parallel_mode is ray or subproc, the default; got {mode!r}.")
+        # No error, since Qlib ignores the key, and a config may share it with a training config.
+        message = f"A backtest's parallel_mode is ray or subproc, so {mode!r} is taken for subproc."
+        warnings.warn(message, stacklevel=2)
     torch.set_num_threads(1)  # A forked child hangs in a thread pool that its parent has used.
     parallel = Parallel(n_jobs=config["concurrency"], verbose=10, backend="multiprocessing")
     return list(parallel(delayed(function)(**job) for job in jobs))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from types import ModuleType
 from typing import Callable, Hashable
 
@@ -13,10 +12,18 @@ from qlib_rl_compat.patches._changes import assign
 from qlib_rl_compat.patches._upstream import require, require_known
 
 
-def file_version(path: str | Path) -> tuple[str, int, int, int, int, int]:
-    """Tells one file from another, and a file from its rewritten self."""
-    status = os.stat(path)
-    return os.fspath(path), status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def file_version(folder: object, *names: str) -> Hashable:
+    """Tells one file from another, and a file from its rewritten self.
+
+    A user's own loader may read no file, and `folder` may then be anything. Whether that is an error is for the
+    loader to say, so such data is known by its name alone.
+    """
+    path = os.path.join(folder if isinstance(folder, os.PathLike) else str(folder), *names)
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return path
+    return path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def rekey(module: ModuleType, name: str, key: Callable[..., Hashable], size: int = 100) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Hashable
 
@@ -55,6 +56,11 @@ def _day_key(
     backtest: bool = False,
     index_only: bool = False,
 ) -> Hashable:
-    columns = index_only or (tuple(feature_columns_today), tuple(feature_columns_yesterday))
-    file = Path(data_dir, "backtest" if backtest else "feature", f"{stock_id}.pkl")
-    return file_version(file), date.value, date.tzinfo, columns
+    file = file_version(data_dir, "backtest" if backtest else "feature", f"{stock_id}.pkl")
+    columns = index_only or (_hashable(feature_columns_today), _hashable(feature_columns_yesterday))
+    return file, date, getattr(date, "tzinfo", None), columns
+
+
+def _hashable(columns: object) -> Hashable:
+    """A user's own loader may take None for the columns."""
+    return tuple(columns) if isinstance(columns, Iterable) else str(columns)

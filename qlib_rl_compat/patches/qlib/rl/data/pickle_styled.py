@@ -5,28 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Hashable
 
+import numpy as np
 import pandas as pd
 from qlib.rl.data import pickle_styled as upstream
 
-from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.qlib.rl.data._caches import file_version, rekey
 
 
 def pickle_caches() -> None:
-    find = require(upstream, "_find_pickle")
+    rekey(upstream, "_read_pickle", _table_key, size=10)
+    rekey(upstream, "load_simple_intraday_backtest_data", _quotes_key)
+    rekey(upstream, "load_pickle_intraday_processed_data", _features_key)
 
-    def quotes_key(
-        data_dir: Path, stock_id: str, date: pd.Timestamp, deal_price: str = "close", order_dir: int | None = None
-    ) -> Hashable:
-        return file_version(find(Path(data_dir, stock_id))), date, deal_price, order_dir
 
-    def features_key(
-        data_dir: Path, stock_id: str, date: pd.Timestamp, feature_dim: int, time_index: pd.Index
-    ) -> Hashable:
-        return file_version(find(Path(data_dir, stock_id))), date, feature_dim, len(time_index)
+def _table_key(filename_without_suffix: object) -> Hashable:
+    return tuple(file_version(f"{filename_without_suffix}{suffix}") for suffix in (".pkl", ".pkl.backtest"))
 
-    rekey(
-        upstream, "_read_pickle", lambda filename_without_suffix: file_version(find(filename_without_suffix)), size=10
-    )
-    rekey(upstream, "load_simple_intraday_backtest_data", quotes_key)
-    rekey(upstream, "load_pickle_intraday_processed_data", features_key)
+
+def _quotes_key(
+    data_dir: Path, stock_id: str, date: pd.Timestamp, deal_price: str = "close", order_dir: int | None = None
+) -> Hashable:
+    return _table_key(f"{data_dir}/{stock_id}"), date, deal_price, order_dir
+
+
+def _features_key(
+    data_dir: Path, stock_id: str, date: pd.Timestamp, feature_dim: int, time_index: pd.Index
+) -> Hashable:
+    return _table_key(f"{data_dir}/{stock_id}"), date, feature_dim, np.size(time_index)

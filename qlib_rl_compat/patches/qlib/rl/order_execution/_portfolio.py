@@ -9,16 +9,18 @@ from typing import TYPE_CHECKING, Callable
 import numpy as np
 import pandas as pd
 from qlib.backtest.decision import BaseTradeDecision, TradeDecisionWO, TradeRange
+from qlib.rl.order_execution.strategy import SAOEStateAdapter
 from qlib.utils.index_data import SingleData
 from qlib.utils.time import Freq
 
 from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.patches._upstream import is_library_code
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute
 
 if TYPE_CHECKING:
     from qlib.backtest import Exchange, Order
     from qlib.backtest.utils import TradeCalendarManager
-    from qlib.rl.order_execution.strategy import SAOEIntStrategy, SAOEStateAdapter, SAOEStrategy
+    from qlib.rl.order_execution.strategy import SAOEIntStrategy, SAOEStrategy
 
 _SMALLEST_ORDER = 1e-6  # Qlib's own threshold for an empty decision
 
@@ -70,18 +72,32 @@ def reset(
     if decision is None or decision.empty():
         original(self, decision, **kwargs)
         return
-    with shadowing(decision, "trade_range", decision.trade_range or _WholeStep(decision)):
+    if decision.trade_range is None:
+        with shadowing(decision, "trade_range", _WholeStep(decision)):
+            original(self, decision, **kwargs)
+    else:
         original(self, decision, **kwargs)
-    bar = Freq(self.trade_exchange.freq)
-    if bar != f"{self._data_granularity}min":
+    # A user's own bookkeeping may cope with any order.
+    if is_library_code(self.post_exe_step) and all(map(_is_qlibs, self.adapter_dict.values())):
+        _check_orders(self, decision)
+
+
+def _is_qlibs(adapter: SAOEStateAdapter) -> bool:
+    return isinstance(adapter, SAOEStateAdapter) and is_library_code(adapter.update)
+
+
+def _check_orders(strategy: SAOEStrategy, decision: BaseTradeDecision) -> None:
+    """Raise ValueError for orders whose trades Qlib's adapter would book on the wrong bars."""
+    bar = Freq(strategy.trade_exchange.freq)
+    if bar != f"{strategy._data_granularity}min":
         raise ValueError(
-            f"{type(self).__name__} has data_granularity={self._data_granularity}, but the exchange has freq={bar}. "
-            "Set both to the length of the intraday bars, such as 5 and '5min'."
+            f"{type(strategy).__name__} has data_granularity={strategy._data_granularity}, but the exchange has "
+            f"freq={bar}. Set both to the length of the intraday bars, such as 5 and '5min'."
         )
     seen = set()
-    bars = self.get_data_cal_avail_range(rtype="full")
+    bars = strategy.get_data_cal_avail_range(rtype="full")
     for order in decision.get_decision():
-        fault = _fault_in_hours(self.adapter_dict[order.key_by_day], decision, *bars)
+        fault = _fault_in_hours(strategy.adapter_dict[order.key_by_day], decision, *bars)
         if order.key_by_day in seen:
             fault = "the decision has two orders for it in one direction. Merge them."
         if fault:
@@ -115,10 +131,11 @@ def decide(original: Callable[..., object], self: SAOEIntStrategy, *args: object
     orders = [order for order in decision.get_decision() if _needs_policy(self, order)]
     if not orders:
         return TradeDecisionWO([], self)
-    if len(orders) < len(decision.get_decision()):
-        decision = copy.copy(decision)
-        decision.order_list = orders
-    with shadowing(self, "outer_trade_decision", decision):
+    if len(orders) == len(decision.get_decision()):
+        return original(self, *args, **kwargs)
+    tradable = copy.copy(decision)
+    tradable.order_list = orders
+    with shadowing(self, "outer_trade_decision", tradable):
         return original(self, *args, **kwargs)
 
 

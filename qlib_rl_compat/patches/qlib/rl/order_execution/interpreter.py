@@ -17,6 +17,7 @@ from qlib.rl.order_execution.interpreter import (
 from qlib.utils.time import Freq
 
 from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._upstream import runs_library_code_only
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute, fault_in, unknown_stock
 from qlib_rl_compat.policies.view import View
@@ -104,8 +105,8 @@ def _full_history(
     except KeyError as error:
         day = cannot_execute(stock, state.order.start_time)
         raise KeyError(f"{day} {_feature_file(self, stock)} does not hold {error}.") from error
-    # contrib.backtest does not validate observations, so there such a day would pass unnoticed.
-    if len(observation["data_processed"]) != self.data_ticks:
+    # contrib.backtest does not validate observations, so there such a day would pass unnoticed. A subclass may mend it.
+    if len(observation["data_processed"]) != self.data_ticks and runs_library_code_only(self):
         fault = fault_in(_features(self, state).today.index)
         if fault:
             raise _explain(self, state, fault)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Callable
 
 import numpy as np
+import pandas as pd
 from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.utils import LogLevel
 
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import wrap
-from qlib_rl_compat.patches._upstream import is_library_code, require
+from qlib_rl_compat.patches._upstream import require, runs_library_code_only
 from qlib_rl_compat.patches.qlib._numbers import widen
-from qlib_rl_compat.patches.qlib.rl._order_errors import backtest_file, cannot_execute, fault_in, unknown_stock
+from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, fault_in, unknown_stock
 from qlib_rl_compat.patches.qlib.rl.order_execution.utils import append_rows
 
 if TYPE_CHECKING:
@@ -58,13 +58,35 @@ def _init_or_explain(
 ) -> None:
     try:
         original(self, order, *args, **kwargs)
-    except IndexError as error:
-        if len(getattr(self, "ticks_for_order", [None])):
+    except (IndexError, KeyError) as error:
+        if not _fault_in_bars(self):
             raise
-        raise ValueError(
-            f"{cannot_execute(order.stock_id, order.start_time)} {backtest_file(self.data_dir, order.stock_id)} "
-            f"has no bars from {order.start_time.time()} to {order.end_time.time()}. Change the order's hours."
-        ) from error
+        raise _cannot_simulate(self) from error
+    if _fault_in_bars(self) and runs_library_code_only(self):  # a subclass may mend the bars, or cope with them
+        raise _cannot_simulate(self)
+
+
+def _fault_in_bars(simulator: Simulator) -> str:
+    """What keeps the day's bars from serving the order. Empty if nothing does, or if they have not been read."""
+    ticks, order = getattr(simulator, "ticks_index", None), getattr(simulator, "order", None)
+    if order is None or not isinstance(ticks, pd.DatetimeIndex):
+        return ""
+    if not len(ticks):
+        return NO_BARS
+    if not ticks.is_unique:
+        # Qlib counts steps from the day's first bar, so only a duplicate after the order's end is harmless.
+        counted = ticks[ticks < order.end_time]
+        if not counted.is_unique:
+            return fault_in(counted)
+    if not len(getattr(simulator, "ticks_for_order", ticks)):
+        return f"has no bars from {order.start_time.time()} to {order.end_time.time()}. Change the order's hours."
+    return ""
+
+
+def _cannot_simulate(simulator: Simulator) -> ValueError:
+    stock = simulator.order.stock_id
+    file = backtest_file(simulator.data_dir, stock)
+    return ValueError(f"{cannot_execute(stock, simulator.order.start_time)} {file} {_fault_in_bars(simulator)}")
 
 
 def _step(original: Callable[..., None], self: Simulator, amount: float) -> None:
@@ -95,22 +117,21 @@ def _split_exec_vol(original: Callable[..., np.ndarray], self: Simulator, exec_v
 
 
 def _get_backtest_data(original: Callable[..., BaseIntradayBacktestData], self: Simulator) -> BaseIntradayBacktestData:
-    stock, start, data_dir = self.order.stock_id, self.order.start_time, self.data_dir
+    stock, start = self.order.stock_id, self.order.start_time
     try:
-        try:
-            data = original(self)
-        except TypeError:
-            if not isinstance(data_dir, str):
-                raise
-            with shadowing(self, "data_dir", Path(data_dir)):  # Qlib's fallback to its older file format needs a Path
-                data = original(self)
+        return _read_either_format(original, self)
     except FileNotFoundError as error:
-        raise unknown_stock(stock, start, backtest_file(data_dir, stock)) from error
+        raise unknown_stock(stock, start, backtest_file(self.data_dir, stock)) from error
     except KeyError as error:
-        raise KeyError(
-            f"{cannot_execute(stock, start)} {backtest_file(data_dir, stock)} does not hold {error}."
-        ) from error
-    fault = fault_in(data.get_time_index()) if is_library_code(data.get_time_index) else ""  # a user's may keep count
-    if fault:
-        raise ValueError(f"{cannot_execute(stock, start)} {backtest_file(data_dir, stock)} {fault}")
-    return data
+        file = backtest_file(self.data_dir, stock)
+        raise KeyError(f"{cannot_execute(stock, start)} {file} does not hold {error}.") from error
+
+
+def _read_either_format(read: Callable[..., BaseIntradayBacktestData], self: Simulator) -> BaseIntradayBacktestData:
+    try:
+        return read(self)
+    except TypeError:
+        if not isinstance(self.data_dir, str):
+            raise
+    self.data_dir = Path(self.data_dir)  # Qlib's fallback to its older file format joins paths with `/`
+    return read(self)
