@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import uuid
 from pathlib import Path
 from typing import Iterator
@@ -25,12 +26,34 @@ PATIENCE = 5.0  # seconds; enough for a report, or for many commands that start 
 
 @contextlib.contextmanager
 def _held(path: Path, timeout: float) -> Iterator[None]:
-    with filelock.FileLock(path, timeout=timeout):
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):  # Windows refuses, and there filelock removes it
-                path.unlink()
+    """Hold the lock of this name, and leave no file behind. Raises filelock.Timeout."""
+    lock = filelock.FileLock(path, timeout=timeout)
+    while not _acquire(lock, path):
+        pass
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):  # Windows refuses, and there filelock removes it
+            path.unlink()
+        lock.release()
+
+
+def _acquire(lock: filelock.BaseFileLock, path: Path) -> bool:
+    """Take the lock, unless its file was removed meanwhile.
+
+    Some releases of filelock would lock a file that its last holder has removed, while a third process locks a new
+    file of that name. If the name has one file before and after, then that is the file that was locked.
+    """
+    if os.name == "nt":  # Windows removes no file that is open.
+        lock.acquire()
+        return True
+    with path.open("ab") as before:
+        lock.acquire()
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(before.fileno()), path.stat()):
+                return True
+    lock.release()
+    return False
 
 
 @contextlib.contextmanager

@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import io
 import math
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from qlib_rl_compat import files
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.project import folder, migration, settings
 from qlib_rl_compat.execution.project.plans import Plan, read_plan
@@ -59,22 +57,18 @@ class Result:
 
 
 def write_result(run: Run, plan: Plan, record: dict[str, Any], valid: pd.DataFrame, test: pd.DataFrame | None) -> None:
-    """Write everything before anything is replaced, so that a full disk leaves the earlier results whole."""
-    texts = {run.result: folder.json_text(record), run.validation: _csv_text(valid), run.config: plan.json_text()}
-    if test is not None:
-        texts[run.orders] = _csv_text(test)
-    for path in (*texts, run.best):
-        if path.exists():
-            # On Windows this fails if another program has the file open, and nothing has changed yet.
-            path.replace(path)
-    with contextlib.ExitStack() as drafts:  # The first to enter is the last to be replaced.
-        for path, text in texts.items():
-            drafts.enter_context(files.replacing(path)).write_bytes(text.encode("utf-8", "backslashreplace"))
-        if run.next_best.exists():
-            shutil.copyfile(run.next_best, drafts.enter_context(files.replacing(run.best)))
+    """Replace the run's results and its best weights, all of them or none."""
+    texts = {
+        run.result: folder.json_text(record),
+        run.config: plan.json_text(),
+        run.validation: _csv_text(valid),
+        run.orders: "" if test is None else _csv_text(test),  # An earlier table would be of other weights.
+    }
+    contents = {path: text.encode("utf-8", "backslashreplace") for path, text in texts.items()}
+    if run.next_best.exists():
+        contents[run.best] = run.next_best.read_bytes()
+    run.replace_results(contents)
     run.next_best.unlink(missing_ok=True)
-    if test is None:
-        run.orders.unlink(missing_ok=True)  # It would be of earlier weights.
 
 
 def _csv_text(orders: pd.DataFrame) -> str:
@@ -83,6 +77,8 @@ def _csv_text(orders: pd.DataFrame) -> str:
 
 def read_result(run: Run) -> Result:
     """In today's format, whichever it was stored in. Raises InputError if a file is damaged."""
+    if run.arriving.exists():
+        raise InputError(f"The results in {run.path} are half replaced. Try again, with the right to write there.")
     config = read_plan(run).config
     stored = folder.read_json(run.result, ["history", "best", "examples"])
     paths = {"valid": run.validation, "test": run.orders}

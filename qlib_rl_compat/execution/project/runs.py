@@ -8,6 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
+from qlib_rl_compat import files
 from qlib_rl_compat.execution.project import folder, folds
 
 
@@ -96,6 +97,40 @@ class Run:
         return any(path.exists() for path in (self.latest, self.best, self.orders, self.result))
 
     @property
+    def arriving(self) -> Path:
+        """A whole set of new results, while they are moved to their places."""
+        return self.path / ".results.arriving"
+
+    @property
+    def _drafts(self) -> Path:
+        return self.path / ".results.drafts"
+
+    def replace_results(self, contents: dict[Path, bytes]) -> None:
+        """Write these files of the run, and remove those whose content is empty.
+
+        One rename decides: before it, a failure or a kill leaves the earlier files, and after it `clear_leftovers`
+        finishes the work.
+        """
+        self._drafts.mkdir()
+        for path, content in contents.items():
+            files.write_bytes(self._drafts / path.name, content)
+            if path.exists():
+                # On Windows this fails if another program has the file open, and nothing has changed yet.
+                path.replace(path)
+        self._drafts.rename(self.arriving)
+        self._take_results()
+
+    def _take_results(self) -> None:
+        for path in (self.best, self.config, self.validation, self.orders, self.result):
+            new = self.arriving / path.name
+            if new.exists() and new.stat().st_size:
+                new.replace(path)
+            elif new.exists():
+                path.unlink(missing_ok=True)
+                new.unlink()
+        shutil.rmtree(self.arriving)
+
+    @property
     def _replaced(self) -> Path:
         return self.path.with_name(f".seed-{self.seed}.old")
 
@@ -106,14 +141,20 @@ class Run:
         self.replacement.path.rename(self.path)
 
     def clear_leftovers(self) -> None:
-        """Remove what is half written, and a start that reached no checkpoint. The caller holds the run's lock."""
+        """Finish or undo what was half replaced, and remove drafts and a start that reached no checkpoint.
+
+        The caller holds the run's lock.
+        """
         if self._replaced.exists() and not self.path.exists():
             self._replaced.rename(self.path)
         shutil.rmtree(self._replaced, ignore_errors=True)
+        for run in (self, self.replacement):
+            shutil.rmtree(run._drafts, ignore_errors=True)
+            if run.arriving.exists():
+                run._take_results()
+            folder.clear_drafts(run.path, "*", below=True)
         if not self.replacement.holds_work:
             shutil.rmtree(self.replacement.path, ignore_errors=True)
-        for run in (self, self.replacement):
-            folder.clear_drafts(run.path, "*", below=True)
         if not self.holds_work:
             shutil.rmtree(self.events, ignore_errors=True)
             shutil.rmtree(self.code, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Commands that fail, are stopped or meet each other keep every finished and running run."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -12,7 +13,9 @@ import pytest
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import load, prepare, report, train
 from qlib_rl_compat.execution.project import locks, staging
-from qlib_rl_compat.execution.workflows import fitting, preparation
+from qlib_rl_compat.execution.project.results import write_result
+from qlib_rl_compat.execution.project.runs import Run
+from qlib_rl_compat.execution.workflows import fitting, one_run, preparation
 from tests.execution.project.bars import contents, edit, make_bars, save
 
 pytestmark = pytest.mark.one_stack
@@ -109,6 +112,55 @@ def test_results_stay_until_new_ones_are_complete(flag, monkeypatch):
     assert results() == [Path("unbroken/runs/opds/seed-1", name).read_bytes() for name in RESULTS] != earlier
     assert os.listdir(RUN.parent) == ["seed-1"]
     assert sorted(os.listdir(RUN / "checkpoints")) == ["best.pth", "latest.pth"]
+
+
+@pytest.mark.parametrize("with_test", [True, False])
+def test_a_kill_between_any_two_renames_leaves_the_files_of_one_run(with_test, monkeypatch):
+    """A copy of the project before each rename is what a kill at that moment would leave."""
+
+    def copying(move):
+        def moved(source, target):
+            copies.append(shutil.copytree("p", Path(f"killed-{len(copies)}")))
+            return move(source, target)
+
+        return moved
+
+    def files_of(project):
+        return [contents(project / "runs/opds/seed-1").get(name) for name in (*RESULTS, "valid.csv")]
+
+    def watched(*arguments):
+        with monkeypatch.context() as patch:
+            for owner, name in ((os, "replace"), (Path, "replace"), (Path, "rename")):
+                patch.setattr(owner, name, copying(getattr(owner, name)))
+            write_result(*arguments)
+
+    edit("p", max_epoch=3)
+    copies, earlier = [], files_of(Path("p"))
+    monkeypatch.setattr(fitting.Record, "on_validate_end", lambda _, t, v: t.metrics.update({"val/pa": 99.0}))
+    monkeypatch.setattr(one_run, "write_result", watched)
+    train("p", resume=True, test=with_test)
+    later = files_of(Path("p"))
+    assert all(old != new for old, new in zip(earlier, later))
+    for project in copies:
+        with locks.for_opening(project):
+            assert files_of(project) in (earlier, later) and not list(project.rglob(".results*"))
+    assert (files_of(copies[0]), files_of(copies[-1])) == (earlier, later)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows removes no file that is open")
+def test_a_lock_on_a_file_that_its_last_holder_removed_does_not_count(monkeypatch):
+    acquire, run, rival = filelock.FileLock.acquire, Run(Path("p"), "opds", 1), contextlib.ExitStack()
+
+    def overtaken(lock):
+        """As when the file is removed between filelock's open and its flock, and another command comes first."""
+        monkeypatch.setattr(filelock.FileLock, "acquire", acquire)
+        acquire(lock)
+        run.lock.unlink()
+        rival.enter_context(locks.for_training(run))
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", overtaken)
+    with rival, pytest.raises(ValueError, match="Another process is training"), locks.for_training(run):
+        pass
 
 
 @pytest.mark.parametrize("name", ["latest.pth", "best.pth"])
