@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import importlib
-import importlib.abc
+import importlib.util
 import os
 import sys
 import sysconfig
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType
-from typing import Iterator, Sequence
+from typing import Iterator
 
 from qlib_rl_compat import files
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, settings
 from qlib_rl_compat.execution.project.components import LIBRARIES
+from qlib_rl_compat.execution.project.kept_modules import KeptModules, forget, sources_in
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.project.settings import Config
 
@@ -37,17 +38,17 @@ def importable(config: Config, project: Path) -> Iterator[None]:
     sys.path.insert(0, str(project))
     importlib.invalidate_caches()
     folders = [project, *map(Path, extra)]
-    earlier = _forget(_imported_from(folders))
+    earlier = forget(_imported_from(folders))
     try:
         yield
     finally:
-        _forget(_imported_from(folders))
+        forget(_imported_from(folders))
         sys.modules.update(earlier)
         sys.path.remove(str(project))
 
 
 def keep(run: Run, config: Config) -> None:
-    """Copy the own modules that have been imported into the run, unless it has them. Call this in `importable`."""
+    """Copy the user's modules into the run, unless it has them. Call this in `importable`, with the parts built."""
     origins = _origins(run)
     found: dict[str, Path] = {}
     for name, place in _own_modules(config, run.project).items():
@@ -57,11 +58,10 @@ def keep(run: Run, config: Config) -> None:
         if entry and entry not in origins:
             found[entry] = place
     for entry, place in found.items():
-        for source in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
-            if run.project / "runs" not in source.parents:
-                copy = run.code / entry / source.relative_to(place)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                files.write_bytes(copy, source.read_bytes())
+        for source in _own_sources(place, run.project):
+            copy = run.code / entry / source.relative_to(place)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            files.write_bytes(copy, source.read_bytes())
     if found:
         places = {entry: _portable(place, run.project) for entry, place in {**origins, **found}.items()}
         run.code.mkdir(parents=True, exist_ok=True)
@@ -75,7 +75,7 @@ def edited(run: Run) -> list[Path]:
         kept = run.code / entry
         if kept.suffix == ".py" and not kept.exists():
             raise InputError(f"{kept} is missing. It was the run's copy of {place}. Put it back, or train again.")
-        for copy in sorted(kept.rglob("*.py")) if kept.is_dir() else [kept] if kept.exists() else []:
+        for copy in sources_in(kept):
             original = place / copy.relative_to(kept)
             if not original.is_file() or original.read_bytes() != copy.read_bytes():
                 found.append(original)
@@ -84,38 +84,22 @@ def edited(run: Run) -> list[Path]:
 
 @contextlib.contextmanager
 def as_trained(run: Run, config: Config) -> Iterator[Config]:
-    """As `importable`, with the run's copies in place of modules that were edited. Yields the config to build from."""
+    """As `importable`, with the run's copies in place of the user's modules. Yields the config to build from.
+
+    What is built in the block goes on importing the copies afterwards, and needs no file for that.
+    """
     with importable(config, run.project):
-        if not edited(run):
-            yield config
-            return
-        origins = _origins(run)
+        origins, is_edited = _origins(run), bool(edited(run))
+        if not is_edited:  # The caller may have set up a module that it has imported itself.
+            origins = {entry: place for entry, place in origins.items() if _place(Path(entry).stem) != place}
         names = {Path(entry).stem: place for entry, place in origins.items()}
-        finder, earlier = _KeptModules(run.code, origins), _forget(names)
-        sys.meta_path.insert(0, finder)
-        sys.path.insert(0, str(run.code))  # for workers
+        # For workers. They get the originals while those are unchanged, and so find the files beside them.
+        sys.path.insert(0 if is_edited else len(sys.path), str(run.code))
         try:
-            yield settings.mapped(config, functools.partial(_kept_name, names, run.project))
+            with KeptModules(run.code, origins).in_force():
+                yield settings.mapped(config, functools.partial(_kept_name, names, run.project))
         finally:
             sys.path.remove(str(run.code))
-            sys.meta_path.remove(finder)
-            _forget(names)
-            sys.modules.update(earlier)
-
-
-class _KeptModules(importlib.abc.MetaPathFinder):
-    """Runs a kept copy under its original's ``__file__``, so that it still finds the files beside that."""
-
-    def __init__(self, kept: Path, origins: dict[str, Path]) -> None:
-        self._kept, self._origins = kept, origins
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path or [str(self._kept)])
-        if spec is None or spec.origin is None or self._kept not in Path(spec.origin).parents:
-            return None
-        entry, *below = Path(spec.origin).relative_to(self._kept).parts
-        spec.origin = str(self._origins.get(entry, self._kept / entry).joinpath(*below))
-        return spec
 
 
 def _kept_name(kept: dict[str, Path], project: Path, key: str, text: str) -> str:
@@ -141,7 +125,11 @@ def _portable(place: Path, project: Path) -> str:
 
 
 def _own_modules(config: Config, project: Path) -> dict[str, Path]:
-    """Each imported module that lies in the project or beside one that the config names."""
+    """The file or the folder of each module that the config's classes use, by its name.
+
+    Those are the modules in the project, or beside one that the config names, that have been imported or that an
+    import statement in one of them names. A statement within a method may not have run yet.
+    """
     named = []
     for name in settings.module_names(config):
         if name.endswith(".py"):
@@ -149,14 +137,44 @@ def _own_modules(config: Config, project: Path) -> dict[str, Path]:
         elif name.partition(".")[0] not in NEVER_OWN and (place := _place(name.partition(".")[0])):
             named.append(place)
     folders = [project, *map(Path, config["env"].get("extra_module_paths", [])), *(place.parent for place in named)]
-    return _imported_from(folders)
+    found, own = _imported_from(folders), _own_folders(folders)
+    unread = list(found.values())
+    while unread:
+        for name in _imports_in(_own_sources(unread.pop(), project)) - {*found, *NEVER_OWN}:
+            place = None if name in sys.modules else _place_of(importlib.util.find_spec(name))
+            if place and place.parent in own:
+                found[name] = place
+                unread.append(place)
+    return found
+
+
+def _own_sources(place: Path, project: Path) -> list[Path]:
+    """The Python files of a module or a package, less the copies in runs, since the project may lie within it."""
+    return [source for source in sources_in(place) if project / "runs" not in source.parents]
+
+
+def _imports_in(sources: list[Path]) -> set[str]:
+    """The top-level modules that the import statements of these files name."""
+    names = []
+    for source in sources:
+        with contextlib.suppress(SyntaxError, ValueError):  # A package may hold a file that is never imported.
+            for node in ast.walk(ast.parse(source.read_bytes())):
+                if isinstance(node, ast.Import):
+                    names += [alias.name for alias in node.names]
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    names.append(node.module)
+    return {name.partition(".")[0] for name in names}
 
 
 def _imported_from(folders: list[Path]) -> dict[str, Path]:
-    """The file or the folder of each top-level Python module that lies there, and was not installed there."""
-    own = {each.resolve() for each in folders if not _holds_installed_packages(each)}
+    """The file or the folder of each top-level module that was imported from these folders."""
+    own = _own_folders(folders)
     places = {name: _place(name) for name in list(sys.modules) if "." not in name and name not in NEVER_OWN}
     return {name: place for name, place in places.items() if place and place.parent in own}
+
+
+def _own_folders(folders: list[Path]) -> set[Path]:
+    return {each.resolve() for each in folders if not _holds_installed_packages(each)}
 
 
 def _holds_installed_packages(place: Path) -> bool:
@@ -164,7 +182,12 @@ def _holds_installed_packages(place: Path) -> bool:
 
 
 def _place(name: str) -> Path | None:
-    spec = getattr(sys.modules.get(name), "__spec__", None)
+    """Of a module that has been imported."""
+    return _place_of(getattr(sys.modules.get(name), "__spec__", None))
+
+
+def _place_of(spec: ModuleSpec | None) -> Path | None:
+    """The file of a Python module, or the folder of a package."""
     if spec is None:
         return None
     if spec.origin is None:  # a folder without __init__.py
@@ -179,8 +202,3 @@ def _place(name: str) -> Path | None:
 def _real(path: Path) -> Path:
     """A module that is itself a link still lies in the link's folder."""
     return path.parent.resolve() / path.name
-
-
-def _forget(names: dict[str, Path]) -> dict[str, ModuleType]:
-    """Take these modules and their submodules out of ``sys.modules``."""
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}

@@ -83,3 +83,38 @@ def test_a_module_that_cannot_be_imported_gets_one_line():
     save("x = 1\n1 / 0", "p/my_network.py")
     with pytest.raises(ValueError, match=r"my_network cannot be imported. ZeroDivisionError.*my_network.py, line 2"):
         train("p", changes=using())
+
+
+PACED = """
+from qlib_rl_compat.execution import VolumePaceActionInterpreter
+
+class Paced(VolumePaceActionInterpreter):
+    def pace(self):  # Training never calls it.
+        from my_helpers.numbers import late
+        return late()
+"""
+LATE = """
+def late():
+    import my_network
+    from . import more
+    return my_network.PACE, more.PACE
+"""
+
+
+@pytest.mark.parametrize("module_path", ["my_paces", "my_paces.py"])
+def test_a_module_imported_within_a_method_is_the_copy_of_that_run(module_path):
+    save(PACED, "p/my_paces.py")
+    save(LATE, "p/my_helpers/numbers.py")
+    changes = {"action_interpreter.class": "Paced", "action_interpreter.module_path": module_path}
+    policies = []
+    for pace in (1, 2, 3):
+        save(f"PACE = {pace}", "p/my_network.py")
+        save(f"PACE = {10 * pace}", "p/my_helpers/more.py")
+        if pace < 3:
+            train("p", changes=changes, name=f"t{pace}")
+            policies.append(load("p", f"t{pace}").strategy()._action_interpreter)
+    Path("p").rename("moved")
+    sys.path.insert(0, str(Path("moved").resolve()))
+    callers = __import__("my_network")
+    assert [each.pace() for each in policies * 2] == [(1, 10), (2, 20)] * 2
+    assert sys.modules["my_network"] is callers and callers.PACE == 3
