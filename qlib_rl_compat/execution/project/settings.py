@@ -22,6 +22,7 @@ PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_
 MOST_WORKERS = 512
 FOLDERS = {"order_dir": "orders", "feature_root_dir": "pickle", "data_dir": "pickle"}
 _MAY_CHANGE_ON_RESUME = (
+    "baselines",
     "trainer.max_epoch",
     "trainer.checkpoint_path",
     "trainer.checkpoint_every_n_iters",

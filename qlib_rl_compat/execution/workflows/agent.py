@@ -14,10 +14,12 @@ from qlib.utils import init_instance_by_config
 
 from qlib_rl_compat.engine import configured
 from qlib_rl_compat.engine.acting import Acting
+from qlib_rl_compat.engine.baselines.base import Baseline
 from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.engine.rollout import Decide
 from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.project import components
 from qlib_rl_compat.execution.project.folds import Fold
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.workflows import order_lists
@@ -36,9 +38,11 @@ class Contestant(abc.ABC):
         self.simulator = configured.simulator_fn(config["simulator"], self.source)
         self.parts = {name: build(config[name]) for name in ("state_interpreter", "action_interpreter")}
         """The arguments that Qlib's vessel and its backtest have in common."""
-        with same_random_state():
-            self.baselines = [build(each) for each in config.get("baselines") or ()]
-            """The config's own."""
+        self.baselines: list[Baseline] = []
+        """The config's own."""
+        for each in config.get("baselines") or ():
+            with same_random_state(), blaming_baseline(each["class"]):
+                self.baselines.append(build(each))
 
     @functools.cached_property
     def engine(self) -> Engine:
@@ -89,6 +93,18 @@ class Agent(Contestant):
 def build(component: Config, **given: object) -> Any:
     """The object that a class, a module_path and kwargs describe."""
     return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
+
+
+@contextlib.contextmanager
+def blaming_baseline(name: str) -> Iterator[None]:
+    """Turn any error of the block into an InputError that names the baseline's class."""
+    try:
+        yield
+    except Exception as error:  # A user's own class may fail in any way.
+        raise InputError(
+            f"baselines: {name} fails. {components.described(error)}. Mend it, or take it out of the config. "
+            "A run that has begun keeps its copy of the code, and can be resumed without that baseline."
+        ) from error
 
 
 @contextlib.contextmanager

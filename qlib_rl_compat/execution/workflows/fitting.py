@@ -8,15 +8,13 @@ from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.utils.log import TensorboardWriter
 
 from qlib_rl_compat.engine.configured import monitor
-from qlib_rl_compat.engine.errors import UnsupportedPartError
-from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project import folder, schema, settings
 from qlib_rl_compat.execution.project.runs import Run
 from qlib_rl_compat.execution.workflows.agent import Agent, build, torch_threads
 from qlib_rl_compat.execution.workflows.callbacks import Exploration, PublishBest, Record
 from qlib_rl_compat.execution.workflows.floor import Validation, start_as_vwap
-from qlib_rl_compat.execution.workflows.scoring import Scores, all_baselines, score
+from qlib_rl_compat.execution.workflows.scoring import Scores, score
 from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
@@ -31,13 +29,7 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
     update: dict[str, object] = {"batch_size": options.batch_size, "repeat": options.repeat_per_collect}
     try:
         update.update(episode_minibatches.update_kwargs(options.minibatches, agent.policy))
-        # What cannot be scored is better found before the training.
-        Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
-        all_baselines(agent)
-        agent.engine.book([agent.orders("valid")[0]])
         vessel = _vessel(agent, config, options, update)
-    except UnsupportedPartError as error:
-        raise InputError(f"A project's runs are scored on arrays, which cannot run {error.part}.") from None
     except ValueError as error:
         raise InputError(str(error)) from None
     with torch_threads(checked.runtime.threads):

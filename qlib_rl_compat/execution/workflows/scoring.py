@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from qlib_rl_compat.engine.engine import Engine, sample
 from qlib_rl_compat.engine.rollout import run
 from qlib_rl_compat.execution.market.clock import hours_text
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.workflows.agent import Contestant, same_random_state
+from qlib_rl_compat.execution.workflows.agent import Contestant, blaming_baseline, same_random_state
 from qlib_rl_compat.execution.workflows.order_lists import OrderList
 
 BARS_TO_FIT_ON = 160_000
@@ -76,13 +77,35 @@ def all_baselines(agent: Contestant) -> list[Baseline]:
 
 
 def fitted_baselines(agent: Contestant, train: OrderList, valid: OrderList) -> list[Baseline]:
-    """Ready to be judged."""
+    """The built-in baselines and the config's own, ready to be judged."""
+    rivals = all_baselines(agent)
+    _fit(rivals, agent, train, valid)
+    return rivals
+
+
+def try_own_baselines(agent: Contestant) -> None:
+    """Fit the config's own baselines, and run them on the validation orders. Raises InputError for one that fails."""
+    all_baselines(agent)
+    if agent.baselines:
+        valid = agent.orders("valid")
+        _fit(agent.baselines, agent, agent.orders("train"), valid)
+        for book in agent.engine.books(valid):
+            for each in agent.baselines:
+                _run_baseline(each, book)
+
+
+def _run_baseline(baseline: Baseline, book: Book) -> Book:
+    with blaming_baseline(type(baseline).__name__):
+        return run(book.restarted(), baseline.decider())
+
+
+def _fit(rivals: list[Baseline], agent: Contestant, train: OrderList, valid: OrderList) -> None:
     most = max(BARS_TO_FIT_ON // agent.engine.book([valid[0]]).orders.bars.item(), 2)
     books = Engine(agent.simulator).book(sample(train, most)), agent.engine.book(sample(valid, most))
-    trial, rivals = Trial(*books, agent.decider, agent.parts["action_interpreter"]), all_baselines(agent)
+    trial = Trial(*books, agent.decider, agent.parts["action_interpreter"])
     for each in rivals:
-        each.fit(trial)
-    return rivals
+        with blaming_baseline(type(each).__name__) if each in agent.baselines else contextlib.nullcontext():
+            each.fit(trial)
 
 
 def order_table(agent: Contestant, orders: OrderList, rivals: list[Baseline], clock_shift: int) -> pd.DataFrame:
@@ -125,7 +148,7 @@ def _figures(agent: Contestant, book: Book, rivals: list[Baseline]) -> tuple[dic
         "amount": orders.amount,
         **yardsticks.figures(run_policy(book, agent.decider())),
     }
-    others = {each.entry()["name"]: run(book.restarted(), each.decider()) for each in rivals}
+    others = {each.entry()["name"]: _run_baseline(each, book) for each in rivals}
     for name, other in others.items():
         figures.update({f"{name}_{figure}": values for figure, values in yardsticks.figures(other).items()})
     return figures, others

@@ -12,7 +12,8 @@ from qlib.rl.order_execution import (
 
 from benchmarks.random_walk import random_walk
 from qlib_rl_compat.execution import Baseline, evaluate, evaluate_policy, load, prepare, report, train
-from tests.execution.project.bars import edit, shorten
+from qlib_rl_compat.execution.workflows import fitting
+from tests.execution.project.bars import edit, save, shorten
 from tests.execution.workflows.policies import lively_project, reported
 
 BARS = random_walk(5, symbols=1, days=12)
@@ -161,6 +162,32 @@ def test_own_baselines_are_judged_like_the_others():
         costs = found.baselines["cost_bp"]
         assert costs["evenly"] == costs["twap"] < costs["all_at_once"] / 1.5
         assert "&lt;b&gt;even" in found.path.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def on_arrays(self, states): return 3 * states.position",
+        "def amount(self, state): return float('nan')",
+        "def fit(self, trial): 1 / 0",
+        "def __init__(self): 1 / 0",
+        "pass",
+    ],
+)
+def test_a_faulty_baseline_is_named_before_training(project, body, monkeypatch):
+    monkeypatch.setattr(fitting, "fit", None)
+    save(f"from qlib_rl_compat.execution import Baseline\nclass Hasty(Baseline):\n    {body}", "hasty.py")
+    with pytest.raises(ValueError, match="baselines: Hasty fails"):
+        train(project, changes={"baselines": [{"class": "Hasty", "module_path": "hasty.py"}]}, name="hasty")
+
+
+def test_a_baseline_that_fails_on_a_test_day_does_not_cost_the_training():
+    shorten(prepare(BARS, out="p").path, max_epoch=1)
+    last = f"str(state.cur_time) > '{BARS['datetime'].iloc[-1].date()}'"
+    save(OWN.format(name="x").replace("return state.position", f"return state.position * (1 + ({last}))"), "p/own.py")
+    with pytest.raises(ValueError, match=r"AllAtOnce fails.*resumed without"):
+        train("p", changes={"baselines": [{"class": "AllAtOnce", "module_path": "own"}]}, name="t")
+    assert train("p", "t", changes={"baselines": []}, resume=True).table["iterations"].item() == 1
 
 
 def test_any_policy_is_judged_with_the_projects_costs(project):
