@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Mapping, NamedTuple
+from typing import Collection, Mapping, NamedTuple
 
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project import folder, folds, migration, settings
@@ -55,8 +55,8 @@ def choose(
             return start, Plan(settings.read_config(path), None, {})
         plan = Plan(settings.read_yaml(path), start, {})
     if name is None:
-        name = _name_for(start, wanted)
-    _check_name(name, project)
+        name = _name_for(start, plan, wanted, trials)
+    _check_name(name, project, trials)
     if resume and name in trials:
         stored = read_plan(trials[name][0])
         plan = stored if start in (stored.base, DEFAULT_CONFIG) else plan
@@ -77,24 +77,42 @@ def trial_runs(project: Path) -> dict[str, list[Run]]:
     return found
 
 
-def _name_for(start: str, changes: Mapping[str, object]) -> str:
-    """Such as opds-lr=0.001. A digest stands for changes that do not fit into a name."""
-    parts = [f"{key.rpartition('.')[2]}={changes[key]}" for key in sorted(changes)]
-    name = "-".join([start, *parts])
-    if _is_usable(name):
-        return name
+def _name_for(start: str, plan: Plan, changes: Mapping[str, object], trials: Mapping[str, list[Run]]) -> str:
+    """The name of the trial that makes these changes to `plan`, which is that of `start`. Such as opds-lr=0.001.
+
+    A name shows only the last part of each key, so another trial may have it. A digest then tells the two apart,
+    and it stands for changes that do not fit into a name.
+    """
+    short = "-".join([start, *(f"{key.rpartition('.')[2]}={changes[key]}" for key in sorted(changes))])
     digest = hashlib.sha256(json.dumps([start, sorted(changes.items())]).encode()).hexdigest()[:8]
-    return f"{start}-{digest}" if _is_usable(f"{start}-{digest}") else f"trial-{digest}"
+    wanted = {**plan.changes, **changes}
+    names = [short, f"{short}-{digest}"] if _is_usable(short) else []
+    names = list(filter(_is_usable, [*names, f"{start}-{digest}", f"trial-{digest}"]))
+
+    def is_this_trial(name: str) -> bool:
+        stored = read_plan(trials[name][0])
+        has_the_keys = stored.base == plan.base and wanted.keys() <= stored.changes.keys()
+        return has_the_keys and not settings.differences(stored.changes, wanted)
+
+    taken = {name.lower() for name in trials}
+    own = [name for name in names if name in trials and is_this_trial(name)]
+    free = [name for name in names if name.lower() not in taken]
+    return [*own, *free, names[-1]][0]
 
 
 def _is_usable(name: str) -> bool:
     return len(name) <= LONGEST_NAME and bool(_NAME.fullmatch(name)) and folds.parse(name)[1] is None
 
 
-def _check_name(name: object, project: Path) -> None:
+def _check_name(name: object, project: Path, trials: Collection[str]) -> None:
     if not isinstance(name, str) or not _is_usable(name):
         raise InputError(
             f"--name {name!r} cannot name a run's folder. Use up to {LONGEST_NAME} letters, digits and any of _ . = + -"
         )
     if name.lower() in map(str.lower, settings.config_files(project)):
         raise InputError(f"--name {name}: that is the name of a config file. Choose another for the trial.")
+    for other in trials:
+        if other != name and other.lower() == name.lower() and name not in trials:
+            raise InputError(
+                f"--name {name}: on Windows and macOS it would share a folder with {other}. Choose another."
+            )

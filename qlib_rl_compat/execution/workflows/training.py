@@ -102,6 +102,9 @@ def train(
             _check_same_trial([run for run in earlier if run not in runs], plan)
             for run in runs:
                 held.enter_context(locks.for_training(run))
+                if not run.holds_work:  # From here on, a command that starts beside this one sees the name as taken.
+                    run.path.mkdir(exist_ok=True)
+                    folder.write_text(run.config, plan.json_text())
         starts = [_start(run, plan.config, resume, overwrite) for run in runs]
         jobs = [one_run.Job(run, plan, afresh, test) for run, afresh in starts]
         needed_patches.install("train")
