@@ -8,8 +8,7 @@ import traceback
 from typing import Callable
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.project import arguments
-from qlib_rl_compat.execution.project.schema import TrainerSection
+from qlib_rl_compat.execution.project.schema import TrainerSection, check_argument
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.tracking import configured
 
@@ -115,9 +114,8 @@ def _check_value(factory: Callable[..., object], key: str, value: object, where:
     for owner in getattr(factory, "__mro__", ()):
         parameter = inspect.signature(owner.__init__).parameters.get(key) if "__init__" in vars(owner) else None
         if parameter is not None:
-            rule = arguments.broken_rule(key, value, parameter.default) if _is_a_librarys(owner) else None
-            if rule is not None:
-                raise InputError(f"{where}.kwargs.{key} is {value!r}, but must be {rule.wording}.")
+            if _is_a_librarys(owner):
+                check_argument(key, value, parameter.default, f"{where}.kwargs")
             return
 
 

@@ -1,7 +1,8 @@
 """The keys of a training config, and plain messages for those that are wrong."""
 
 # pydantic evaluates these annotations, so they are spelt as Python 3.8 can.
-from typing import Any, Dict, List, Literal, Mapping, Optional, Type, get_args
+import dataclasses
+from typing import Any, Dict, List, Literal, Mapping, Optional, Type, Union, get_args
 
 from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
@@ -10,28 +11,30 @@ from qlib_rl_compat.extras import import_extra
 import_extra("pydantic", "Reading a config", "pydantic>=2")
 
 import pydantic  # noqa: E402
-from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr  # noqa: E402
+from pydantic import Field, NonNegativeFloat, PositiveFloat, StrictBool, StrictFloat, StrictInt, StrictStr  # noqa: E402
 
 LARGEST_SEED = 2**32 - 1
 LEAST_VOLUME_LIMIT = 0.0001
+LARGEST_SIZE = 100_000
+WIDEST_LAYER = 4096
 
 
 def _count(default: object = ..., also: str = "", most: int = 10**9) -> Any:
     return Field(default, gt=0, le=most, description=f"a whole number above 0 and at most {most:,}{also}")
 
 
-def _index(default: object = ...) -> Any:
-    return Field(default, ge=0, le=LARGEST_SEED, description="a whole number from 0")
+def _index(default: object = ..., most: int = LARGEST_SEED) -> Any:
+    return Field(default, ge=0, le=most, description=f"a whole number from 0 to {most:,}")
 
 
-def _cost(default: Optional[float]) -> Any:
-    return Field(default, ge=0, allow_inf_nan=False, description="a number from 0")
+def _argument(description: str, **limits: Any) -> Any:
+    return Field(None, description=description, **limits)
 
 
 class Section(pydantic.BaseModel):
     """A mapping in the YAML. A field's description completes the sentence "it must be ..."."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Component(Section):
@@ -63,32 +66,22 @@ class TrainerSection(Section):
     callbacks: List[Component] = Field([], description="a list")
 
 
-class SymbolCosts(Section):
-    fee_bp: StrictFloat = _cost(None)
-    sell_tax_bp: StrictFloat = _cost(None)
-    half_spread_bp: StrictFloat = _cost(None)
-
-
-class CostsSection(Section):
-    fee_bp: StrictFloat = _cost(Costs.fee_bp)
-    sell_tax_bp: StrictFloat = _cost(Costs.sell_tax_bp)
-    half_spread_bp: StrictFloat = _cost(Costs.half_spread_bp)
-    impact: StrictFloat = _cost(Costs.impact)
-    impact_exponent: StrictFloat = _cost(Costs.impact_exponent)
-    unfilled_bp: StrictFloat = _cost(Costs.unfilled_bp)
-    by_symbol: Dict[StrictStr, SymbolCosts] = Field({}, description="a mapping from symbols to their costs")
-
-
 class SimulatorSection(Section):
     data_granularity: StrictInt = _count(1)
     time_per_step: StrictInt = _count()
     vol_limit: Optional[StrictFloat] = Field(
         ge=LEAST_VOLUME_LIMIT, le=1, description=f"a number from {LEAST_VOLUME_LIMIT} to 1, or null for no limit"
     )
-    costs: Optional[CostsSection] = None
+    costs: Any = None
+    """A `Costs`, which checks its own values, or None."""
     objective: Literal["cost", "tracking", "shortfall"] = Field("cost", description="cost, tracking or shortfall")
-    risk_aversion: StrictFloat = _cost(1.0)
+    risk_aversion: StrictFloat = Field(1.0, ge=0, description="a number from 0")
     lot_size: Optional[StrictInt] = _count(None, " or null")
+
+    @pydantic.field_validator("costs", mode="before")
+    @classmethod
+    def _build_costs(cls, given: Any) -> Optional[Costs]:
+        return None if given is None else Costs.of(given)
 
 
 class SourceSection(Section):
@@ -139,6 +132,79 @@ class Settings(Section):
     baselines: List[Component] = Field([], description="a list")
 
 
+class _HasClass(pydantic.BaseModel):
+    name: object = Field(alias="class")
+
+
+class LibraryArguments(Section):
+    """What Qlib's classes and ours may be given as kwargs, by the argument's name. Most check nothing themselves."""
+
+    model_config = pydantic.ConfigDict(strict=True)
+
+    lr: StrictFloat = _argument("a number above 0 and at most 1", gt=0, le=1)
+    weight_decay: StrictFloat = _argument("a number from 0", ge=0)
+    discount_factor: StrictFloat = _argument("a number from 0 to 1", ge=0, le=1)
+    gae_lambda: StrictFloat = _argument("a number from 0 to 1", ge=0, le=1)
+    eps_clip: StrictFloat = _argument("a number above 0", gt=0)
+    vf_coef: StrictFloat = _argument("a number from 0", ge=0)
+    max_grad_norm: Optional[StrictFloat] = _argument("a number from 0, or null", ge=0)
+    max_batch_size: StrictInt = _count(None)
+    estimation_step: StrictInt = _count(None, most=LARGEST_SIZE)
+    target_update_freq: StrictInt = _index(None, most=10**9)
+    weight_file: StrictStr = _argument("text", min_length=1)
+    hidden_dim: StrictInt = _count(None, most=WIDEST_LAYER)
+    output_dim: StrictInt = _count(None, most=WIDEST_LAYER)
+    rnn_num_layers: StrictInt = _count(None, most=64)
+    rnn_type: Literal["gru", "lstm", "rnn"] = _argument("gru, lstm or rnn")
+    max_step: StrictInt = _count(None, most=LARGEST_SIZE)
+    data_ticks: StrictInt = _count(None, most=LARGEST_SIZE)
+    data_dim: StrictInt = _count(None, most=LARGEST_SIZE)
+    data_dir: StrictStr = _argument("text", min_length=1)
+    feature_columns_today: List[str] = _argument("a list of column names")
+    feature_columns_yesterday: List[str] = _argument("a list of column names")
+    processed_data_provider: _HasClass = _argument("a class with kwargs")
+    values: Union[List[NonNegativeFloat], StrictInt] = _argument(
+        f"a list of shares from 0 to 1, not all 0, or a whole number from 1 to {WIDEST_LAYER:,}"
+    )
+    paces: List[NonNegativeFloat] = _argument("a list of numbers from 0, not all 0")
+    curve: Optional[List[PositiveFloat]] = _argument("a list of numbers above 0, or null")
+    bars_per_step: StrictInt = _count(None, most=LARGEST_SIZE)
+    penalty: StrictFloat = _argument("a number from 0", ge=0)
+    scale: StrictFloat = _argument("a number above 0", gt=0)
+    price_weight: StrictFloat = _argument("a number from 0", ge=0)
+    start_time_index: StrictInt = _index(None, most=LARGEST_SIZE)
+    end_time_index: StrictInt = _index(None, most=LARGEST_SIZE)
+    # Any other argument, by the type of its default.
+    any_bool: StrictBool = _argument("true or false")
+    any_int: StrictFloat = _argument("a number")
+    any_float: StrictFloat = _argument("a number")
+
+    @pydantic.field_validator("values", "paces", "curve")
+    @classmethod
+    def _has_a_number_above_0(cls, given: object) -> object:
+        if isinstance(given, list) and not any(given):
+            raise ValueError("it is empty or all 0")
+        return given
+
+    @pydantic.field_validator("values")
+    @classmethod
+    def _are_shares_or_their_number(cls, given: Union[List[float], int]) -> object:
+        if not (max(given) <= 1 if isinstance(given, list) else 1 <= given <= WIDEST_LAYER):
+            raise ValueError("it is out of range")
+        return given
+
+
+def check_argument(name: str, value: object, default: object, where: str) -> None:
+    """Raise InputError unless a library's class, whose argument has this default, can take the value."""
+    fields = LibraryArguments.model_fields
+    key = name if name in fields else f"any_{type(default).__name__}"
+    if key in fields and not (value is None and default is None):
+        try:
+            LibraryArguments.model_validate({key: value})
+        except pydantic.ValidationError:
+            raise InputError(f"{where}.{name} is {value!r}, but must be {fields[key].description}.") from None
+
+
 def validate(config: object) -> Settings:
     """The config with its defaults filled in. Raises InputError for the first key that is wrong."""
     try:
@@ -166,6 +232,8 @@ def _message(fault: Mapping[str, Any]) -> str:
         field = _fields(section).get(key)
         if field is not None:
             section, expected = _section_in(field) or section, field.description
+    if fault["type"] == "value_error":  # from Costs, which names its keys without their section
+        return str(fault["ctx"]["error"]).replace(fault["loc"][-1], where, 1)
     if fault["loc"][-1:] == ("[key]",):
         return f"{'.'.join(map(str, fault['loc'][:-2]))} has the key {fault['input']!r}, which is not text. Quote it."
     if fault["type"] == "missing":
@@ -178,7 +246,7 @@ def _message(fault: Mapping[str, Any]) -> str:
 
 
 def _hint(key: object, section: Type[Section]) -> str:
-    if key in _fields(CostsSection):
+    if key in (field.name for field in dataclasses.fields(Costs)):
         return "It belongs under 'costs' in 'simulator'."
     for name, field in _fields(Settings).items():
         home = _section_in(field)

@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import pickletools
 import re
 import warnings
 from pathlib import Path
 from typing import Any, Iterable
 
 import numpy as np
+import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.project import features, qlib_data
+from qlib_rl_compat.execution.project import features, migration, qlib_data
 from qlib_rl_compat.execution.project.settings import Config
 
 
 def check_pickles(paths: Iterable[Path]) -> None:
-    """Raises InputError for the first that is missing or shortened. Nothing in them is run."""
+    """Raises InputError for the first that is missing or cannot be read."""
     fix = "Put back a whole copy, or prepare the project again."
     for path in paths:
         try:
-            with path.open("rb") as file:
-                for _ in pickletools.genops(file):
-                    pass
+            pd.read_pickle(path)
         except FileNotFoundError:
             raise InputError(f"{path} is missing. {fix}") from None
-        except (ValueError, MemoryError, OverflowError):  # A damaged length may be any number.
-            raise InputError(f"{path} is damaged. {fix}") from None
+        except OSError:
+            raise
+        except Exception as error:  # Damage can make a pickle fail in any way.
+            raise InputError(f"{path} is damaged. {fix}") from error
 
 
 def check_history(project: Path) -> None:
@@ -45,7 +45,8 @@ def check_for_training(config: Config, project: Path, manifest: dict[str, Any], 
         check_pickles(listed)
     check_pickles(orders.glob("*.pkl"))
     if Path(source["feature_root_dir"]) == own:
-        check_pickles(own / kind / f"{name}.pkl" for kind in ("backtest", "feature") for name in manifest["symbols"])
+        kinds = [kind for kind in ("backtest", "feature", "opening") if not migration.lacks(manifest, kind)]
+        check_pickles(own / kind / f"{name}.pkl" for kind in kinds for name in manifest["symbols"])
         _check_simulator(config, manifest)
     elif not Path(source["feature_root_dir"]).is_dir():
         raise InputError(f"data.source.feature_root_dir: there is no folder {source['feature_root_dir']}.")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, NamedTuple, Sequence
 
+from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.execution.market.errors import counted, some
-from qlib_rl_compat.execution.project.schema import CostsSection, SimulatorSection
+from qlib_rl_compat.execution.project.schema import SimulatorSection
 from qlib_rl_compat.execution.project.settings import Config
 from qlib_rl_compat.execution.reporting.groups import Group
 
@@ -94,11 +95,11 @@ def costs(group: Group) -> str:
 
 def costs_by_symbol(group: Group) -> dict[tuple[float, ...], list[str]]:
     """The symbols with costs of their own, under their SYMBOL_COSTS."""
-    charged = _simulator(group).costs or CostsSection(by_symbol={})
+    charged = _simulator(group).costs or Costs()
     found: dict[tuple[float, ...], list[str]] = {}
     for symbol, own in sorted(charged.by_symbol.items()):
-        values = {**charged.model_dump(include=set(SYMBOL_COSTS)), **own.model_dump(exclude_none=True)}
-        found.setdefault(tuple(values[name] for name in SYMBOL_COSTS), []).append(symbol)
+        values = tuple(own.get(name, getattr(charged, name)) for name in SYMBOL_COSTS)
+        found.setdefault(values, []).append(symbol)
     return found
 
 
@@ -135,7 +136,7 @@ def mismatches(groups: Sequence[Group]) -> Iterator[str]:
 
 def differing_settings(groups: Sequence[Group]) -> dict[str, list[object]]:
     """Each group's value, by the setting's dotted name. Arguments are compared between parts of one class only."""
-    configs = [dict(_flattened({**group.config, "simulator": _simulator(group).model_dump()})) for group in groups]
+    configs = [dict(_flattened(_with_defaults(group))) for group in groups]
     found = {}
     for key in dict.fromkeys(key for config in configs for key in config):
         part, is_argument, _ = key.replace(".module_path", ".kwargs.").partition(".kwargs.")
@@ -149,9 +150,14 @@ def differing_settings(groups: Sequence[Group]) -> dict[str, list[object]]:
     return found
 
 
+def _with_defaults(group: Group) -> Config:
+    simulator = _simulator(group)
+    return {**group.config, "simulator": {**dict(simulator), "costs": simulator.costs and vars(simulator.costs)}}
+
+
 def _flattened(section: Config, prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in section.items():
-        if isinstance(value, dict) and key != "by_symbol":
+        if isinstance(value, dict) and key not in ("by_symbol", "lot_size"):
             yield from _flattened(value, f"{prefix}{key}.")
         elif value != {}:
             yield f"{prefix}{key}", value

@@ -10,6 +10,8 @@ import pytest
 
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
+from qlib_rl_compat.execution.project import plans
+from qlib_rl_compat.execution.workflows import needed_patches
 from tests.execution.project.bars import contents, edit, make_bars, shorten
 from tests.execution.workflows.test_train import result, same, weights
 
@@ -102,7 +104,9 @@ ODD_VALUES = {
     "state_interpreter.kwargs.processed_data_provider.kwargs.feature_columns_today": [[], ["$vwap"] * 5],
     "reward": [{"class": "TwapRelativeActionInterpreter", "module_path": "qlib.rl.order_execution"}],
     "reward.kwargs.scale": [0, float("inf")],
-    "simulator.vol_limit": [0, -1],
+    "simulator.vol_limit": [0, -1, float("nan")],
+    "trainer.epsilon": [float("nan")],
+    "simulator.costs.fee_bp": [-1, "1", float("nan")],
     "simulator.data_granularity": [5],
     "simulator.objective": ["speed"],
     "simulator.lot_size": [0, 0.5],
@@ -152,3 +156,29 @@ def test_a_config_that_cannot_be_loaded_does_not_stop_evaluate():
     assert any(note.startswith("Left out broken: ") and "best.pth is missing" in note for note in found.notes)
     with pytest.raises(ValueError, match=r"best\.pth is missing"):
         evaluate("p", make_bars(days=8), None, "broken")
+
+
+def test_different_trials_never_share_a_name():
+    def name_of(key, **options):
+        return train("p", changes={key: 1}, test=False, **options).name
+
+    every, one = "simulator.costs.fee_bp", "simulator.costs.by_symbol.600000.fee_bp"
+    names = [name_of(every), name_of(one)]
+    assert names[0] == "opds-fee_bp=1" != names[1]
+    train("p", names[1], changes={"trainer.max_epoch": 2}, resume=True)
+    shutil.rmtree(Path("p/runs", names[0]))
+    assert name_of(one, resume=True) == names[1]
+    with pytest.raises(ValueError, match="would share a folder"):
+        name_of(every, name=names[1].upper())
+
+
+def test_a_trial_has_its_name_from_the_moment_it_starts(monkeypatch):
+    def meanwhile(command):
+        seen.append(plans.choose(Path("p"), "opds", {"simulator.costs.by_symbol.X.fee_bp": 1}, None, False)[0])
+        raise KeyboardInterrupt
+
+    seen = []
+    monkeypatch.setattr(needed_patches, "install", meanwhile)
+    with pytest.raises(KeyboardInterrupt):
+        train("p", changes={"simulator.costs.fee_bp": 1})
+    assert seen[0].startswith("opds-fee_bp=1-") and not list(Path("p").glob("runs/*/seed-*"))
