@@ -5,6 +5,7 @@ import sys
 from qlib.rl.order_execution import SAOEState, SingleAssetOrderExecutionSimple
 from qlib.rl.order_execution.policy import PPO
 from qlib.rl.reward import Reward
+from qlib.rl.utils import LogCollector
 
 
 def _change_result(cls, name, change):
@@ -25,6 +26,15 @@ def one_more_draw():
     import random
 
     _change_result(PPO, "update", lambda losses: (random.random(), losses)[1])
+
+
+def unfilled_orders_report_a_full_fill():
+    original = LogCollector.add_scalar
+
+    def add_scalar(self, name, scalar, *args, **kwargs):
+        original(self, name, 1.0 if name == "ffr" else scalar, *args, **kwargs)
+
+    LogCollector.add_scalar = add_scalar
 
 
 def crash():

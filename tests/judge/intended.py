@@ -7,9 +7,6 @@ nothing: its effect would spread to every later number, so the generator stays c
 import re
 from typing import Callable, NamedTuple, Optional
 
-METRICS = "stock_id|datetime|direction|market_volume|market_price|amount|inner_amount|deal_amount|trade_price"
-METRICS += "|trade_value|position|ffr|pa"
-
 
 class Intended(NamedTuple):
     name: str
@@ -48,16 +45,6 @@ def _numbers_of_any_type(difference, facts):
         }
         return any(fact in facts and _at(difference, f"/(metrics|table)(/val)?/{key}$") for key, fact in mixed.items())
     return difference.what == "extra" and _at(difference, f"/(metrics|table)(/val)?/({logged})$")
-
-
-def _metrics_of_unfilled(difference, facts):
-    if "an order was left unfilled" not in facts:
-        return False
-    if _at(difference, r"^calls of \w+\.(_metrics_collect|add_any) [^/]*$") and difference.what == "value":
-        return set(difference.stock) < set(difference.patched)
-    if _at(difference, "/unfilled/"):
-        return difference.what == "extra" or _at(difference, "/metrics$")
-    return _at(difference, f"/(metrics|table)(/val)?/({METRICS})$")
 
 
 def _last_step_inside_space(difference, facts):
@@ -196,7 +183,6 @@ INTENDED = (
         "unfilled_metrics",
         "An order that is left unfilled has metrics, and logs them.",
         "Stock leaves it out, so that the mean fill rate is always 1.",
-        _metrics_of_unfilled,
     ),
     Intended(
         "last_step_observation",

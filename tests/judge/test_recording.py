@@ -52,7 +52,9 @@ def test_programs_give_stock_values(patched, family):
         ("rewards_off_by_a_millionth", "toy task", {"reward type": "float"}, "/rewards["),
         ("one_more_draw", "toy task", {"algorithm": "PPO", "plan": "fit"}, "next draws/random"),
         ("state_of_another_class", "simulator", {"states are kept": "as it is"}, "not Qlib's"),
-        ("engine_exits", "library parts", {"files": "handler", "has override": False}, "the engine was used"),
+        ("engine_exits", "library parts", {"acting": "categorical", "volume limit": 0.02}, "the engine was used"),
+        ("engine_exits", "library parts", {"acting": "relative to TWAP", "volume limit": 0.02}, "the engine was used"),
+        ("unfilled_orders_report_a_full_fill", "library parts", {"volume limit": 0.02}, "/metrics/ffr"),
         ("crash", "toy task", {}, "ZeroDivisionError"),
     ],
 )

@@ -23,7 +23,7 @@ FAMILIES = {
     "own collection": Family("own_collection", 2, (5, 29, 43, 55, 85, 97, 2873)),
     "simulator": Family("simulator", 6, (6, 17, 23, 27, 34, 37, 39, 889)),
     "execution training": Family("execution_training", 3, (8, 9)),
-    "library parts": Family("library_parts", 3, (0, 2, 3)),
+    "library parts": Family("library_parts", 3, (0, 2, 3, 5)),
     "training command": Family("training_command", 1, (28,)),
     "order backtest": Family("order_backtest", 3, (2, 4, 7, 12, 86, 900016)),
     "plain backtest": Family("plain_backtest", 2, (1, 3), with_rl=False),

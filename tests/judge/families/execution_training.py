@@ -22,5 +22,5 @@ def run(program):
         return simulator_fn, observer, chooser, desk.reward(overrides), network
 
     owners = orders.AGENT_OWNERS + orders.SIMULATOR_OWNERS
-    task = training.Task(parts, desk.orders(4), owners, is_unfilled=lambda observation: observation["position"] > 1e-6)
+    task = training.Task(parts, desk.orders(4), owners)
     training.Session(program, task).run()

@@ -3,9 +3,13 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from qlib.rl.order_execution import TwapRelativeActionInterpreter
+from qlib.rl.order_execution.policy import NonLearnablePolicy
 from qlib.rl.trainer import Trainer, TrainingVessel
 from qlib.rl.utils import CsvWriter
+from tianshou.data import Batch
 
 from tests.judge.variations import callbacks, orders, policies
 from tests.judge.variations.overrides import Overrides
@@ -23,17 +27,43 @@ class InOrder(TrainingVessel):
         return iter(self.test_initial_states)
 
 
+class Pace(NonLearnablePolicy):
+    """Trades slower or faster than TWAP, by the step and the order's side. Qlib's PPO has no continuous actions."""
+
+    dtype = np.float64
+
+    def forward(self, batch, state=None, **kwargs):
+        ratios = 0.3 + 0.45 * (batch.obs["cur_step"] % 3) + 0.6 * batch.obs["acquiring"]
+        return Batch(act=ratios.astype(self.dtype), state=state)
+
+
+def categorical(program, overrides, observation_space, max_step):
+    chooser = orders.categorical(program, overrides, max_step)
+    network = orders.recurrent(program, overrides, observation_space)
+    return chooser, policies.make(program, overrides, network, observation_space, chooser.action_space)
+
+
+def relative_to_twap(program, overrides, observation_space, max_step):
+    chooser = overrides.make(TwapRelativeActionInterpreter)
+    policy = Pace(observation_space, chooser.action_space)
+    policy.dtype = program.pick("action type", {"float64": np.float64, "float32": np.float32})
+    if policy.dtype is np.float32:
+        program.facts.add("an action was float32")
+    return chooser, policy
+
+
 def run(program):
     desk = orders.Desk(program)
     overrides = Overrides(program, orders.AGENT_OWNERS + orders.SIMULATOR_OWNERS, probability=0.2)
-    observer, chooser = desk.observer(overrides), orders.categorical(program, overrides, desk.max_step)
-    network, states = orders.recurrent(program, overrides, observer.observation_space), desk.orders(4)
+    observer, states = desk.observer(overrides), desk.orders(4)
+    acting = program.pick("acting", {"categorical": categorical, "relative to TWAP": relative_to_twap})
+    chooser, policy = acting(program, overrides, observer.observation_space, desk.max_step)
     vessel = InOrder(
         simulator_fn=desk.partial(),
         state_interpreter=observer,
         action_interpreter=chooser,
         reward=desk.reward(overrides),
-        policy=policies.make(program, overrides, network, observer.observation_space, chooser.action_space),
+        policy=policy,
         **{f"{stage}_initial_states": states for stage in ("train", "val", "test")},
         episode_per_iter=program.pick("episodes", [3, 5]),
         update_kwargs={"batch_size": program.pick("batch size", [64, 5]), "repeat": 1},
@@ -42,8 +72,6 @@ def run(program):
 
     def note_stage(trainer, _):
         name, table = f"{trainer.current_stage} {trainer.current_iter}", pd.DataFrame(writer.all_records)
-        if any("ffr" not in record for record in writer.all_records):
-            program.facts.add("an order was left unfilled")
         program.note(f"{name}/table", {key: column.to_numpy() for key, column in table.items()})
         program.note(f"{name}/metrics", trainer.metrics)
 
@@ -55,4 +83,5 @@ def run(program):
     with portable_draws():
         trainer.fit(vessel)
         trainer.test(vessel)
-    program.note("weights", policies.weights(vessel.policy))
+    if acting is categorical:
+        program.note("weights", policies.weights(policy))

@@ -77,9 +77,6 @@ class Trader:
             kept.append(keep(simulator.get_state()))
             if self.watching:
                 self._watch(f"{name}/step {len(kept)}", simulator)
-        if not simulator.position <= 1e-6:  # NaN too
-            program.facts.add("an order was left unfilled")
-            name += "/unfilled"
 
         def read_late():
             program.note(f"{name}/first state", kept[0])

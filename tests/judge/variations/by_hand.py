@@ -53,9 +53,6 @@ def step(session, vessel):
             if done:
                 break
         name = f"episode {episode}"
-        if session.task.is_unfilled(observation):
-            program.facts.add("an order was left unfilled")
-            name += "/unfilled"
         status = {key: value for key, value in env.status.items() if key != "obs_history"}
         program.note(name, {"reward": reward, "done": done, "info": info, "status": status})
         program.note(f"{name}/is the last observation", env.status["obs_history"][-1] is observation)

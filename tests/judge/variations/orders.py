@@ -1,6 +1,7 @@
 """Orders, and Qlib's simple simulator, interpreters, rewards and network for them."""
 
 import functools
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -65,11 +66,31 @@ def recurrent(program, overrides, space):
     return network
 
 
+def report_unfilled_orders():
+    """Have stock's own code work out and log the metrics of an unfilled order, for the patches' to be compared with.
+
+    Stock asks whether it is done before it moves the clock, and so misses them. Here that answer looks ahead.
+    """
+    cls, traded_in = SingleAssetOrderExecutionSimple, weakref.WeakKeyDictionary()
+    split, done, next_time = cls._split_exec_vol, cls.done, cls._next_time
+
+    def split_and_remember(self, exec_vol_sum):
+        traded_in[self] = self.cur_step
+        return split(self, exec_vol_sum)
+
+    def done_after_this_step(self):
+        return done(self) or (traded_in.get(self) == self.cur_step and next_time(self) >= self.order.end_time)
+
+    cls._split_exec_vol, cls.done = split_and_remember, done_after_this_step
+
+
 class Desk:
     """A market, and the settings with which a program trades on the simple simulator."""
 
     def __init__(self, program):
         self.program = program
+        if program.on_stock:
+            report_unfilled_orders()
         self.market = Market(program, program.pick("bar", [15, 15, 10]), days=2)
         self.style = program.pick("files", ["handler", "handler", "handler", "frames"])
         self.root = self.market.write_pickles(program.pick("quote dtype", ["float32", "float64"]), self.style)

@@ -9,11 +9,11 @@ from tests.judge.values import type_name
 
 
 class Tape(LogWriter):
-    """Call `flush` after each stage. `is_unfilled` is given an episode's last observation."""
+    """Call `flush` after each stage."""
 
-    def __init__(self, program, loglevel, is_unfilled):
+    def __init__(self, program, loglevel):
         super().__init__(loglevel)
-        self.program, self.is_unfilled = program, is_unfilled
+        self.program = program
         self.episodes, self.observations, self.at_reset, self.types = [], {}, None, set()
 
     def on_env_reset(self, env_id, observation):
@@ -38,9 +38,6 @@ class Tape(LogWriter):
             episode = {"rewards": rewards, "observed": [np.float32(_total(each)) for each in observations]}
             if place < 2:
                 episode.update(last_observation=observations[-1], first_log=logs[0], last_log=logs[-1])
-            if self.is_unfilled(observations[-1]):
-                self.program.facts.add("an order was left unfilled")
-                episode = {"unfilled": episode}
             self.program.note(f"{name}/episode {place}", episode)
         self.program.note(f"{name}/given to on_env_reset", self.at_reset)
         self.program.note(f"{name}/given to on_env_step", sorted(self.types))

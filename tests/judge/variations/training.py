@@ -43,7 +43,6 @@ class Task(NamedTuple):
     parts: Callable
     states: list
     owners: list
-    is_unfilled: Callable = lambda observation: False
 
 
 class Vessel(TrainingVessel):
@@ -124,7 +123,7 @@ class Session:
         )
         vessel.session = self
         level = LogLevel[program.pick("log level", ["PERIODIC", "PERIODIC", "DEBUG"])]
-        self.tape = self.overrides.make(Tape, program, level, self.task.is_unfilled)
+        self.tape = self.overrides.make(Tape, program, level)
         witness = callbacks.On(train_end=self._after_training, validate_end=self._after_validation)
         trainer = self.overrides.make(
             Trainer,
