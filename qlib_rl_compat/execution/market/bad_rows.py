@@ -28,7 +28,7 @@ def is_price(values: np.ndarray) -> np.ndarray:
 def have_no_trades(values: np.ndarray) -> np.ndarray:
     """Vendors write a bar without trades as a row with no prices, or with one price and an empty volume."""
     is_flat = np.isnan(values[:, VOLUME]) & (values[:, HIGH] == values[:, LOW])
-    return np.asarray(is_flat | ~(np.abs(values[:, : VOLUME + 1]) > 0).any(axis=1))
+    return np.asarray(is_flat | ~(np.abs(values[:, : VOLUME + 1]) > 1 / LARGEST).any(axis=1))
 
 
 def mend(values: np.ndarray, fields: list[str], mark: str, name: Callable[[np.ndarray, str, str, str], None]) -> None:
@@ -36,6 +36,7 @@ def mend(values: np.ndarray, fields: list[str], mark: str, name: Callable[[np.nd
 
     ``name(rows, field, cause, remedy)`` is told of each fault, and is to drop the rows if the remedy is DROPPED.
     """
+    values[np.abs(values[:, VOLUME]) <= 1 / LARGEST, VOLUME] = 0  # Some feeds write no volume as 6e-39.
     valid = is_price(values)
     valid[:, VOLUME] |= values[:, VOLUME] == 0
     name(~valid[:, CLOSE], "close", f"not a positive number with the decimal mark {mark!r}", DROPPED)

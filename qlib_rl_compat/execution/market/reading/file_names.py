@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Iterable
 
+COMPRESSIONS = "gz|gzip|bz2|xz|snappy|zstd?|lz4|brotli"
 MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 WORD_END = r"(?![^\W_])"
 MINUTES = r"\d*[-_ .]?(min(ute)?s?|分钟线?|分鐘線?|分k?)"

@@ -20,12 +20,14 @@ import pandas as pd
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading import columns, qlib_folder, records, table, text, workbook
+from qlib_rl_compat.execution.market.reading.file_names import COMPRESSIONS
 from qlib_rl_compat.execution.market.reading.table import InputTable, Opener
 
 Source = Union[Path, pd.DataFrame]
-UNPACK: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+UNPACK: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
 BY_MAGIC = {b"PAR1": records.parquet_table, b"ARRO": records.feather_table, b"FEA1": records.first_feather_table}
-DATA_FILE = re.compile(r"(?i)[^.~].*\.(csv|tsv|txt|parquet|pq|feather|arrow|xls[xm]?|json|jsonl|ndjson|zip|gz|bz2|xz)")
+FORMATS = "csv|tsv|txt|parquet|pq|feather|arrow|xls[xm]?|json|jsonl|ndjson|zip"
+DATA_FILE = re.compile(rf"(?i)[^.~].*\.({FORMATS}|{COMPRESSIONS})")
 
 
 class Sources:
@@ -65,16 +67,19 @@ class Sources:
                     yield from self._path(below)
 
     def _file(self, path: Path, opener: Opener) -> Iterator[InputTable]:
-        name, suffix = str(path), path.suffix.lower()
+        """The tables in a file. Its first bytes tell how it is packed: a.parquet.gz is compressed only within."""
+        name = str(path)
+        path = path.with_name(re.sub(rf"(?i)(?<=.)\.({COMPRESSIONS})(?=$|\.\w+$)", "", path.name))
+        suffix = path.suffix.lower()
         as_text = functools.partial(text.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
         with table.blaming(name):
             with opener() as file:
                 magic = file.read(4)
-            if suffix in UNPACK:
-                yield from self._file(path.with_suffix(""), lambda: UNPACK[suffix](opener()))
+            if magic[:3] in UNPACK:
+                yield from self._file(path, lambda: UNPACK[magic[:3]](opener()))
             elif suffix == ".zip":
-                for member in (m for m in zipfile.ZipFile(path).namelist() if DATA_FILE.fullmatch(Path(m).name)):
-                    yield from self._file(path / member, functools.partial(_unzipped, path, member))
+                for member in (m for m in zipfile.ZipFile(name).namelist() if DATA_FILE.fullmatch(Path(m).name)):
+                    yield from self._file(path / member, functools.partial(_unzipped, name, member))
             elif magic in (workbook.XLSX, workbook.XLS):
                 sheets = workbook.sheets(name, opener, magic, self.limit)
                 for title, cells in sheets.items():
@@ -113,5 +118,5 @@ class Sources:
         yield replace(whole, read=read)
 
 
-def _unzipped(archive: Path, member: str) -> IO[bytes]:
+def _unzipped(archive: str, member: str) -> IO[bytes]:
     return zipfile.ZipFile(archive).open(member)

@@ -27,7 +27,7 @@ ABSENT = -(10**9)
 SPREADSHEET_EPOCH = 25_569
 ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+\n", re.ASCII)
 CLOCK = re.compile(
-    r"(?P<hour>\d\d?):(?P<minute>[0-5]?\d)(:(?P<second>[0-5]?\d)([.,]\d+)?)? *(?P<half>[ap]m)? *"
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]?\d)(:(?P<second>[0-5]?\d)([.,](?P<fraction>\d+))?)? *(?P<half>[ap]m)? *"
     r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|[a-z_/]{3,})"
 )
 
@@ -47,7 +47,7 @@ def _day(text: str, order: str) -> int | None:
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _clock(text: str) -> tuple[int, int] | None:
+def _clock(text: str) -> tuple[float, int] | None:
     """Seconds since midnight, and the offset from UTC."""
     match = CLOCK.fullmatch(unicodedata.normalize("NFKC", text).strip().lower().lstrip("t_"))
     if not match:
@@ -60,7 +60,7 @@ def _clock(text: str) -> tuple[int, int] | None:
     seconds, offset = hour * 3600 + minute * 60 + second, ABSENT
     if match["sign"] or match["utc"]:
         offset = (hours * 3600 + minutes * 60) * (-1 if match["sign"] == "-" else 1)
-    return (seconds, offset) if seconds <= DAY_SECONDS else None
+    return (seconds + float(f"0.{match['fraction'] or 0}"), offset) if seconds <= DAY_SECONDS else None
 
 
 def _split(cell: str) -> tuple[str, str]:
@@ -73,6 +73,14 @@ def _split(cell: str) -> tuple[str, str]:
 
 def _seconds(times: pd.DatetimeIndex) -> np.ndarray:
     return np.asarray(times.to_numpy().astype("datetime64[s]").astype(np.int64))
+
+
+def _whole_seconds(seconds: np.ndarray) -> np.ndarray:
+    """Round times that keep to a grid, since a spreadsheet holds 09:30 as 09:29:59.97. Others are cut off."""
+    fractional = seconds[seconds % 1 > 0]
+    is_near = (np.abs((fractional + 0.5) % 1 - 0.5) < 0.05) | (np.abs((fractional + 30) % 60 - 30) < 0.5)
+    rounding = np.round if is_near.sum() >= 0.9 * len(fractional) else np.floor
+    return np.asarray(rounding(seconds), np.int64)
 
 
 def find_date_order(tables: Iterable[InputTable]) -> str:
@@ -129,10 +137,11 @@ class StampReader:
         """Three rows: the day, the seconds since midnight and the offset from UTC."""
         absent = np.full(len(cells), ABSENT)
         if cells.dtype.kind == "m":
-            return np.stack([absent, cells.dt.total_seconds().fillna(ABSENT).to_numpy(np.int64), absent])
+            return np.stack([absent, _whole_seconds(cells.dt.total_seconds().fillna(ABSENT).to_numpy()), absent])
         if cells.dtype.kind == "M":
             times = pd.DatetimeIndex(cells)
             day, second = np.divmod(local := _seconds(times.tz_localize(None)), DAY_SECONDS)
+            second = _whole_seconds(second + times.microsecond.fillna(0).to_numpy() / 1e6)
             offset = absent if times.tz is None else local - _seconds(times.tz_convert(None))
             return np.where((day >= FIRST_DAY) & (day <= LAST_DAY), [day, second, offset], ABSENT)
         codes, texts = distinct(cells)
@@ -140,9 +149,10 @@ class StampReader:
             with contextlib.suppress(ValueError):
                 return self._column(pd.Series(np.array(texts[:-1], "datetime64[s]")[codes]), False)
         parsed = [self._parse(text, cells.name if beside_date else None) or (ABSENT,) * 3 for text in texts]
-        return np.asarray(np.array(parsed, np.int64)[codes].T)
+        day, second, offset = np.array(parsed, np.float64)[codes].T
+        return np.stack([day, _whole_seconds(second), offset]).astype(np.int64)
 
-    def _parse(self, cell: str, position: int | None) -> tuple[int, int, int] | None:
+    def _parse(self, cell: str, position: int | None) -> tuple[int, float, int] | None:
         """`position` is the cell's column, if a date column stands beside it."""
         date, time = _split(cell)
         if not time and (number := re.fullmatch(r"(\d+)(?:[.,](\d+))?", cell.strip())):
@@ -150,7 +160,8 @@ class StampReader:
             # Spreadsheets round the fraction of the day, so a time close to a whole minute is that minute.
             seconds = round(part / 60) * 60 if abs(part - round(part / 60) * 60) < 4.5 else round(part)
             if len(whole) in (10, 13, 16, 19):
-                return (*divmod(int(whole[:10]), DAY_SECONDS), 0)
+                day, second = divmod(int(whole[:10]), DAY_SECONDS)
+                return day, second + float(f"0.{whole[10:]}{number[2] or 0}"), 0
             if position is not None and not int(whole):
                 return ABSENT, seconds, ABSENT
             if position is not None and not part and len(whole) <= 9:
@@ -160,9 +171,9 @@ class StampReader:
                 return int(whole) - SPREADSHEET_EPOCH, seconds, ABSENT
             else:
                 date = whole
-        day = _day(date, self.order) if date.strip() or not time else ABSENT
-        clock = _clock(time) if time else (0, ABSENT)
-        return None if day is None or clock is None else (day, *clock)
+        dated = _day(date, self.order) if date.strip() or not time else ABSENT
+        clock: tuple[float, int] | None = _clock(time) if time else (0, ABSENT)
+        return None if dated is None or clock is None else (dated, *clock)
 
     def _clock_digits(self, position: int) -> int:
         """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""

@@ -1,13 +1,15 @@
-"""A workbook's sheets as delimited text, in time and memory that follow its cells and not its extent."""
+"""A workbook's sheets as delimited text. pandas would lose the cells' formats, and fill the way to a stray cell."""
 
 from __future__ import annotations
 
 import csv
+import functools
 import io
 import itertools
+import re
 import warnings
 import zipfile
-from typing import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -15,10 +17,14 @@ from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.reading.table import Opener
 from qlib_rl_compat.execution.market.reading.text import HEADER_WITHIN_LINES
 
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell  # type: ignore[import-untyped]
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet  # type: ignore[import-untyped]
+
 XLSX, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MOST_UNPACKED_BYTES = 500_000_000  # a full sheet of bars has about 350 MB
-FAR = 100  # empty columns between a table and a stray cell
-MOST_FAR_ROWS = 1000
+LITERAL = r'((?:"[^"]*"|\\.)*)'
+match_padding = functools.lru_cache(maxsize=256)(re.compile(rf"{LITERAL}(000+){LITERAL}(?:_.|;.*)*").fullmatch)
 
 
 def sheets(name: str, opener: Opener, magic: bytes, limit: int) -> dict[str, bytes]:
@@ -35,45 +41,29 @@ def sheets(name: str, opener: Opener, magic: bytes, limit: int) -> dict[str, byt
             raise InputError(f"{name} unpacks to more than {size}, the most in a workbook. Save it as CSV or Parquet.")
         found, room = {}, limit + HEADER_WITHIN_LINES
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False).worksheets:
-            sheet.reset_dimensions()  # or every row is as wide as the widest
-            rows = itertools.islice(sheet.iter_rows(values_only=True), room + 1)
-            found[sheet.title], count = _as_csv(f"{name}, sheet {sheet.title}", rows)
+            found[sheet.title], count = _as_csv(sheet, room + 1)
             room -= count
             if room < 0:
                 raise InputError(f"{name} has more than {limit:,} rows, the most in one project. Use fewer.")
         return found
 
 
-def _as_csv(name: str, rows: Iterable[Sequence[object]]) -> tuple[bytes, int]:
-    """The text and the number of rows. The lines that may be the header are as wide as the widest."""
-    top, rest = io.StringIO(), io.StringIO()
-    first_rows, writer = [], csv.writer(rest)
-    count = width = widest = far_rows = 0
-    for count, row in enumerate(rows, 1):
-        cells = list(row)
-        if len(cells) > width:
-            cells, strays = _apart(cells, width)
-            width = len(cells)
-            if len(row) > width + FAR:
-                far_rows += 1
-            cells += strays
-            widest = max(widest, len(cells))
-        if far_rows > MOST_FAR_ROWS:
-            raise InputError(f"{name}, row {count}: many rows reach far beyond the table. Delete the columns there.")
-        if count <= HEADER_WITHIN_LINES:
-            first_rows.append(cells)
-        else:
-            writer.writerow(cells)
-    csv.writer(top).writerows(cells + [None] * (widest - len(cells)) for cells in first_rows)
-    return (top.getvalue() + rest.getvalue()).encode(), count
+def _as_csv(sheet: ReadOnlyWorksheet, most_rows: int) -> tuple[bytes, int]:
+    """The text and the number of rows. A column that is empty in all the first rows has no name, and is skipped."""
+    sheet.reset_dimensions()  # Some programs write wrong ones.
+    top = sheet.iter_rows(max_row=HEADER_WITHIN_LINES, values_only=True)
+    columns = sorted({column for row in top for column, value in enumerate(row) if value is not None})
+    text, count = io.StringIO(), 0
+    writer = csv.writer(text)
+    for row in itertools.islice(sheet.iter_rows(max_col=columns[-1] + 1), most_rows) if columns else ():
+        writer.writerow([_shown(row[column]) for column in columns])
+        count += 1
+    return text.getvalue().encode(), count
 
 
-def _apart(cells: list[object], width: int) -> tuple[list[object], list[object]]:
-    """The cells that belong to a table of at least this width, and the filled ones far beyond it."""
-    strays = []
-    for position in [position for position in range(width, len(cells)) if cells[position] is not None]:
-        if position - width < FAR:
-            width = position + 1
-        else:
-            strays.append(cells[position])
-    return cells[:width], strays
+def _shown(cell: ReadOnlyCell) -> object:
+    """The cell's value. A code such as 000001 or 0700.HK is often a number, with the rest in the cell's format."""
+    if not isinstance(cell.value, (int, float)) or cell.value % 1 or not (match := match_padding(cell.number_format)):
+        return cell.value
+    before, zeros, after = (re.sub(r'["\\]', "", part) for part in match.groups())
+    return f"{before}{int(cell.value):0{len(zeros)}d}{after}"
