@@ -115,12 +115,58 @@ def prepare(
     costs: bool = True,
     overwrite: bool = False,
 ) -> Prepared:
-    """Turn intraday bars into a project in the folder `out`. They are files, folders, Qlib data or DataFrames.
+    """Turn intraday bars into an order-execution project.
 
-    The keywords are the options of ``qlib-rl-compat prepare``, with ``columns={"volume": "count"}`` for
-    ``--column volume=count`` and ``features=["a", "b"]`` for ``--feature a --feature b``, and ``costs=False``
-    for ``--no-costs``. Whatever is None is worked out from the bars. Bad input raises ValueError, and then nothing
-    is written.
+    The keywords are the options of ``qlib-rl-compat prepare``. Whatever is None is worked out from the bars.
+
+    Args:
+        bars: A file, a folder, a Qlib data folder or a DataFrame, or a list of them. Bars need a time, a close and
+            a volume.
+        out: The project's folder.
+        sample: Use synthetic bars with a learnable pattern in place of `bars`.
+        seed: The seed of the sample.
+        symbol: The symbol of bars that have no symbol column, which is otherwise taken from the file's name. Of
+            bars that have one, the symbol to keep.
+        instruments: The symbols to keep or, in a Qlib data folder, one market such as ``"csi300"``.
+        start: The first day to read.
+        end: The last day to read.
+        columns: The columns whose names are not recognised, by role, as in ``{"volume": "count"}``. The roles are
+            symbol, date, time, open, high, low, close, volume, turnover and factor.
+        names: All the columns, in order, of files that have no header or a wrong one.
+        features: Further columns of the bars, which the policy sees as signals.
+        orders: A file or a DataFrame of your own orders, with a date, a symbol, an amount in shares and a
+            direction, and perhaps a start and an end. By default each symbol and day gets a buy and a sell.
+        exchange: A calendar of exchange_calendars, such as ``"XNYS"``. It gives the time zone, the hours, the
+            holidays and the short days.
+        bar_size: The minutes in one of the project's bars. Shorter bars and single trades are merged.
+        hours: The sessions, as in ``"09:30-11:30,13:00-15:00"``. A night session comes first.
+        stamp: ``"start"`` or ``"end"``: the end of a bar that its time names.
+        step: The minutes between two decisions of the policy, from one bar to half a day. By default about 30.
+        valid_from: The first validation day. By default, training has 70% of the days, and validation 15%.
+        test_from: The first test day.
+        max_missing: Leave out the days that lack more than this share of their bars, from 0 to 1, in place of
+            those that look short or halted.
+        timezone: The exchange's time zone, such as ``"America/New_York"``. Times with an offset from UTC are
+            converted to it.
+        source_timezone: The time zone of times that have no offset, if it is not the exchange's.
+        date_order: ``"ymd"``, ``"dmy"`` or ``"mdy"``, for dates such as 01/02/2024.
+        decimal: ``"point"`` or ``"comma"``, for numbers such as 1,234.
+        encoding: The encoding of text files, if it is not UTF-8, UTF-16, GBK or Windows-1252.
+        volume_kind: Whether a row's volume is the bar's own (``"bar"``), the day's running total
+            (``"cumulative"``) or a single trade's (``"trade"``).
+        volume_unit: The shares in one unit of volume, such as 100 for lots.
+        trust_prices: Take no jump in price for a bad tick or a split.
+        costs: If False, the generated configs trade free of charge and without limit, as Qlib does.
+        overwrite: Replace the data, the generated configs and the runs of a project that is in `out`.
+
+    Returns:
+        The project's path and manifest, the days that get no orders, and notes on all that was assumed, mended or
+        not used. Print it to read them.
+
+    Raises:
+        ValueError: If the input is bad, if it can be read in two ways, or if `out` holds a project and `overwrite`
+            is False. The message names the cause and the option that helps. Nothing is written.
+        ImportError: If `exchange` is given and exchange_calendars is not installed.
     """
     sources, own_orders = sources_of(bars), None if orders is None else source_of(orders)
     if bool(sources) == sample:
