@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.bars import HIGH, LOW, VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING, MINUTES, Sessions, utc_offsets
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
@@ -26,19 +26,21 @@ class Coverage:
     thin_share: float
     """The share of the volume that lies in those."""
     is_padded: bool
-    has_late_auction: bool
-    """Whether most days have a lone bar soon after the last session."""
+    rounded: Sessions
+    regular: Sessions
+    """`sessions` and `busy` as an exchange would state them, without the odd bars that vendors add or lose."""
 
 
 class Activity:
-    """By second of the day: the number of bars, the number with trades, and their volume."""
+    """By second of the day: the number of bars, those with trades, those with several prices, and their volume."""
 
     def __init__(self, bars: Bars, source_seconds: int) -> None:
         self.source = source_seconds
         self.width = math.ceil(source_seconds / 60)
         second, volume = bars.stamp % DAY_SECONDS, bars.values[:, VOLUME]
-        self.bars, self.traded, self.volume = (
-            np.bincount(second, by, DAY_SECONDS) for by in (None, volume > 0, volume)
+        has_range = bars.values[:, HIGH] > bars.values[:, LOW]
+        self.bars, self.traded, self.ranged, self.volume = (
+            np.bincount(second, by, DAY_SECONDS) for by in (None, volume > 0, has_range, volume)
         )
 
     def coverage(self, stamp: str) -> Coverage:
@@ -53,7 +55,27 @@ class Activity:
         sessions = _in_trading_order(self._runs(count))
         busy, thin_share = self._without_thin_ends(sessions, count, volume)
         after_close = count[(sessions[-1][1] + np.arange(LONGEST_PAUSE)) % MINUTES]
-        return Coverage(sessions, busy, thin_share, bool(was_usual.any()), bool(after_close.max() >= _busy(count) / 2))
+        has_late_auction = bool(after_close.max() >= _busy(count) / 2)
+        rounded, regular = (self._rounded(each, stamp, has_late_auction) for each in (sessions, busy))
+        if thin_share and regular:
+            regular = _within_half_hours(regular)
+        return Coverage(sessions, busy, thin_share, bool(was_usual.any()), rounded, regular)
+
+    def _rounded(self, sessions: Sessions, stamp: str, has_late_auction: bool) -> Sessions:
+        """Vendors add a bar for an auction or lose a session's last one, which makes 09:30 read as 09:29."""
+        if self.width == 1:
+            opening = closing = (-1, 1)
+        elif self.width < 15:  # One bar off may be the truth, except on the side where an auction is stamped.
+            opening = (self.width if stamp == "end" else 0, 0)
+            closing = (-self.width if stamp == "start" and not has_late_auction else 0, 0)
+        else:
+            return sessions
+
+        def snap(edge: int, shifts: tuple[int, int]) -> int:
+            return next((edge + shift for shift in shifts if (edge + shift) % 15 == 0), edge)
+
+        snapped = [(snap(start, opening), snap(end, closing)) for start, end in sessions]
+        return [(start, end) for start, end in snapped if start < end]
 
     def _padding(self, count: np.ndarray, traded: np.ndarray) -> np.ndarray:
         """The minutes of stretches that have bars, and no trades where chance would give many."""
@@ -104,6 +126,16 @@ class Activity:
 
 def _busy(count: np.ndarray) -> float:
     return float(np.percentile(count[count > 0], 90)) if count.any() else 0.0
+
+
+def _within_half_hours(busy: Sessions) -> Sessions:
+    """Extended hours may be busy too in the last minutes before the opening, and the first after the close."""
+    opening, closing = busy[0][0], busy[-1][1]
+    if opening % 30 >= 25:
+        opening += 30 - opening % 30
+    if closing % 30 <= 5:
+        closing -= closing % 30
+    return [(max(start, opening), min(end, closing)) for start, end in busy if start < closing and end > opening]
 
 
 def _in_trading_order(sessions: Sessions) -> Sessions:

@@ -17,8 +17,6 @@ class Auction(NamedTuple):
     seconds: int
     """How far it reaches from that edge."""
     volume: float
-    is_followed: bool
-    """Whether extended hours begin within its bar."""
 
 
 def find_auctions(activity: Activity, sessions: Sessions, stamp: str, own_edges: Collection[int]) -> dict[int, Auction]:
@@ -39,12 +37,14 @@ def find_auctions(activity: Activity, sessions: Sessions, stamp: str, own_edges:
             is_followed = slots >= 3 and bool(np.median(counts) > usual_traded / 10)
             if is_followed and edge == opening:
                 continue
-            reach = _reach(volumes / (usual_volume or 1), math.ceil(LONGEST_PAUSE * 60 / slot), is_followed)
+            # An auction comes every day. A few days' news after hours can average as much volume.
+            regular = np.where(counts >= usual_traded / 4, volumes, 0)
+            reach = _reach(regular / (usual_volume or 1), math.ceil(LONGEST_PAUSE * 60 / slot), is_followed)
             is_stamped_on_edge = counts[0] > 0 and (edge == closing) == (stamp == "start")
             if not reach and is_stamped_on_edge and not is_followed:
                 reach = 1
             if reach:
-                found[edge] = Auction(reach * slot, float(volumes[:reach].sum()), is_followed)
+                found[edge] = Auction(reach * slot, float(volumes[:reach].sum()))
     return found
 
 

@@ -32,6 +32,8 @@ class Bars:
     last_offset: int | None = None
     """That of the latest bar, if it has one."""
     has_unmarked_times: bool = False
+    may_shift: bool = False
+    """Whether neither the times nor the options rule out a clock that changes on other dates than the exchange's."""
     dated_by_trading_day: bool = False
     """Whether an evening's bars carry the date of the trading day that follows."""
     are_trades: bool = False

@@ -11,6 +11,7 @@ import numpy as np
 from qlib_rl_compat.execution.market import trades, volumes
 from qlib_rl_compat.execution.market.bars import CLOSE, VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, clock, date_text
+from qlib_rl_compat.execution.market.clock_changes import SHIFTED
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.prices import Prices
@@ -57,7 +58,7 @@ def check_days(
         {
             **dict.fromkeys(days[~(grid[:, :, VOLUME] > 0).any(axis=1)].tolist(), NO_VOLUME),
             **_longer_bars(stamps, days, grid, size),
-            **calendar.shifted_among(symbol, days),
+            **dict.fromkeys(set(days.tolist()) & calendar.shifted, SHIFTED),
         }
     )
     if calendar.trading_day.trust_prices:

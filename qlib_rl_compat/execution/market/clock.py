@@ -69,6 +69,11 @@ def check_timezone(flag: str, name: str) -> None:
         raise InputError(f"{flag} {name}: no such time zone. Use a name like America/New_York.") from None
 
 
+def has_daylight_saving(days: np.ndarray, zone: str) -> bool:
+    """Whether the zone's clocks change within the half year around any of the days."""
+    return len(set(utc_offsets(np.arange(days.min() - 90, days.max() + 90, 30), zone))) > 1
+
+
 def utc_offsets(days: np.ndarray, zone: str) -> np.ndarray:
     """The zone's offset from UTC in minutes, at noon UTC on each of the days."""
     noon = pd.DatetimeIndex((np.asarray(days, np.int64) * DAY_SECONDS + DAY_SECONDS // 2).astype("datetime64[s]"))

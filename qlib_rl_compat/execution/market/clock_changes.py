@@ -1,43 +1,53 @@
-"""Days that trade an hour early or late, as New York's do on a European clock between the two changes of clock."""
+"""Bars that trade whole hours before or after the sessions, because their times are on another clock."""
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import numpy as np
 
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, HOUR_SECONDS, utc_offsets
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, utc_offsets
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
 SHIFTED = "its hours are shifted by one, as between two changes to daylight saving (--source-timezone, --timezone)"
-BEFORE, FIRST, BETWEEN, LAST, AFTER, OTHER = PARTS = range(6)  # The two at either edge are an hour long.
+TIME_ZONE_SHIFTS = [minutes for minutes in range(-720, 720, 30) if abs(minutes) >= 60]
+FEWEST_BARS = 5  # A few prints outside the sessions prove nothing.
 
 
-def parts_of_day(day: TradingDay) -> np.ndarray:
-    """One of PARTS for each second since the day's origin."""
-    opening, closing = ((edge - day.origin) * 60 for edge in (day.sessions[0][0], day.sessions[-1][1]))
-    edges = [opening - HOUR_SECONDS, opening, opening + HOUR_SECONDS, closing - HOUR_SECONDS, closing]
-    lengths = np.diff(np.clip([0, *edges, closing + HOUR_SECONDS, DAY_SECONDS], 0, DAY_SECONDS))
-    return np.repeat(np.array([OTHER, BEFORE, FIRST, BETWEEN, LAST, AFTER, OTHER], np.int8), lengths)
+def minutes_late(stamps: np.ndarray, volume: np.ndarray, day: TradingDay, shifts: Sequence[int]) -> int:
+    """The one of `shifts` by which the bars trade later than the sessions, or 0.
 
-
-def are_shifted(days: np.ndarray, volume: np.ndarray, traded: np.ndarray, day: TradingDay) -> np.ndarray:
-    """The days with an hour of full trading outside, and little in the hour at their other end.
-
-    `volume` and `traded`, the number of bars with trades, are shaped (day, part).
+    Moving the sessions so far must take in full trading, and give up hardly any. Each date has the same weight,
+    so one day's news in extended hours does not decide.
     """
-    hours = len(day.minutes) * day.bar_size / 60
-    is_full = traded >= min(3, HOUR_SECONDS // day.source_seconds)  # One print proves nothing.
-    for each in (volume, traded):
-        is_full &= each > 0.4 * each[:, FIRST:AFTER].sum(axis=1, keepdims=True) / hours
-    shifted = np.zeros(len(days), bool)
-    for outside, other_end in ((BEFORE, LAST), (AFTER, FIRST)):
-        is_quiet = is_full[:, outside] & (volume[:, other_end] < volume[:, outside] / 5) & (volume[:, BETWEEN] > 0)
-        if is_quiet.any():
-            # News in extended hours looks the same, except that some trading goes on at the other end.
-            is_silent = traded[:, other_end] < traded[:, outside] / 3
-            shifted |= is_quiet & (is_silent | are_between_changes(days))
+    stamps, volume = stamps[volume > 0], volume[volume > 0]
+    inside = day.locate(np.arange(MINUTES) * 60)[1] >= 0
+    minute = stamps % DAY_SECONDS // 60
+    if (~inside[minute]).sum() < FEWEST_BARS:
+        return 0
+    dates, date = np.unique(day.since_origin(stamps)[0], return_inverse=True)
+    share = np.bincount(minute, volume / np.bincount(date, volume)[date], MINUTES) / len(dates)
+    shift = max(shifts, key=lambda minutes: share[np.roll(inside, minutes)].sum())
+    moved = np.roll(inside, shift)
+    gained, lost = moved & ~inside, inside & ~moved
+    is_full = share[gained].sum() > 0.4 * gained.sum() / inside.sum()
+    return shift if is_full and share[lost].sum() < share[gained].sum() / 5 else 0
+
+
+def shifted_days(bars: Bars, day: TradingDay) -> set[int]:
+    """The days that the market trades an hour early or late, because America and Europe change clocks on other dates.
+
+    Each such stretch of one to three weeks is judged as a whole, and by its own bars alone.
+    """
+    if not bars.may_shift:
+        return set()
+    dates = day.since_origin(bars.stamp)[0]
+    span = np.arange(dates.min(), dates.max() + 1)
+    between = span[utc_offsets(span, "Europe/London") - utc_offsets(span, "America/New_York") != 5 * 60]
+    shifted = set()
+    for stretch in filter(len, np.split(between, np.flatnonzero(np.diff(between) > 1) + 1)):
+        rows = (dates >= stretch[0]) & (dates <= stretch[-1])
+        if minutes_late(bars.stamp[rows], bars.values[rows, VOLUME], day, (-60, 60)):
+            shifted.update(stretch.tolist())
     return shifted
-
-
-def are_between_changes(days: np.ndarray) -> np.ndarray:
-    """The days on which only one of America and Europe is on summer time."""
-    return np.asarray(utc_offsets(days, "Europe/London") - utc_offsets(days, "America/New_York") != 5 * 60)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market import checks, clock_changes
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, OPEN, VOLUME, Bars, merged
-from qlib_rl_compat.execution.market.clock import HOUR_SECONDS, date_text
+from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.trading_calendar import Calendar, long_gaps
@@ -68,10 +68,13 @@ class _SymbolDays:
         self.symbol, self._adjusted, shape = symbol, bars.adjusted, calendar.trading_day
         day, place = calendar.locate(bars.stamp[rows])
         self.inside = (place >= 0) & (day <= last_day)
-        stamps, values = bars.stamp[rows][self.inside], _as_traded(bars.values[rows], bars.adjusted)[self.inside]
-        if shape.close_is_followed:  # The auction's price is the bar's first. Its others are of extended hours.
-            is_after = shape.since_origin(stamps)[1] >= (shape.sessions[-1][1] - shape.origin) * 60
-            values[is_after, :VOLUME] = values[is_after, OPEN, None]
+        values = _as_traded(bars.values[rows], bars.adjusted)
+        is_auction = shape.since_origin(bars.stamp[rows])[1] >= (shape.sessions[-1][1] - shape.origin) * 60
+        is_auction &= shape.close_is_followed
+        self.inside &= ~is_auction | (values[:, VOLUME] > 0)
+        stamps, values, is_auction = bars.stamp[rows][self.inside], values[self.inside], is_auction[self.inside]
+        # The closing auction's price is its bar's first. Any other is an after-hours price.
+        values[is_auction, :VOLUME] = values[is_auction, OPEN, None]
         self.days, self.grid = _grid(day[self.inside], place[self.inside], values, len(shape.starts))
         self.closed = np.setdiff1d(pd.unique(day), self.days)
         """The days with bars, but none within the hours."""
@@ -92,6 +95,7 @@ class _SymbolDays:
 def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_missing: float | None) -> Market:
     """Lay each symbol's bars out as whole days, and say why each other day is left out. Mends join `bars.bad_rows`."""
     calendar = Calendar(bars, trading_day, exchange, infer_short_days=max_missing is None)
+    calendar.shifted = clock_changes.shifted_days(bars, trading_day)
     stocks, left_out, thin, splits = [], [], [], []
     filled = outside = outside_volume = 0
     for symbol, rows in bars.by_symbol():
@@ -139,8 +143,6 @@ def day_so_far(bars: Bars, calendar: Calendar, today: int) -> Stock:
     own = _SymbolDays(bars, symbol, slice(None), calendar, last_day=today)
     found = own.findings
     refusal = found.splits.get(today) or found.unusable.get(today)
-    if _may_be_shifted(bars, calendar.trading_day, today):
-        refusal = clock_changes.SHIFTED
     if refusal not in (None, checks.NO_VOLUME):
         raise InputError(f"{symbol} cannot be traded on {date_text(today)}: {refusal}.")
     own.keep(np.flatnonzero(~np.isin(own.days, list(found.unusable)) | (own.days == today))[-3:])
@@ -165,17 +167,6 @@ def day_so_far(bars: Bars, calendar: Calendar, today: int) -> Stock:
     if calendar.exchange is not None:
         stock.warnings += calendar.exchange.beyond_calendar(today, today)
     return stock
-
-
-def _may_be_shifted(bars: Bars, shape: TradingDay, today: int) -> bool:
-    """A day that is under way does not yet show an empty last hour, so the date and its first bars must tell."""
-    day, second = shape.since_origin(bars.stamp)
-    before_open = (shape.sessions[0][0] - shape.origin) * 60 - second
-    early = day[(before_open > HOUR_SECONDS / 2) & (before_open <= HOUR_SECONDS) & (bars.values[:, VOLUME] > 0)]
-    is_first_early_day = len(early) > HOUR_SECONDS / 4 / shape.source_seconds and (early == today).all()
-    if not (shape.has_shifted_days or (is_first_early_day and shape.volume_in_hours > 0.995)):
-        return False
-    return bool(clock_changes.are_between_changes(np.array([today]))[0])
 
 
 def _as_traded(values: np.ndarray, adjusted: bool) -> np.ndarray:

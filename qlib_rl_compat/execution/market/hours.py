@@ -9,11 +9,13 @@ import numpy as np
 
 from qlib_rl_compat.execution.market import auctions
 from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
-from qlib_rl_compat.execution.market.bars import Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text
+from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text, parse_hours
+from qlib_rl_compat.execution.market.clock_changes import TIME_ZONE_SHIFTS, minutes_late
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.start_or_end import find_stamp
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
 FEWEST_BARS = 4
@@ -27,6 +29,9 @@ WELL_KNOWN = (
     "09:30-16:00",
     "08:00-16:30",
     "09:00-17:30",
+    "09:15-15:30",
+    "18:00-17:00",
+    *(f"21:00-{close},09:00-11:30,13:30-15:00" for close in ("23:00", "01:00", "02:30")),
 )
 
 
@@ -47,28 +52,23 @@ def find_trading_day(
     if lunch_break:
         move_last_morning_bar(bars, lunch_break)
         activity = Activity(bars, source)
+    if exchange is not None and hours is None:
+        _check_grid(exchange, activity)
     readings = {name: activity.coverage(name) for name in ("start", "end")}
-    scores = {
-        name: (sessions in (found.sessions, found.busy), _plausibility(found.sessions) + _plausibility(found.busy))
-        for name, found in readings.items()
-    }
-    assumed = stamp is None and scores["start"] == scores["end"]
-    stamp = stamp or max(scores, key=scores.__getitem__)
-    sessions = sessions or _inferred(bars, readings[stamp], source, stamp)
+    assumed = False
+    if stamp is None:
+        known = [sessions] if sessions else []
+        stamp, assumed = find_stamp(activity, readings, known if exchange else [*known, *map(parse_hours, WELL_KNOWN)])
+    sessions = sessions or _inferred(bars, readings[stamp])
 
+    named = _hours_of(exchange) if exchange and not hours else f"The hours {hours_text(sessions)}"
     if any((end - start) % size for start, end in sessions):
-        raise InputError(
-            f"The hours {hours_text(sessions)} do not divide into bars of {size} minutes. Set --hours or --bar-size."
-        )
+        raise InputError(f"{named} do not divide into bars of {size} minutes. Set --hours or --bar-size.")
     if sum(end - start for start, end in sessions) < FEWEST_BARS * size:
         raise InputError(
-            f"The hours {hours_text(sessions)} hold fewer than {FEWEST_BARS} bars of {size} minutes. "
-            "Use shorter bars, or set --hours."
+            f"{named} hold fewer than {FEWEST_BARS} bars of {size} minutes. Use shorter bars, or set --hours."
         )
-    own_hours = [
-        _rounded(readings[stamp], readings[stamp].sessions, source, stamp),
-        _regular(readings[stamp], source, stamp),
-    ]
+    own_hours = [readings[stamp].rounded, readings[stamp].regular]
     if exchange is not None:
         own_hours.append(exchange.usual_hours)
     own_edges = {edge for each in own_hours for session in each for edge in session}
@@ -82,14 +82,12 @@ def find_trading_day(
         assumed,
         _step(sessions, size, step),
         auctions={edge: auction.seconds for edge, auction in found.items()},
-        close_is_followed=sessions[-1][1] in found and found[sessions[-1][1]].is_followed,
         lunch_break=lunch_break,
         trust_prices=options.trust_prices,
     )
     inside = day.locate(np.arange(DAY_SECONDS))[1] >= 0
     day = dataclasses.replace(day, volume_in_hours=share_of(activity.volume, inside))
-    if exchange is not None and hours is None:
-        _check_against(exchange, day, activity, inside)
+    _check_place(bars, day, exchange, hours_are_given=hours is not None)
     if day.clock_shift:
         whose = "the day that follows" if day.clock_shift > 0 else "the day on which it starts"
         bars.notes.append(
@@ -192,21 +190,9 @@ def move_last_morning_bar(bars: Bars, lunch_break: tuple[int, int]) -> None:
         bars.notes.append(f"Took the bars stamped {clock(end)} for the morning's last, which ends at {clock(start)}.")
 
 
-def _regular(coverage: Coverage, source: int, stamp: str) -> Sessions:
-    """The hours without extended ones, whose minutes next to the open and the close may be busy too."""
-    busy = _rounded(coverage, coverage.busy, source, stamp)
-    if not (coverage.thin_share and busy):
-        return busy
-    opening, closing = busy[0][0], busy[-1][1]
-    if opening % 30 >= 25:
-        opening += 30 - opening % 30
-    if closing % 30 <= 5:
-        closing -= closing % 30
-    return [(max(start, opening), min(end, closing)) for start, end in busy if start < closing and end > opening]
-
-
-def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessions:
-    covered, busy = _rounded(coverage, coverage.sessions, source, stamp), _regular(coverage, source, stamp)
+def _inferred(bars: Bars, coverage: Coverage) -> Sessions:
+    """The hours of bars that come with none: those that they cover, without clear extended hours."""
+    covered, busy = coverage.rounded, coverage.regular
     if coverage.is_padded:
         bars.notes.append("Some hours are padded with bars that have no volume, and are not trading hours (--hours).")
     if not coverage.thin_share or not busy:
@@ -220,43 +206,36 @@ def _inferred(bars: Bars, coverage: Coverage, source: int, stamp: str) -> Sessio
     return busy if is_clear else covered
 
 
-def _check_against(exchange: Exchange, day: TradingDay, activity: Activity, inside: np.ndarray) -> None:
-    hours = f"{exchange.name}'s hours, {hours_text(day.sessions)} in {exchange.timezone}"
-    if day.volume_in_hours < 0.5:
-        raise InputError(
-            f"Most of the volume lies outside {hours}. If the times are on another clock, name its time zone with "
-            "--source-timezone. To trade other hours, pass --hours."
-        )
-    edges = day.minutes[:, None] * 60 + np.arange(0, day.bar_size * 60 + 1, day.source_seconds)
-    if (
-        day.source_seconds > 60
-        and activity.bars[np.unique(edges % DAY_SECONDS)].sum() < activity.bars[inside].sum() / 2
-    ):
-        raise InputError(f"The bars do not line up with {hours}. Use shorter bars, or pass --hours.")
+def _check_grid(exchange: Exchange, activity: Activity) -> None:
+    """Refuse bars that straddle the exchange's opening, as hourly bars on the hour do in New York."""
+    sessions = _in_whole_bars(exchange.usual_hours, activity.source)
+    within = np.concatenate([np.arange(start * 60, end * 60 + 1) for start, end in sessions]) % DAY_SECONDS
+    edges = np.concatenate([np.arange(start * 60, end * 60 + 1, activity.source) for start, end in sessions])
+    if activity.source > 60 and activity.bars[edges % DAY_SECONDS].sum() < activity.bars[within].sum() / 2:
+        raise InputError(f"The bars do not line up with {_hours_of(exchange)}. Use shorter bars, or pass --hours.")
 
 
-def _plausibility(sessions: Sessions) -> int:
-    """Exchanges open and close at round times. Vendors are least careful around breaks, so those count less."""
-    edges = [sessions[0][0], sessions[-1][1], *(edge for session in sessions for edge in session)]
-    roundness = sum(edge % unit == 0 for edge in edges for unit in (5, 15, 30))
-    return 2 * roundness + (hours_text(sessions) in WELL_KNOWN)
+def _check_place(bars: Bars, day: TradingDay, exchange: Exchange | None, hours_are_given: bool) -> None:
+    """Refuse bars that trade hours before or after the sessions. If the user chose those, only say so."""
+    hours = f"the hours {hours_text(day.sessions)}" if hours_are_given or not exchange else _hours_of(exchange)
+    fix = "If the times are on another clock, name its time zone with --source-timezone"
+    if not bars.has_unmarked_times:
+        fix = "If the times' offset from UTC is wrong, remove it and name their real clock with --source-timezone"
+    fix += "." if exchange else ", and the exchange's with --timezone."
+    causes = [
+        f"{symbol} trades {abs(late) / 60:g} h {'later' if late > 0 else 'earlier'} than {hours}"
+        for symbol, rows in bars.by_symbol()
+        if (late := minutes_late(bars.stamp[rows], bars.values[rows, VOLUME], day, TIME_ZONE_SHIFTS))
+    ]
+    if exchange and not hours_are_given and day.volume_in_hours < 0.5:
+        causes.insert(0, f"Most of the volume lies outside {hours}")
+    if causes and not hours_are_given:
+        raise InputError(f"{causes[0]}. {fix} To trade other hours, pass --hours.")
+    bars.notes += [f"{cause}. {fix}" for cause in causes[:3]]
 
 
-def _rounded(coverage: Coverage, sessions: Sessions, source: int, stamp: str) -> Sessions:
-    """Vendors add a bar for an auction or lose a session's last one, which makes 09:30 read as 09:29."""
-    if source <= 60:
-        opening = closing = (-1, 1)
-    elif source == 300:  # Five minutes off may be the truth, except on the side where an auction is stamped.
-        opening, closing = ((5, 0), (0, 0)) if stamp == "end" else ((0, 0), (-5, 0))
-        closing = (0, 0) if coverage.has_late_auction else closing
-    else:
-        return sessions
-
-    def snap(edge: int, shifts: tuple[int, int]) -> int:
-        return next((edge + shift for shift in shifts if (edge + shift) % 15 == 0), edge)
-
-    snapped = [(snap(start, opening), snap(end, closing)) for start, end in sessions]
-    return [(start, end) for start, end in snapped if start < end]
+def _hours_of(exchange: Exchange) -> str:
+    return f"{exchange.name}'s hours, {hours_text(exchange.usual_hours)} in {exchange.timezone}"
 
 
 def _step(sessions: Sessions, size: int, chosen: int | None) -> int:

@@ -14,6 +14,9 @@ from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, HIGH, LOW, OPEN,
 SMALLEST_JUMP, USUAL_MOVES = 0.05, 10  # A jump is above both: 5%, and ten of the symbol's recent moves.
 SMALLEST_BAD_EXTREME = math.log(1.3)
 HUGE, IMPOSSIBLE = math.log(1.8), math.log(4)
+SMALLEST_SPLIT = math.log(1.24)
+NEW_UNIT = math.log(8)  # No market moves so far on ordinary volume. The price is in another unit, such as pence.
+USUAL_DAYS = 20
 LONGEST_BAD_TICK = 3  # bars with trades
 
 
@@ -105,30 +108,45 @@ class Prices:
     def splits(self, unusable: Collection[int]) -> dict[int, str]:
         """The days that open as after a split, against the last usable day. All are given by position.
 
-        News moves a price too, but far more money trades on it.
+        A split leaves the money traded about the same, so the number of shares moves against the price.
         """
         if unusable:
             self._measure(skipped=unusable)
-        found = {}
-        for jump in (jump for jump in self._jumps if self._is_overnight[jump]):
-            fall = -self._move[jump]
-            money = self._money_against_yesterday(jump)
-            is_usual_split = abs(fall) > HUGE or abs(fall - math.log(3 / 2)) < 0.02
-            # A smaller split shows in that more shares trade, for about the same money.
-            is_small_split = fall > math.log(1.24) and math.exp(-fall / 2) < money < 1.4
-            if abs(fall) > IMPOSSIBLE or (is_usual_split and money < 3) or is_small_split:
-                found[self._day(jump)] = (
-                    f"its price {self._describe(jump)} overnight, as after a split (--column factor=NAME, "
-                    "--trust-prices)"
-                )
-        return found
+        reason = "its price {} overnight, as after a split (--column factor=NAME, --trust-prices)"
+        jumps = (jump for jump in self._jumps if self._is_overnight[jump] and self._is_split(jump))
+        return {self._day(jump): reason.format(self._describe(jump)) for jump in jumps}
 
-    def _money_against_yesterday(self, jump: int) -> float:
-        """Up to the day's latest bar, so that a day that is under way is judged fairly."""
-        days = self._grid[[self._day(jump - 1), self._day(jump)]]
-        stop = np.flatnonzero(~np.isnan(days[1, :, CLOSE]))[-1] + 1
-        yesterday, today = np.nansum(days[:, :stop, CLOSE] * days[:, :stop, VOLUME].astype(np.float64), axis=1)
-        return float(today / yesterday) if yesterday else math.inf
+    def _is_split(self, jump: int) -> bool:
+        """Whether an overnight jump comes with the money of a usual day, or of an ordinary yesterday."""
+        move = self._move[jump]
+        *earlier, today = self._money(self._day(jump))
+        if not earlier:
+            return bool(abs(move) > IMPOSSIBLE)
+        usual, yesterday = np.median(earlier), earlier[-1]
+        if abs(move) > NEW_UNIT and abs(today - usual - move) < math.log(3):
+            return True
+        # The share of the price's move that the number of shares must undo, and how far the money may be off.
+        if abs(move) > HUGE or abs(move + math.log(3 / 2)) < 0.02:
+            undone, tolerance = 0.2, max(math.log(2), 0.6 * abs(move))
+        elif move < -SMALLEST_SPLIT:
+            undone, tolerance = 0.5, math.log(1.4)
+        else:
+            return False
+        money = today - np.array([usual, yesterday])
+        like_usual, like_yesterday = (np.abs(money) < tolerance) & (money / move < 1 - undone)
+        if yesterday - usual > math.log(3):  # The first day of a rally or a crash is no measure for the second.
+            return bool(like_usual and money[1] / move < 1)
+        return bool(like_usual or like_yesterday)
+
+    def _money(self, day: int) -> np.ndarray:
+        """The logarithm of the money traded on a day and on those before it, last of all that day's.
+
+        Each counts up to that day's latest bar, so that a day that is under way is judged fairly.
+        """
+        stop = np.flatnonzero(~np.isnan(self._grid[day, :, CLOSE]))[-1] + 1
+        bars = self._grid[max(day - USUAL_DAYS, 0) : day + 1, :stop].astype(np.float64)
+        money = np.nansum(bars[:, :, CLOSE] * bars[:, :, VOLUME], axis=1)
+        return np.log(money[money > 0]) if money[-1] else np.zeros(1)
 
     def _day(self, position: int) -> int:
         return int(self._rows[position] // self._width)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market import clock_changes
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.errors import counted, some
@@ -26,6 +25,8 @@ class Calendar:
         self._owner = np.arange(span) + self._first
         self._open = np.ones((span, len(trading_day.starts)), bool)
         self._short: dict[int, str] = {}
+        self.shifted: set[int] = set()
+        """The days that trade an hour early or late. A day that is under way cannot show that."""
         self.notes: list[str] = []
         if self._dated_by_trading_day:
             self.notes.append("Took the date of an evening's bars for that of their trading day.")
@@ -40,7 +41,6 @@ class Calendar:
         """The days on which anything traded."""
         if infer_short_days:
             self._find_short_days(traded[self.days - self._first])
-        self._shifted = self._find_shifted_days(bars)
         if exchange is not None and len(self.days):
             self.notes += exchange.beyond_calendar(int(self.days[0]), int(self.days[-1]))
             absent = [day for day in set(exchange.hours) - set(self.days.tolist()) if day in exchange.known]
@@ -100,27 +100,6 @@ class Calendar:
     def short_among(self, days: np.ndarray) -> dict[int, str]:
         """Those of the days on which the market opened late or closed early, each with its reason."""
         return {day: self._short[day] for day in days.tolist() if day in self._short}
-
-    def shifted_among(self, symbol: str, days: np.ndarray) -> dict[int, str]:
-        """Those of the days on which the symbol trades an hour early or late, each with its reason."""
-        shifted = self._shifted.get(symbol, ())
-        return {day: clock_changes.SHIFTED for day in days.tolist() if day in shifted}
-
-    def _find_shifted_days(self, bars: Bars) -> dict[str, set[int]]:
-        """For each symbol. A thinly traded one does not show them, but the whole market does."""
-        shape = self.trading_day
-        if shape.volume_in_hours < 0.75 or shape.sessions[-1][1] - shape.sessions[0][0] < 3 * 60:
-            return {}  # Trading outside such hours is usual.
-        parts, days = clock_changes.parts_of_day(shape), np.arange(len(self._owner)) + self._first
-        market, own = np.zeros((2, len(days), len(clock_changes.PARTS))), {}
-        for symbol, rows in bars.by_symbol():
-            day, second = shape.since_origin(bars.stamp[rows])
-            cell, volume = (day - self._first) * market.shape[2] + parts[second], bars.values[rows, VOLUME]
-            sums = np.reshape([np.bincount(cell, each, market[0].size) for each in (volume, volume > 0)], market.shape)
-            own[symbol] = clock_changes.are_shifted(days, sums[0], sums[1], shape)
-            market += sums
-        everywhere = clock_changes.are_shifted(days, market[0], market[1], shape)
-        return {symbol: set(self._owner[is_own | everywhere].tolist()) for symbol, is_own in own.items()}
 
     def _traded(self, bars: Bars) -> np.ndarray:
         traded = np.zeros_like(self._open)

@@ -27,8 +27,8 @@ class TradingDay:
     """Minutes between two decisions of the policy."""
     auctions: Mapping[int, int]
     """The openings and closings that have an auction just outside the session, and the seconds that it reaches."""
-    close_is_followed: bool = False
-    """Whether extended hours begin within the bar of the closing auction."""
+    close_is_followed: bool = True
+    """Whether after-hours trades may follow within the closing auction's bar. False only in older projects."""
     lunch_break: tuple[int, int] | None = None
     """Its start and end, if the morning's last bar is stamped with the latter."""
     volume_in_hours: float = 1.0

@@ -115,6 +115,12 @@ def test_a_unit_that_the_bars_do_not_settle(bars):
         made(bars)
 
 
+def test_a_vanishing_volume_is_none():
+    is_idle = BARS.index % 7 == 3
+    tiny, zero = (BARS.assign(volume=BARS["volume"].astype(float).mask(is_idle, each)) for each in (2.0**-127, 0))
+    assert data(tiny) == data(zero)
+
+
 def test_running_totals_across_a_night_and_a_weekend():
     bars, owner = futures(NIGHT_HOURS)
     assert data(running(bars, owner)) == data(bars)
@@ -123,7 +129,7 @@ def test_running_totals_across_a_night_and_a_weekend():
 def test_few_live_bars_are_running_totals_if_the_projects_were():
     bars = walk(range(570, 690, 30), days=12)
     totals = running(bars, bars["datetime"].dt.date)
-    assert "running total" in str(made(totals))
+    assert "running total" in str(made(totals, stamp="start"))
     assert live(totals[-8:]).values[:, :, 4].ravel().tolist() == bars["volume"][-8:].tolist()
     assert live(bars[-8:], volume_kind="bar").values[:, :, 4].ravel().tolist() == bars["volume"][-8:].tolist()
 
@@ -183,6 +189,11 @@ def with_news(rows, factor):
     return scaled(DATE[rows].iloc[0] == DATE, 8, ["volume"], bars)
 
 
+def after_a_busy_day(price, volume):
+    bars = scaled(DATE == "01-15", 10, ["volume"], scaled(DATE >= "01-16", price))
+    return scaled(DATE >= "01-16", volume, ["volume"], bars)
+
+
 def flash_crash():
     bars = scaled([200], 0.88, ["low", "close"])
     return scaled([201], 0.88, ["open", "low"], bars)
@@ -192,6 +203,11 @@ REAL = {
     "earnings, up": with_news(DATE >= "01-15", 1.35),
     "earnings, down by a third": with_news(DATE >= "01-15", 2 / 3),
     "a failed trial": with_news(DATE >= "01-15", 0.45),
+    "a crash to a fifth": scaled(DATE == "01-15", 5, ["volume"], with_news(DATE >= "01-15", 0.2)),
+    "a crash to half on five times the shares": scaled(DATE == "01-15", 5, ["volume"], scaled(DATE >= "01-15", 0.5)),
+    "a rally's second day": after_a_busy_day(2, 12),
+    "a rally's second day, on fewer shares than its first": after_a_busy_day(2, 5),
+    "a crash's second day": after_a_busy_day(0.5, 20),
     "a gap in usual volume": scaled(DATE >= "01-15", 0.75),
     "news within the day": scaled(BARS.index >= 200, 1.4),
     "a flash crash": flash_crash(),
@@ -258,6 +274,33 @@ def test_a_closing_auction_before_extended_hours_keeps_its_own_price():
     assert last["$close0"] == np.float32(bars["open"][minute == 960].iloc[-1])
 
 
+@pytest.mark.parametrize(
+    ("minutes", "options"),
+    [
+        (range(480, 1080, 5), {}),
+        (range(570, 961, 5), {}),
+        (range(570, 961, 10), {}),
+        (range(570, 961, 30), {"exchange": "XNYS"}),
+    ],
+    ids=["padded", "cut after the auction", "ten minutes", "half an hour"],
+)
+def test_an_after_hours_price_is_never_the_close(minutes, options):
+    bars = walk(minutes)
+    minute = bars["datetime"].dt.hour * 60 + bars["datetime"].dt.minute
+    bars.loc[~minute.between(570, 960) | ((minute == 960) & (bars["datetime"].dt.day == 16)), "volume"] = 0
+    bars = scaled(minute == 960, 1.02, ["high", "close"], bars)
+    assert made(bars, **options).manifest["hours"] == "09:30-16:00"
+    stored = table("p", "backtest", "A")["$close0"]
+    assert stored.iloc[-1] == np.float32(bars["open"][minute == 960].iloc[-1])
+    without_auction = stored.loc["2024-01-16"]
+    assert without_auction.iloc[-1] == np.float32(bars.set_index("datetime")["close"][without_auction.index[-1]])
+
+
+def test_one_evenings_news_is_no_auction():
+    news = walk([980], days=1, first="2024-01-17").assign(volume=1_000_000)
+    assert data(pd.concat([BARS, news])) == data(BARS)
+
+
 def test_bars_past_hours_that_the_user_chose_are_no_auction():
     made(BARS, hours="09:30-15:55")
     assert table("p", "backtest", "A")["$volume0"].iloc[-1] == BARS["volume"].iloc[-2]
@@ -291,18 +334,29 @@ def test_the_week_between_two_clock_changes(home, clock):
     left_out = made(bars).left_out.query("reason.str.contains('daylight saving')", engine="python")
     week = list(pd.bdate_range("2023-10-30", "2023-11-03").date)
     assert left_out["date"].tolist() == week * 2
-    monday = bars[bars["symbol"] == "A"][: 20 * 78 + 6]
-    with pytest.raises(ValueError, match=r"2023-10-30: .*--source-timezone"):
-        live(monday)
     assert not reasons(made(bars[bars["symbol"] == "A"], source_timezone=clock, timezone=home))
 
 
-def test_a_first_early_day_is_noticed_live():
-    bars = walk(days=21, first="2023-10-02")
-    bars["datetime"] += pd.to_timedelta(np.where(bars.index < 20 * 78, 6, 5), "h")
-    made(bars[: 20 * 78])
-    with pytest.raises(ValueError, match=r"2023-10-30: .*--source-timezone"):
-        live(bars[: 20 * 78 + 18])
+def an_hour_early(first, last):
+    bars = walk(range(600, 1080, 15), days=45, first="2024-02-01")
+    is_early = bars["datetime"].dt.strftime("%m-%d").between(first, last)
+    return bars.assign(datetime=bars["datetime"] - pd.to_timedelta(1 * is_early, "h"))
+
+
+def test_no_change_of_clocks_is_guessed_against_what_is_stated():
+    bars = an_hour_early("03-11", "03-29")
+    assert sum("daylight saving" in reason for reason in reasons(made(bars, hours="10:00-18:00")).values()) == 15
+    assert not reasons(made(bars, hours="10:00-18:00", timezone="Europe/Moscow"))
+    with_offset = bars.assign(datetime=bars["datetime"].dt.tz_localize("Europe/Moscow"))
+    assert not reasons(made(with_offset, hours="10:00-18:00"))
+    assert not reasons(made(an_hour_early("02-12", "02-16")))  # No clock changes in February.
+
+
+def test_one_days_news_in_the_evening_is_no_change_of_clocks():
+    bars = walk(range(600, 1320, 10), days=30, first="2024-03-04")
+    bars.loc[bars["datetime"].dt.hour >= 18, "volume"] //= 10
+    bars.loc[bars["datetime"].between("2024-03-19 16:00", "2024-03-19 19:00"), "volume"] = 4_000_000
+    assert not reasons(made(bars, hours="10:00-18:00"))
 
 
 @pytest.mark.parametrize(("size", "present", "merged"), [(15, 0.6, 1), (5, 0.15, 1), (15, 0.6, 10)])

@@ -56,6 +56,16 @@ def with_a_stray_cell(path):
     book.save(path)
 
 
+def formatted(bars, column, layout):
+    book = openpyxl.Workbook()
+    for row in [list(bars), *bars.to_numpy().tolist()]:
+        book.active.append(row)
+    for cell in book.active[column][1:]:
+        cell.number_format = layout
+    book.save("a.xlsx")
+    return "a.xlsx"
+
+
 def archive(path):
     with zipfile.ZipFile(path, "w") as zipped:
         zipped.writestr("__MACOSX/._AAA.csv", b"\0\5")
@@ -75,6 +85,8 @@ def split_by(layout):
 
 WRITERS = {
     **dict.fromkeys(("a.csv.gz", "a.csv.bz2", "a.csv.xz", "a.csv.zip"), lambda path: BARS.to_csv(path, index=False)),
+    "unpacked on the way.csv.gz": lambda path: save(BARS, path),
+    "packed.csv": lambda path: BARS.to_csv(path, index=False, compression="gzip"),
     "archive.zip": archive,
     "one.xlsx": lambda path: BARS.to_excel(path, index=False),
     "sheets.xlsx": sheets,
@@ -92,6 +104,7 @@ WRITERS = {
 ARROW_WRITERS = {
     "a.feather": BARS.to_feather,
     "partitions": lambda path: BARS.to_parquet(path, partition_cols=["symbol"]),
+    "a.parquet.gz": lambda path: BARS.to_parquet(path, compression="gzip"),
     "bytes.parquet": BARS.assign(symbol=[symbol.encode() for symbol in BARS["symbol"]]).to_parquet,
     "durations.parquet": BARS.assign(
         date=BARS["datetime"].dt.normalize(), datetime=BARS["datetime"] - BARS["datetime"].dt.normalize()
@@ -123,6 +136,24 @@ def test_json_is_read_in_pieces(name, clean, monkeypatch):
     monkeypatch.setattr(table_reader, "CHUNK_ROWS", 50)
     WRITERS[name](name)
     assert data(name) == clean[None]
+
+
+@pytest.mark.parametrize("decimals", [5, 6])
+def test_times_just_before_the_minute_are_that_minute(decimals, clean):
+    serials = ((BARS["datetime"] - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)).round(decimals)
+    formatted(BARS.assign(datetime=serials), "B", "yyyy-mm-dd hh:mm")
+    frame = pd.read_excel("a.xlsx")
+    date = frame["datetime"].dt.normalize()
+    assert (frame["datetime"] < BARS["datetime"]).any()
+    for source in ("a.xlsx", frame, frame.assign(date=date, datetime=frame["datetime"] - date)):
+        assert data(source) == clean[None]
+
+
+@pytest.mark.parametrize(
+    ("layout", "symbol"), [("000000", "000700"), ('0000".HK"', "0700.HK"), (r"\S\Z000000", "SZ000700"), ("0.00", "700")]
+)
+def test_a_symbol_is_what_the_workbook_shows(layout, symbol):
+    assert prepare(formatted(BARS[:64].assign(symbol=700), "A", layout), out="p").manifest["symbols"] == [symbol]
 
 
 def test_a_key_that_only_late_records_have(monkeypatch):
@@ -196,6 +227,13 @@ def test_other_files_without_a_header_need_names(clean):
         data(file)
     assert main(["prepare", file, "--out", "q", "--names", "volume,close,low,high,open,datetime"]) == 0
     assert contents("q/data") == clean["AAA"]
+
+
+def test_a_header_that_is_one_name_short_needs_names(clean):
+    file = save("Date,Open,High,Low,Close,Volume\n" + csv_text(timed("%Y-%m-%d", "%H:%M"), header=False), "AAA.csv")
+    with pytest.raises(ValueError, match="--names"):
+        data(file)
+    assert data(file, names="date,time,open,high,low,close,volume") == clean["AAA"]
 
 
 def test_tick_volume_serves_only_where_there_is_no_other(clean):

@@ -53,8 +53,67 @@ def test_an_exchanges_break_and_end_stamps():
 
 def test_hourly_bars_on_an_exchange():
     assert prepare(make_bars(["A"], 8, range(570, 960, 60)), out="p", exchange="XNYS").manifest["bars_per_day"] == 7
-    with pytest.raises(ValueError, match="do not line up"):
+    with pytest.raises(ValueError, match="do not line up with XNYS's hours, 09:30-16:00"):
         data(make_bars(["A"], 8, range(540, 960, 60)), exchange="XNYS")
+
+
+TOKYO_AFTERNOON = range(750, 925, 5)
+
+
+@pytest.mark.parametrize("options", [{}, {"exchange": "XTKS"}])
+@pytest.mark.parametrize(
+    "minutes",
+    [
+        [*range(540, 691, 5), *TOKYO_AFTERNOON],
+        [*range(545, 691, 5), *TOKYO_AFTERNOON],
+        [*range(545, 691, 5), *TOKYO_AFTERNOON, 930],
+        [*range(540, 690, 5), *TOKYO_AFTERNOON, 930],
+    ],
+    ids=["a rare first bar", "no first bar", "a closing auction", "no bar at the morning's close"],
+)
+def test_stamps_that_the_sessions_do_not_settle(minutes, options):
+    bars = make_bars(["A"], 9, minutes, first="2025-06-02")
+    bars = bars[(minute(bars) != 540) | (bars["datetime"].dt.day % 3 == 0)]
+    with pytest.raises(ValueError, match="Pass --stamp start or --stamp end"):
+        data(bars, **options)
+    data(bars, stamp="start", **options)
+    given = bars.set_index("datetime")["close"]
+    assert table("p", "backtest", "A").loc["2025-06-03 13:00", "$close0"] == given["2025-06-03 13:00"]
+
+
+def test_long_bars_with_unknown_hours_need_their_stamp():
+    bars = make_bars(["A"], 5, range(600, 960, 30))
+    with pytest.raises(ValueError, match=r"10:00-16:00.*09:30-15:30.*--stamp"):
+        data(bars)
+    assert data(bars, hours="10:00-16:00") == data(bars, stamp="start")
+
+
+@pytest.mark.parametrize("minutes", [range(555, 931), range(570, 961, 5)], ids=["Mumbai", "New York"])
+def test_bars_at_both_the_opening_and_the_close(minutes):
+    bars = make_bars(["A"], 5, minutes)
+    assert prepare(bars, out="q").manifest["stamp"] == "start"
+    bars.loc[minute(bars) == minutes[0], ["open", "high", "low"]] = bars["close"]
+    with pytest.raises(ValueError, match="--stamp"):  # One price may be an opening auction's.
+        data(bars)
+
+
+@pytest.mark.parametrize(("hours", "minutes"), [(3, REGULAR), (-1, REGULAR), (3, EXTENDED)])
+def test_bars_that_are_hours_off(hours, minutes):
+    bars = make_bars(["A", "B", "C"], 5, minutes)
+    bars.loc[~minute(bars).isin(REGULAR), "volume"] //= 20
+    bars.loc[bars["symbol"] == "C", "datetime"] += pd.Timedelta(hours=hours)
+    cause = f"C trades {abs(hours)} h {'later' if hours > 0 else 'earlier'} than XNYS's hours, 09:30-16:00"
+    with pytest.raises(ValueError, match=f"{cause}.*--source-timezone"):
+        data(bars, exchange="XNYS")
+    chosen = prepare(bars, out="q", exchange="XNYS", hours="09:30-16:00")
+    assert chosen.manifest["symbols"] == ["A", "B", "C"] and f"C trades {abs(hours)} h" in str(chosen)
+
+
+def test_a_symbol_that_is_hours_off_from_the_others():
+    bars = make_bars(["A", "B", "C"], 5, REGULAR)
+    bars.loc[bars["symbol"] == "C", "datetime"] += pd.Timedelta(hours=3)
+    with pytest.raises(ValueError, match="C trades 3 h later than the hours 09:30-16:00"):
+        data(bars)
 
 
 def test_the_clock_of_unmarked_times():

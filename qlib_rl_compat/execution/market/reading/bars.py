@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from qlib_rl_compat.execution.market import bad_rows, symbols, trades
 from qlib_rl_compat.execution.market.bars import FIELDS, MAX_BARS, Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, has_daylight_saving
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.options import Options
 from qlib_rl_compat.execution.market.reading import columns, file_names, numbers, qlib_folder
@@ -92,6 +92,7 @@ class _Reader:
         bars.symbol = np.searchsorted(bars.symbols, names).astype(np.int32)[bars.symbol[: self.size]]
         bars.take(slice(self.size))
         bars.has_unmarked_times, bars.offsets = ABSENT in bars.offsets, bars.offsets - {ABSENT}
+        bars.may_shift = bars.has_unmarked_times and not self._is_clock_stated()
         bars.dated_by_trading_day = bars.has_evenings_first()
         spellings, bars.are_trades = self.symbols.spellings, self._are_trades()
         if bars.are_trades:
@@ -103,6 +104,14 @@ class _Reader:
         self.note("not found", sorted(self.wanted - set(codes)))
         bars.notes += [text.format(some(self.noted[k], most)) for k, (most, text) in NOTES.items() if self.noted[k]]
         return bars
+
+    def _is_clock_stated(self) -> bool:
+        """Whether the options convert the times to the exchange's clock, or name a clock that never changes."""
+        target, source = self.options.timezone, self.options.source_timezone
+        zone = target or source
+        if zone is None:
+            return False
+        return bool(target and source) or not has_daylight_saving(self.bars.stamp // DAY_SECONDS, zone)
 
     def _are_trades(self) -> bool:
         if self.options.volume_kind in ("bar", "trade"):
@@ -153,7 +162,7 @@ class _Reader:
             self._note_latest((day * DAY_SECONDS + second)[kept], reader.row_offsets[kept])
             progress.update(len(chunk))
             if bad_rows.are_too_many(len(bad) - known, table.rows):
-                fix = "Correct them, or see --column, --decimal and --date-order."
+                fix = "Correct them, or see --column, --names, --decimal and --date-order."
                 raise InputError(f"{bad[known].rpartition('. ')[0]}. Too many rows are bad to pass over them. {fix}")
         table.first = []
 
