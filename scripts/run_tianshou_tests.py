@@ -1,7 +1,7 @@
 """Run tianshou's own ``test/base`` from the checkout that ``TIANSHOU_SRC`` names.
 
-0.4.10's tests run after ``import qlib.rl``: each must pass, or stop with an error that names the fix.
-The tests of any other release run without it, on that release, and must all pass.
+0.4.10's tests run after ``import qlib.rl.trainer``: each must pass, or stop with an error that names the fix.
+The tests of any other release run on that release, after the imports of a plain backtest, and must all pass.
 """
 
 import argparse
@@ -23,9 +23,10 @@ OF_NUMPY = {
 }
 # tianshou's tests would start Ray on every network interface, if it is installed.
 WITHOUT_RAY = 'import sys\nsys.modules["ray"] = None\n'
+WITH_BACKTEST = "from qlib.contrib.strategy import TopkDropoutStrategy\n"
 WITH_QLIB = """
 import pytest
-import qlib.rl
+import qlib.rl.trainer
 
 FIXES = ("pip install", "obs, info = env.reset()", "terminated, truncated, info = env.step", "would never be called")
 
@@ -50,7 +51,8 @@ def main() -> None:
     archive = subprocess.check_output(["git", "archive", f"v{args.release}", "test"], cwd=checkout)
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(scratch)
-        Path(scratch, "conftest.py").write_text(WITHOUT_RAY + (WITH_QLIB if args.release == SPECIFICATION else ""))
+        imports = WITH_QLIB if args.release == SPECIFICATION else WITH_BACKTEST
+        Path(scratch, "conftest.py").write_text(WITHOUT_RAY + imports)
         if args.release == SPECIFICATION:
             batches = Path(scratch, "test/base/test_batch.py")
             for line, replacement in OF_NUMPY.items():

@@ -26,8 +26,8 @@ class Patch(NamedTuple):
 
     @property
     def trigger(self) -> str:
-        """tianshou's modules import one another, so they are all patched when the package has finished."""
-        return self.when or ("tianshou" if self.target.startswith("tianshou") else self.target)
+        """The module whose import sets it off. tianshou is left alone until a part of Qlib that uses it is imported."""
+        return self.when or ("qlib.rl.utils" if self.target.startswith("tianshou") else self.target)
 
 
 _POLICIES = "tianshou.policy"
@@ -54,7 +54,8 @@ _IN_THE_ENGINE = (
 
 # fmt: off
 PATCHES: tuple[Patch, ...] = (
-    # tianshou
+    # tianshou. The rows with when="tianshou" serve a script that imports or builds its parts before it imports Qlib.
+    # They add names, take calls that the release refuses, and note what is built.
     Patch("clip_loss_grad", "compat", _POLICIES,
           "Qlib's DQN always passes an option that this release lacks.", "not huber_loss"),
     Patch("action_spaces", "compat", _POLICIES,
@@ -74,13 +75,13 @@ PATCHES: tuple[Patch, ...] = (
           "NumPy 2 sums float32 rewards, and works out a new step's priority, in float32.", "numpy_weak_scalars"),
     Patch("old_by_default", "compat", _POLICIES,
           "Outside a 0.4-style policy, a Qlib program's batches and buffers would not behave as 0.4's.",
-          "keyword_policies"),
+          "keyword_policies", ("old_policy_calls",), when="tianshou"),
     Patch("old_policy_calls", "compat", _POLICIES,
           "Policies refuse 0.4's arguments and have renamed its attributes.", "keyword_policies and not algorithms",
-          vital="keyword_policies"),
+          when="tianshou", vital="keyword_policies"),
     Patch("policy_package", "compat", _POLICIES,
           "tianshou.policy and MultipleLRSchedulers are gone, and three modules have moved.",
-          "algorithms", vital="algorithms"),
+          "algorithms", when="tianshou", vital="algorithms"),
     Patch("old_collector", "compat", _COLLECTOR,
           "The collector passes other arguments, returns an object, needs a reset and turns exploration off.",
           "reset_returns_info", vital="stats_objects"),
@@ -96,7 +97,8 @@ PATCHES: tuple[Patch, ...] = (
     Patch("old_buffers", "compat", "tianshou.data.buffer",
           "A buffer stores other keys, has other attributes, and ignores np.random.seed.", "reset_returns_info"),
     Patch("old_networks", "compat", "tianshou.utils.net",
-          "Networks take their arguments in another order or not at all, and have other names.", "layer_arguments"),
+          "Networks take their arguments in another order or not at all, and have other names.", "layer_arguments",
+          when="tianshou"),
     Patch("plain_vector_envs", "compat", "tianshou.env.venvs",
           "tianshou's own vector envs and workers refuse gym's protocol, and reset(id=) resets all.",
           "reset_returns_info"),

@@ -13,7 +13,6 @@ from tianshou.data import Batch, ReplayBuffer, to_torch_as
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
-from qlib_rl_compat.policies.generation import is_qlib_program
 
 if TYPE_CHECKING:
     from gym import Space
@@ -32,25 +31,26 @@ def action_type(space: Space | None) -> str:
 
 
 @lru_cache(maxsize=256)
-def _takes_info(function: Callable[..., Any], only_if_required: bool) -> bool:
+def _requires_info(function: Callable[..., Any]) -> bool:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        info = inspect.signature(function).parameters.get("info")
     except (TypeError, ValueError):
         return False
-    if only_if_required:
-        return any(each.name == "info" and each.default is each.empty for each in parameters)
-    return any(each.name == "info" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return info is not None and info.default is info.empty
 
 
 def takes_info(actor: torch.nn.Module) -> bool:
-    """Whether to pass ``info``. 0.4.10 never did, so in a Qlib program only an actor that needs it gets it."""
+    """Whether to pass ``info``. 0.4.10 never did, so only an actor that cannot do without gets it."""
     forward = getattr(actor, "forward", actor)
-    return _takes_info(getattr(forward, "__func__", forward), is_qlib_program())
+    return _requires_info(getattr(forward, "__func__", forward))
 
 
 def check_action_type(policy: BasePolicy) -> None:
     """Raise if the policy is to act greedily and cannot know how."""
-    if policy._deterministic_eval and not (policy.training or policy.action_type):
+    if not policy._deterministic_eval or policy.training or policy.action_type:
+        return
+    policy.action_type = action_type(policy.action_space)  # unset if it was built before Qlib was imported
+    if not policy.action_type:
         raise ValueError("deterministic_eval=True needs to know the kind of action: pass action_space= to the policy.")
 
 

@@ -17,20 +17,20 @@ from tianshou.utils import RunningMeanStd
 from tianshou.utils.net.common import ActorCritic
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.policies import acting, native_losses, networks
+from qlib_rl_compat.policies import acting, generation, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
 from qlib_rl_compat.policies.promotion import NarrowEpsilon
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from gym import Space
-    from tianshou.policy import BasePolicy
+    from tianshou.policy import BasePolicy as Policy
 
 homes: dict[type, type] = {}
 """For each bundle, the class that has its methods."""
 
 
-def above(bundle: type, policy: BasePolicy) -> Any:
+def above(bundle: type, policy: Policy) -> Any:
     """``super()`` in a bundle's methods."""
     return super(homes[bundle], policy)
 
@@ -50,9 +50,9 @@ def sampling_globally(buffer: ReplayBuffer) -> Iterator[None]:
         yield
 
 
-class Base:
+class BasePolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         observation_space: Space | None = None,
         action_space: Space | None = None,
         action_scaling: bool = False,
@@ -60,6 +60,7 @@ class Base:
         lr_scheduler: torch.optim.lr_scheduler.LRScheduler | None = None,
     ) -> None:
         check(action_bound_method in ("", None, "clip", "tanh"), 'action_bound_method must be "", "clip" or "tanh".')
+        generation.become_qlib_program()  # a script may build its policy before it imports Qlib
         releases_base: Any = native_losses.native_class("map_action")
         super(releases_base, self).__init__()  # on to torch's Module
         self.action_type = acting.action_type(action_space)
@@ -71,34 +72,37 @@ class Base:
         if not is_library_code(self._compile):  # tianshou's own only has numba compile early
             self._compile()
 
-    def map_action(self: BasePolicy, act: Actions) -> Actions:
+    def map_action(self: Policy, act: Actions) -> Actions:
         return (
             acting.map_box_action(native_losses.native("map_action"), self, act) if isinstance(act, np.ndarray) else act
         )
 
-    def map_action_inverse(self: BasePolicy, act: Actions) -> Actions:
+    def map_action_inverse(self: Policy, act: Actions) -> Actions:
         return acting.map_box_action(native_losses.native("map_action_inverse"), self, act)
 
-    def post_process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
+    def post_process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> None:
         if hasattr(buffer, "update_weight") and hasattr(batch, "weight"):
             buffer.update_weight(indices, batch.weight)
 
-    def update(self: BasePolicy, sample_size: int, buffer: ReplayBuffer, **kwargs: Any) -> Any:
+    def update(self: Policy, sample_size: int, buffer: ReplayBuffer, **kwargs: Any) -> Any:
         if buffer is None:
             return {}
         sampled, indices = buffer.sample(sample_size)
-        with shadowing(self, "updating", True):
+        self.updating = True
+        try:
             prepared = self.process_fn(sampled, buffer, indices)
             losses = self.learn(prepared, **kwargs)
             self.post_process_fn(prepared, buffer, indices)
             if self.lr_scheduler is not None:
                 self.lr_scheduler.step()
+        finally:
+            self.updating = False
         return losses
 
 
-class PG:
+class PGPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         model: torch.nn.Module,
         optim: torch.optim.Optimizer,
         dist_fn: Callable[..., torch.distributions.Distribution],
@@ -110,15 +114,15 @@ class PG:
         **kwargs: Any,
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
-        above(PG, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        above(PGPolicy, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
         self.actor, self.optim, self.dist_fn = model, optim, dist_fn
         self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
         self._rew_norm, self.ret_rms, self._eps = reward_normalization, RunningMeanStd(), 1e-8
 
-    def forward(self: BasePolicy, batch: Batch, state: State = None, **kwargs: Any) -> Batch:
+    def forward(self: Policy, batch: Batch, state: State = None, **kwargs: Any) -> Batch:
         return acting.sample_or_best(self, batch, state)
 
-    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         # Not the release's own, which on 2.x would pass over a user's compute_episodic_return.
         seen = self.ret_rms
         options = {"v_s_": np.full(indices.shape, seen.mean), "gamma": self._gamma, "gae_lambda": 1.0}
@@ -129,13 +133,13 @@ class PG:
             seen.update(returns)
         return batch
 
-    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
         return native_losses.learn("PG", self, batch, batch_size, repeat)
 
 
-class A2C:
+class A2CPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         actor: torch.nn.Module,
         critic: torch.nn.Module,
         optim: torch.optim.Optimizer,
@@ -148,24 +152,24 @@ class A2C:
         **kwargs: Any,
     ) -> None:
         check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
-        above(A2C, self).__init__(actor, optim, dist_fn, **kwargs)
+        above(A2CPolicy, self).__init__(actor, optim, dist_fn, **kwargs)
         self.critic, self._actor_critic = critic, ActorCritic(actor, critic)
         self._weight_vf, self._weight_ent = vf_coef, ent_coef
         self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
 
-    def _compute_returns(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    def _compute_returns(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return native_losses.run("advantages", self, batch, buffer, indices, _eps=NarrowEpsilon(self._eps))
 
-    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.with_advantages(self, batch, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
         return native_losses.learn("A2C", self, batch, batch_size, repeat)
 
 
-class PPO:
+class PPOPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         actor: torch.nn.Module,
         critic: torch.nn.Module,
         optim: torch.optim.Optimizer,
@@ -178,20 +182,20 @@ class PPO:
         **kwargs: Any,
     ) -> None:
         check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
-        above(PPO, self).__init__(actor, critic, optim, dist_fn, **kwargs)
+        above(PPOPolicy, self).__init__(actor, critic, optim, dist_fn, **kwargs)
         self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
         self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
 
-    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.prepare_for_ppo(self, batch, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
         return native_losses.learn("PPO", self, batch, batch_size, repeat)
 
 
-class DQN:
+class DQNPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         model: torch.nn.Module,
         optim: torch.optim.Optimizer,
         discount_factor: float = 0.99,
@@ -204,7 +208,7 @@ class DQN:
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
         check(estimation_step > 0, "estimation_step must be 1 or more.")
-        above(DQN, self).__init__(**kwargs)
+        above(DQNPolicy, self).__init__(**kwargs)
         networks.keep_noise_in_buffers(model)
         self.model, self.optim, self.eps = model, optim, 0.0
         self._gamma, self._n_step, self._rew_norm = discount_factor, estimation_step, reward_normalization
@@ -213,24 +217,24 @@ class DQN:
         if self._target:
             self.model_old = copy.deepcopy(model).eval()
 
-    def set_eps(self: BasePolicy, eps: float) -> None:
+    def set_eps(self: Policy, eps: float) -> None:
         self.eps = eps
 
-    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
+    def train(self: Policy, mode: bool = True) -> Policy:
         """The target network stays in evaluation mode."""
         self.training = self.model.train(mode).training
         return self
 
-    def sync_weight(self: BasePolicy) -> None:
+    def sync_weight(self: Policy) -> None:
         self.model_old.load_state_dict(self.model.state_dict())
 
-    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
+    def compute_q_value(self: Policy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
         if mask is None:
             return logits
         return logits - to_torch_as(1 - mask, logits) * (logits.max() - logits.min() + 1)
 
     def forward(
-        self: BasePolicy, batch: Batch, state: State = None, model: str = "model", input: str = "obs", **kwargs: Any
+        self: Policy, batch: Batch, state: State = None, model: str = "model", input: str = "obs", **kwargs: Any
     ) -> Batch:
         seen = batch[input]
         values, next_state = getattr(self, model)(getattr(seen, "obs", seen), state=state, info=batch.get("info", {}))
@@ -238,22 +242,22 @@ class DQN:
         vars(self).setdefault("max_action_num", allowed.shape[1])
         return Batch(logits=values, act=to_numpy(allowed.argmax(dim=1)), state=next_state)
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         transitions = buffer[indices]
         online = self(transitions, input="obs_next")
         values = (self(transitions, model="model_old", input="obs_next") if self._target else online).logits
         return values[np.arange(len(values)), online.act] if self._is_double else values.amax(dim=1)
 
-    def process_fn(self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
+    def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         options = self._gamma, self._n_step, self._rew_norm
         return self.compute_nstep_return(batch, buffer, indices, self._target_q, *options)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         if self._clip_loss_grad:
             batch.pop("weight", None)  # the Huber loss ignores priorities before 2.1
         return native_losses.learn("DQN", self, batch)
 
-    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
+    def exploration_noise(self: Policy, act: Actions, batch: Batch) -> Actions:
         if not isinstance(act, np.ndarray) or np.isclose(self.eps, 0):
             return act
         # Two draws of these shapes, in this order, or a seeded run would differ from 0.4's.
@@ -263,4 +267,4 @@ class DQN:
         return act
 
 
-BUNDLES = {"BasePolicy": Base, "PGPolicy": PG, "A2CPolicy": A2C, "PPOPolicy": PPO, "DQNPolicy": DQN}
+BUNDLES = (BasePolicy, PGPolicy, A2CPolicy, PPOPolicy, DQNPolicy)

@@ -1,18 +1,19 @@
 """Which generation of tianshou a call speaks, from facts that are recorded as they happen.
 
-A process that imports ``qlib.rl`` speaks 0.4 until it builds a policy in the installed release's own way.
-From then on it speaks 0.4 only while a 0.4-style policy, or its collector or trainer, is running.
+A process that imports a part of Qlib that uses tianshou speaks 0.4, until it builds a policy in the installed release's
+own way. From then on it speaks 0.4 only while a 0.4-style policy, or its collector or trainer, is running.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import inspect
 import itertools
 import sys
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Callable, Iterator
+from typing import TYPE_CHECKING, Callable, ContextManager, Iterator
 
 import tianshou
 
@@ -29,17 +30,43 @@ else:
 
 is_old_by_default = not stack.has("keyword_policies")
 """From 1.0 on: set by the row ``old_by_default``, and cleared when a native policy is built."""
-_is_running: ContextVar[bool] = ContextVar("is_running", default=False)
+_speaks_04: ContextVar[bool | None] = ContextVar("speaks_04", default=None)
+"""Outranks the process's default, unless it is None."""
+_QLIB_RL = "qlib.rl.utils"
+"""Qlib's trainer and its order execution both import it. A plain backtest, which imports ``qlib.rl``, does not."""
 
 
 def is_qlib_program() -> bool:
-    """Whether this process has imported ``qlib.rl``."""
-    return "qlib.rl" in sys.modules
+    """Whether this process has imported a part of Qlib that uses tianshou."""
+    return _QLIB_RL in sys.modules
+
+
+def become_qlib_program() -> None:
+    """Import that part now, which applies the patches that have waited for it."""
+    if not is_qlib_program():
+        importlib.import_module(_QLIB_RL)
 
 
 def means_04() -> bool:
     """Whether a call that both generations accept has 0.4's meaning now."""
-    return (is_old_by_default and is_qlib_program()) or _is_running.get()
+    speaks_04 = _speaks_04.get()
+    return is_old_by_default and _QLIB_RL in sys.modules if speaks_04 is None else speaks_04
+
+
+@contextlib.contextmanager
+def speaking(is_04: bool) -> Iterator[None]:
+    """Give the block's calls one generation's meaning, whatever this process has imported or built.
+
+    Args:
+        is_04: For a worker, what `means_04` gave in the process that sent it the command.
+    """
+    if is_04:
+        become_qlib_program()
+    token = _speaks_04.set(is_04)
+    try:
+        yield
+    finally:
+        _speaks_04.reset(token)
 
 
 class Classic:
@@ -56,9 +83,10 @@ def has_04_state(policy: BasePolicy) -> bool:
     if stack.has("algorithms"):
         return isinstance(policy, Classic)
     if stack.has("training_step_flag"):  # these releases' own constructors store _action_type instead
-        return "action_type" in state or "_old_style" in state  # the latter in pickles of qlib-rl-compat 0.1
+        return "action_type" in state
     is_refused_by_1 = spaces.family(state.get("action_space")) != "gymnasium" or state.get("action_bound_method") == ""
-    return "action_type" in state and (is_refused_by_1 or "_gamma" in state)
+    has_old_names = "_gamma" in state and "gamma" not in state
+    return "action_type" in state and (is_refused_by_1 or has_old_names)
 
 
 def is_classic(policy: object) -> bool:
@@ -73,14 +101,9 @@ def is_classic(policy: object) -> bool:
     return means_04() if inner is None else has_04_state(inner)
 
 
-@contextlib.contextmanager
-def running(policy: object) -> Iterator[None]:
-    """Around work that is done for this policy."""
-    token = _is_running.set(_is_running.get() or is_classic(policy))
-    try:
-        yield
-    finally:
-        _is_running.reset(token)
+def running(policy: object) -> ContextManager[None]:
+    """Around work that is done for this policy, which has 0.4's meaning if the policy has 0.4's API."""
+    return speaking(True) if is_classic(policy) else contextlib.nullcontext()
 
 
 def record_runs(cls: type) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import warnings
-from typing import Any, Callable
+from typing import Any, Callable, Mapping
 
 import torch
 from tianshou.utils.net.discrete import NoisyLinear
@@ -61,7 +61,8 @@ def _fits(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str,
 def _is_misplaced(old_name: str, value: object) -> bool:
     """Whether a value means something under 0.4's name for its position, and nothing under the later name."""
     if old_name == "activation":
-        return any(map(callable, value if isinstance(value, list) else [value]))
+        # The release takes that call and ignores the activation, as it must in a native program.
+        return is_qlib_program() and any(map(callable, value if isinstance(value, list) else [value]))
     return old_name == "device" and isinstance(value, (str, torch.device))
 
 
@@ -93,7 +94,9 @@ class OldCall:
         if _WIDTH not in self._order:
             return False
         trunk = args[0] if args else kwargs["preprocess_net"]
-        return not hasattr(trunk, "output_dim" if _WIDTH in self._new.parameters else "get_output_dim")
+        if _WIDTH in self._new.parameters:
+            return is_qlib_program() and not hasattr(trunk, "output_dim")
+        return not hasattr(trunk, "get_output_dim")
 
     def make(self, native: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         """Call `native` with 0.4's arguments."""
@@ -104,6 +107,7 @@ class OldCall:
                 width = getattr(trunk, "output_dim", given.pop(_WIDTH, None))
                 if width is None:
                     raise TypeError(f"{type(trunk).__name__} has no output_dim: pass {_WIDTH}= to {self._path}.")
+                # The release asks the trunk in one of these ways. In any other it would fail, having no width.
                 stack.enter_context(shadowing(trunk, "output_dim", width))
                 stack.enter_context(shadowing(trunk, "get_output_dim", lambda: width))
             if "device" not in self._new.parameters:
@@ -115,9 +119,13 @@ class OldCall:
     ) -> None:
         """As `make`, for a class's ``__init__``."""
         self.make(lambda **given: native(network, **given), args, kwargs)
-        default = None if self._path == "common.MLP" else "cpu"
-        vars(network).setdefault("device", self._old.bind(*args, **kwargs).arguments.get("device", default))
+        self.keep_device(network, self._old.bind(*args, **kwargs).arguments)
         keep_noise_in_buffers(network)
+
+    def keep_device(self, network: torch.nn.Module, arguments: Mapping[str, object]) -> None:
+        """Give the network 0.4's attribute ``device``, which 2.x has dropped."""
+        default = None if self._path == "common.MLP" else "cpu"
+        vars(network).setdefault("device", arguments.get("device", default))
 
 
 def keep_noise_in_buffers(network: torch.nn.Module) -> None:

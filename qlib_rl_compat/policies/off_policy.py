@@ -25,7 +25,7 @@ from qlib_rl_compat.policies.classic import above, check
 from qlib_rl_compat.policies.view import View
 
 if TYPE_CHECKING:
-    from tianshou.policy import BasePolicy
+    from tianshou.policy import BasePolicy as Policy
 
 _DEFAULT_NOISE = GaussianNoise(sigma=0.1)
 _PRIVATE_IN_04 = (
@@ -58,7 +58,7 @@ _SAC_FORWARD = _native_class("sac", "SACPolicy").forward
 class _Temperature:
     """SAC's alpha as 2.x uses it."""
 
-    def __init__(self, policy: BasePolicy) -> None:
+    def __init__(self, policy: Policy) -> None:
         self._policy = policy
 
     @property
@@ -74,7 +74,7 @@ class _Temperature:
         return loss
 
 
-def _look_ahead(policy: BasePolicy, transitions: Batch, _: Batch, model: torch.nn.Module | str | None = None) -> Batch:
+def _look_ahead(policy: Policy, transitions: Batch, _: Batch, model: torch.nn.Module | str | None = None) -> Batch:
     """Later releases hand the policy a batch of next observations alone. 0.4 hands it the whole transitions."""
     if model is None:
         return policy(transitions, input="obs_next")
@@ -82,7 +82,7 @@ def _look_ahead(policy: BasePolicy, transitions: Batch, _: Batch, model: torch.n
     return policy(transitions, model=name, input="obs_next")
 
 
-def _view(algorithm: str, policy: BasePolicy, transitions: Batch | None = None) -> View:
+def _view(algorithm: str, policy: Policy, transitions: Batch | None = None) -> View:
     """The policy as the installed release's class for `algorithm` sees itself."""
     names = {**_OLD_NAMES, **(_FIRST_TWIN if algorithm in ("TD3", "SAC", "DiscreteSAC") else {})}
     fixed: dict[str, Any] = {
@@ -110,18 +110,18 @@ class _AlreadyRead:
         return self._transitions
 
 
-def _target_q(algorithm: str, policy: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+def _target_q(algorithm: str, policy: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
     transitions = buffer[indices]
     return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, transitions), _AlreadyRead(transitions), indices)
 
 
-def _learn(algorithm: str, policy: BasePolicy, batch: Batch) -> dict[str, Any]:
+def _learn(algorithm: str, policy: Policy, batch: Batch) -> dict[str, Any]:
     losses = native_losses.flatten(_METHODS[algorithm][_LEARN](_view(algorithm, policy), batch), clipped=False)
     alpha = losses.pop("alpha", None)
     return {**losses, "alpha": float(alpha)} if "loss/alpha" in losses else losses
 
 
-def _add_network(policy: BasePolicy, name: str, network: Module, optimizer: Optimizer, followed: bool = True) -> None:
+def _add_network(policy: Policy, name: str, network: Module, optimizer: Optimizer, followed: bool = True) -> None:
     """A network that is `followed` has a softly updated copy."""
     networks.keep_noise_in_buffers(network)
     setattr(policy, name, network)
@@ -130,12 +130,12 @@ def _add_network(policy: BasePolicy, name: str, network: Module, optimizer: Opti
         setattr(policy, f"{name}_old", copy.deepcopy(network).eval())
 
 
-def _follow(policy: BasePolicy, *names: str) -> None:
+def _follow(policy: Policy, *names: str) -> None:
     for name in names:
         policy.soft_update(getattr(policy, f"{name}_old"), getattr(policy, name), policy.tau)
 
 
-def _set_mode(policy: BasePolicy, mode: bool, *names: str) -> BasePolicy:
+def _set_mode(policy: Policy, mode: bool, *names: str) -> Policy:
     """The copies stay in evaluation mode."""
     policy.training = mode
     for name in names:
@@ -143,9 +143,9 @@ def _set_mode(policy: BasePolicy, mode: bool, *names: str) -> BasePolicy:
     return policy
 
 
-class DDPG:
+class DDPGPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         actor: Module | None,
         actor_optim: Optimizer | None,
         critic: Module | None,
@@ -161,31 +161,32 @@ class DDPG:
     ) -> None:
         check(0 <= tau <= 1 and 0 <= gamma <= 1, "tau and gamma must be between 0 and 1.")
         check(action_bound_method != "tanh", 'action_bound_method cannot be "tanh" for this policy.')
-        above(DDPG, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        kwargs.update(action_scaling=action_scaling, action_bound_method=action_bound_method)
+        above(DDPGPolicy, self).__init__(**kwargs)
         for name, network, optimizer in (("actor", actor, actor_optim), ("critic", critic, critic_optim)):
             if network is not None and optimizer is not None:  # a subclass may bring its own
                 _add_network(self, name, network, optimizer)
         self.tau, self._gamma, self._noise = tau, gamma, exploration_noise
         self._rew_norm, self._n_step = reward_normalization, estimation_step
 
-    process_fn = classic.DQN.process_fn
+    process_fn = classic.DQNPolicy.process_fn
 
-    def set_exp_noise(self: BasePolicy, noise: BaseNoise | None) -> None:
+    def set_exp_noise(self: Policy, noise: BaseNoise | None) -> None:
         self._noise = noise
 
-    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
+    def train(self: Policy, mode: bool = True) -> Policy:
         return _set_mode(self, mode, "actor", "critic")
 
-    def sync_weight(self: BasePolicy) -> None:
+    def sync_weight(self: Policy) -> None:
         _follow(self, "actor", "critic")
 
     def forward(
-        self: BasePolicy, batch: Batch, state: State = None, model: str = "actor", input: str = "obs", **kwargs: Any
+        self: Policy, batch: Batch, state: State = None, model: str = "actor", input: str = "obs", **kwargs: Any
     ) -> Batch:
         action, next_state = getattr(self, model)(batch[input], state=state, info=batch.get("info", Batch()))
         return Batch(act=action, state=next_state)
 
-    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
+    def exploration_noise(self: Policy, act: Actions, batch: Batch) -> Actions:
         if self._noise is None:
             return act
         if not isinstance(act, np.ndarray):
@@ -193,7 +194,7 @@ class DDPG:
             return act
         return act + self._noise(act.shape)
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("DDPG", self, buffer, indices)
 
     @staticmethod
@@ -202,13 +203,13 @@ class DDPG:
         native = _CLASSES["DDPG"]
         return native._minimize_critic_squared_loss(batch, critic, native.Optimizer(optimizer, critic))
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("DDPG", self, batch)
 
 
-class TD3:
+class TD3Policy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         actor: Module,
         actor_optim: Optimizer,
         critic1: Module,
@@ -226,28 +227,28 @@ class TD3:
         **kwargs: Any,
     ) -> None:
         settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
-        above(TD3, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
+        above(TD3Policy, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
         self._policy_noise, self._noise_clip, self._freq = policy_noise, noise_clip, update_actor_freq
         self._cnt = self._last = 0
 
-    def train(self: BasePolicy, mode: bool = True) -> BasePolicy:
+    def train(self: Policy, mode: bool = True) -> Policy:
         return _set_mode(self, mode, "actor", "critic1", "critic2")
 
-    def sync_weight(self: BasePolicy) -> None:
+    def sync_weight(self: Policy) -> None:
         _follow(self, "critic1", "critic2", "actor")
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("TD3", self, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("TD3", self, batch)
 
 
-class SAC:
+class SACPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         actor: Module,
         actor_optim: Optimizer,
         critic1: Module,
@@ -264,7 +265,7 @@ class SAC:
         **kwargs: Any,
     ) -> None:
         settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
-        above(SAC, self).__init__(None, None, None, None, *settings, **kwargs)
+        above(SACPolicy, self).__init__(None, None, None, None, *settings, **kwargs)
         _add_network(self, "actor", actor, actor_optim, followed=False)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
@@ -276,42 +277,42 @@ class SAC:
             check(is_learnable, "log_alpha must be like torch.zeros(1, requires_grad=True).")
         self._alpha = self._log_alpha.detach().exp() if self._is_auto_alpha else alpha
 
-    train = TD3.train
+    train = TD3Policy.train
 
-    def sync_weight(self: BasePolicy) -> None:
+    def sync_weight(self: Policy) -> None:
         _follow(self, "critic1", "critic2")
 
-    def forward(self: BasePolicy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any) -> Batch:
+    def forward(self: Policy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any) -> Batch:
         view = View(self, _OLD_NAMES, is_within_training_step=self.training)
         return _SAC_FORWARD(view, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("SAC", self, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("SAC", self, batch)
 
 
-class DiscreteSAC:
-    def __init__(self: BasePolicy, *args: Any, **kwargs: Any) -> None:
+class DiscreteSACPolicy:
+    def __init__(self: Policy, *args: Any, **kwargs: Any) -> None:
         """SAC's arguments, for actions that are neither scaled nor bounded."""
-        above(DiscreteSAC, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
+        above(DiscreteSACPolicy, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
 
     forward = acting.sample_or_best_logit
 
-    def exploration_noise(self: BasePolicy, act: Actions, batch: Batch) -> Actions:
+    def exploration_noise(self: Policy, act: Actions, batch: Batch) -> Actions:
         return act
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("DiscreteSAC", self, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("DiscreteSAC", self, batch)
 
 
-class C51:
+class C51Policy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         model: Module,
         optim: Optimizer,
         discount_factor: float = 0.99,
@@ -322,35 +323,35 @@ class C51:
         **kwargs: Any,
     ) -> None:
         check(num_atoms > 1 and v_min < v_max, "num_atoms must be above 1, and v_min below v_max.")
-        above(C51, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        above(C51Policy, self).__init__(model, optim, discount_factor, *args, **kwargs)
         self._num_atoms, self._v_min, self._v_max = num_atoms, v_min, v_max
         self.support = torch.nn.Parameter(torch.linspace(v_min, v_max, num_atoms), requires_grad=False)
         self.delta_z = (v_max - v_min) / (num_atoms - 1)
 
-    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
-        return above(C51, self).compute_q_value((logits * self.support).sum(2), mask)
+    def compute_q_value(self: Policy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
+        return above(C51Policy, self).compute_q_value((logits * self.support).sum(2), mask)
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _METHODS["C51"]["_target_q"](_view("C51", self), buffer, indices)
 
-    def _target_dist(self: BasePolicy, batch: Batch) -> torch.Tensor:
+    def _target_dist(self: Policy, batch: Batch) -> torch.Tensor:
         return _METHODS["C51"]["_target_dist"](_view("C51", self, batch), batch)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("C51", self, batch)
 
 
-class Rainbow:
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> Any:
+class RainbowPolicy:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> Any:
         networks.sample_noise(self.model)
         if self._target and networks.sample_noise(self.model_old):
             self.model_old.train()  # a NoisyLinear ignores its noise in evaluation mode
-        return above(Rainbow, self).learn(batch, **kwargs)
+        return above(RainbowPolicy, self).learn(batch, **kwargs)
 
 
-class QRDQN:
+class QRDQNPolicy:
     def __init__(
-        self: BasePolicy,
+        self: Policy,
         model: Module,
         optim: Optimizer,
         discount_factor: float = 0.99,
@@ -359,19 +360,19 @@ class QRDQN:
         **kwargs: Any,
     ) -> None:
         check(num_quantiles > 1, "num_quantiles must be above 1.")
-        above(QRDQN, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        above(QRDQNPolicy, self).__init__(model, optim, discount_factor, *args, **kwargs)
         self._num_quantiles, edges = num_quantiles, torch.linspace(0, 1, num_quantiles + 1)
         self.tau_hat = torch.nn.Parameter((edges[1:] + edges[:-1]).reshape(1, -1, 1) / 2, requires_grad=False)
         warnings.filterwarnings("ignore", message="Using a target size")  # the loss broadcasts on purpose
 
-    def compute_q_value(self: BasePolicy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
-        return above(QRDQN, self).compute_q_value(logits.mean(2), mask)
+    def compute_q_value(self: Policy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
+        return above(QRDQNPolicy, self).compute_q_value(logits.mean(2), mask)
 
-    def _target_q(self: BasePolicy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("QRDQN", self, buffer, indices)
 
-    def learn(self: BasePolicy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
+    def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("QRDQN", self, batch)
 
 
-BUNDLES = {f"{bundle.__name__}Policy": bundle for bundle in (DDPG, TD3, SAC, DiscreteSAC, C51, Rainbow, QRDQN)}
+BUNDLES = (DDPGPolicy, TD3Policy, SACPolicy, DiscreteSACPolicy, C51Policy, RainbowPolicy, QRDQNPolicy)

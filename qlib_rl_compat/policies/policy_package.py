@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 from abc import abstractmethod
 from types import ModuleType
 from typing import Any, Callable, NoReturn
@@ -86,16 +88,19 @@ _FAMILY = {
     "QRDQNPolicy": ("modelfree.qrdqn", "DQNPolicy"),
 }
 """Each class with its module, which pickles name, and its parent."""
+_BUNDLES = {bundle.__name__: bundle for bundle in (*classic.BUNDLES, *off_policy.BUNDLES)}
 
 
 def _members(bundle: type) -> dict[str, object]:
-    return {name: member for name, member in vars(bundle).items() if name == "__init__" or not name.startswith("__")}
+    """What a bundle defines. From Python 3.13 on, ``inspect`` finds a class's source by its first line."""
+    special = ("__init__", "__firstlineno__")
+    return {name: member for name, member in vars(bundle).items() if name in special or not name.startswith("__")}
 
 
 def _make_classes() -> dict[str, type]:
     """With 0.4's order of inheritance, so that ``super(PPOPolicy, self)`` is ``A2CPolicy``."""
     classes: dict[str, type] = {}
-    for name, bundle in {**classic.BUNDLES, **off_policy.BUNDLES}.items():
+    for name, bundle in _BUNDLES.items():
         module, parent = _FAMILY[name]
         members = {**({} if parent else _members(_DroppedFromBase)), **_members(bundle)}
         members.update(__module__=f"tianshou.policy.{module}", __doc__=f"tianshou 0.4's {name}.")
@@ -129,3 +134,8 @@ def populate(module: ModuleType) -> None:
     """Fill ``tianshou.policy``, or a module below it, with the classes that it had."""
     classes = {name: cls for name, cls in _CLASSES.items() if cls.__module__.startswith(module.__name__)}
     vars(module).update(classes, __all__=list(classes), __getattr__=_missing)
+    for name, cls in classes.items():
+        if cls.__module__ == module.__name__:
+            module.__file__ = inspect.getfile(_BUNDLES[name])  # where inspect.getsource looks for the class
+        elif module.__name__ == "tianshou.policy":
+            importlib.import_module(cls.__module__)

@@ -33,7 +33,7 @@ def our_traces():
     modules = {
         name: module
         for name, module in sys.modules.items()
-        if name.startswith(("qlib.", "tianshou")) and vars(module).get("__file__")
+        if name.startswith(("qlib.", "tianshou")) and getattr(vars(module).get("__spec__"), "origin", None)
     }
     classes = [value for module in modules.values() for value in vars(module).values() if isinstance(value, type)]
     for owner in (*modules.values(), *(cls for cls in classes if cls.__module__ in modules)):

@@ -16,7 +16,8 @@ from tianshou.env import DummyVectorEnv
 from tianshou.utils.net import continuous
 
 from qlib_rl_compat import stack
-from tests import task
+from qlib_rl_compat.policies import generation
+from tests import processes, task
 from tests.policies import natives, old_programs
 from tests.switching import switched_to
 
@@ -72,6 +73,45 @@ def test_after_that_it_speaks_04_while_an_old_policy_runs():
     assert [*seen, policy.ask()] == [True] * 4
 
 
+def test_a_worker_can_be_told_which_generation_to_speak():
+    with generation.speaking(False):
+        assert speaks_04() != stack.has("batch_copies")
+    build_native_policy()
+    with generation.speaking(True):
+        assert speaks_04()
+
+
+def test_a_script_may_build_its_policy_before_it_imports_qlibs_trainer():
+    code = """
+        import sys
+        from qlib.contrib.strategy import TopkDropoutStrategy
+        import gym, torch
+        from tianshou.data import Batch
+        from tianshou.policy import PPOPolicy
+        from tianshou.utils.net.common import Net
+        from tianshou.utils.net.discrete import Actor, Critic
+
+        print("qlib.rl.utils" in sys.modules, hasattr(Batch.to_torch, "__wrapped__"))
+
+        def build():
+            torch.manual_seed(0)
+            actor, critic = Actor(Net(5, hidden_sizes=[3], device="cpu"), 3), Critic(Net(5))
+            optimizer = torch.optim.Adam([*actor.parameters(), *critic.parameters()])
+            options = {"action_space": gym.spaces.Discrete(3), "deterministic_eval": True}
+            return PPOPolicy(actor, critic, optimizer, torch.distributions.Categorical, **options)
+
+        def trained(policy):
+            task.seed()
+            task.fit(task.make_vessel(policy), val_every_n_iters=1)
+            return task.weights(policy)
+
+        early = build()
+        from tests import task
+        print(torch.equal(trained(early), trained(build())))
+    """
+    assert processes.run(code).stdout.split()[-3:] == ["False", "False", "True"]
+
+
 @pytest.mark.two_stacks
 def test_the_default_can_be_switched_off():
     with switched_to("-old_by_default"):
@@ -95,11 +135,19 @@ def as_stock_pickles_it(policy):
     return loaded
 
 
+def as_release_01_pickled_it(policy):
+    if stack.satisfies("training_step_flag and not algorithms"):
+        vars(policy).update(_old_style=True, _action_type=vars(policy).pop("action_type"))
+    return pickle.loads(pickle.dumps(policy))
+
+
 def compiled(policy):
     return torch.compile(policy, backend="eager")
 
 
-@pytest.mark.parametrize("disguise", [Forwarding, as_stock_pickles_it, *[compiled] * hasattr(torch, "compile")])
+@pytest.mark.parametrize(
+    "disguise", [Forwarding, as_stock_pickles_it, as_release_01_pickled_it, *[compiled] * hasattr(torch, "compile")]
+)
 def test_a_wrapped_or_loaded_policy_trains_as_the_plain_one(disguise):
     def trained(change):
         task.seed()

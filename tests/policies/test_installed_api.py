@@ -3,17 +3,19 @@
 import pickle
 import sys
 import warnings
+from collections.abc import Hashable
 
 import gymnasium
 import numpy as np
 import pytest
 import tianshou
 import torch
-from tianshou.data import Batch, Collector, VectorReplayBuffer, to_torch
+from tianshou.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer, to_torch
 from tianshou.env import DummyVectorEnv, SubprocVectorEnv
 from tianshou.utils.net import common, continuous, discrete
 from torch import nn
 
+import qlib_rl_compat
 from qlib_rl_compat import stack
 from qlib_rl_compat.policies import generation
 from tests import task
@@ -182,17 +184,49 @@ def outcome(program):
         return program(), [str(each.message) for each in caught if each.category is UserWarning]
 
 
-def test_it_gives_the_same_results_errors_and_warnings(monkeypatch):
+def test_it_gives_the_same_results_errors_and_warnings():
     programs = [program for program, condition in PROGRAMS.items() if stack.satisfies(condition)]
-    without_qlib = [networks, batches, *([] if stack.has("keyword_policies") else [greedy_or_not])]
-    without_qlib += [vector_envs] if vector_envs in programs else []
     with switched_to("off"):
-        expected = {program: outcome(program) for program in (*programs, *without_qlib)}
+        expected = {program: outcome(program) for program in programs}
     if stack.has("keyword_policies"):
         natives.dqn(natives.Head(2), SWITCH)  # which shows that this is a native program
     for program in programs:
         assert outcome(program) == expected[program], program.__name__
-    generation.is_old_by_default = True
-    monkeypatch.delitem(sys.modules, "qlib.rl")
-    for program in without_qlib:
-        assert outcome(program) == expected[program], program.__name__
+
+
+def buffers():
+    class Dated(ReplayBuffer):
+        def __init__(self, size):
+            super().__init__(size)
+            self.dates, self._index = [], 0
+
+        def reset(self, keep_statistics=False):
+            super().reset(keep_statistics)
+            self.dates.clear()
+
+    buffer = ReplayBuffer(4)
+    for _ in range(4):
+        buffer.add(Batch(obs=0, act=0, rew=np.float32(0.1), done=0, terminated=0, truncated=0, weight=2))
+    return repr(buffer.sample(3)), sorted(vars(buffer)), error_of(lambda: Dated(2)), isinstance(Batch(), Hashable)
+
+
+def misplaced_activation():
+    return repr(common.Net(3, 2, [4], None, nn.Tanh)), hasattr(continuous.RecurrentActorProb(1, 3, [1]), "_max")
+
+
+def test_beside_a_plain_backtest_nothing_changes(monkeypatch):
+    """A backtest imports ``qlib.rl``, but none of its parts that use tianshou."""
+    programs = [program for program, condition in PROGRAMS.items() if stack.satisfies(condition)]
+    programs = [batches, buffers, *programs, *([] if stack.has("keyword_policies") else [greedy_or_not])]
+    programs += [] if stack.has("algorithms") else [misplaced_activation]
+    with switched_to("off"), monkeypatch.context() as patch:
+        expected = {program: outcome(program) for program in programs}
+        for name in list(sys.modules):
+            if name.startswith(("qlib.rl.utils", "qlib.rl.trainer", "qlib.rl.order_execution", "qlib.rl.contrib")):
+                patch.delitem(sys.modules, name)
+        patch.delitem(sys.modules, "qlib.rl.data.native", raising=False)
+        patch.delenv("QLIB_RL_COMPAT")
+        qlib_rl_compat.install()
+        for program in programs:
+            assert outcome(program) == expected[program], program.__name__
+        assert not generation.is_qlib_program()

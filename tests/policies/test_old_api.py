@@ -1,16 +1,19 @@
 """tianshou 0.4's API where no reference run can judge it: resumes, pickles, assigned methods, and errors."""
 
 import copy
+import inspect
 import pickle
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import tianshou
 import torch
 from qlib.rl.trainer import Checkpoint
-from tianshou.data import Batch, Collector, ReplayBuffer
-from tianshou.policy import C51Policy, DDPGPolicy, SACPolicy
+from tianshou.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
+from tianshou.env import DummyVectorEnv
+from tianshou.policy import BasePolicy, C51Policy, DDPGPolicy, PPOPolicy, SACPolicy
 from tianshou.utils.net import common, discrete
 
 from qlib_rl_compat import stack
@@ -91,6 +94,38 @@ def test_a_buffer_with_a_seed_of_its_own_keeps_it():
         task.seed(seed)
         samples.append(buffer.sample_indices(9).tolist())
     assert (samples[0] == samples[1]) == bool(options)
+
+
+@pytest.mark.parametrize("copied", [lambda buffer: buffer, copy.deepcopy])
+def test_a_vector_buffer_follows_numpys_seed_and_seeds_no_generator(copied):
+    buffer = VectorReplayBuffer(30, 2)
+    Collector(task.make_policy(), DummyVectorEnv([old_programs.own_states] * 2), buffer).collect(n_step=20)
+    assert not any("_random_state" in vars(part) for part in (buffer, *buffer.buffers))
+    buffer, samples = copied(buffer), []
+    for seed in (0, 1, 0):
+        task.seed(seed)
+        samples.append(buffer.sample_indices(9).tolist())
+    assert samples[0] == samples[2] != samples[1]
+
+
+def test_keywords_and_a_gymnasium_space_build_a_policy_with_04s_api():
+    actor, critic = discrete.Actor(old_programs.trunk(), 3), discrete.Critic(old_programs.trunk())
+    parts = {"actor": actor, "critic": critic, "optim": old_programs.adam(actor, critic)}
+    policy = PPOPolicy(**parts, dist_fn=torch.distributions.Categorical, action_space=gymnasium.spaces.Discrete(3))
+    vessel = task.make_vessel(policy)
+    task.fit(vessel)
+    assert policy._eps_clip == 0.2
+    assert vessel.result["loss/clip"]
+
+
+def test_a_network_made_with_keywords_has_its_device():
+    assert common.Net(state_shape=(5,), hidden_sizes=[4]).device == "cpu"
+    assert common.Recurrent(layer_num=1, state_shape=3, action_shape=2).device == "cpu"
+
+
+@pytest.mark.parametrize("cls", [BasePolicy, PPOPolicy, SACPolicy])
+def test_a_policy_class_shows_its_source(cls):
+    assert inspect.getsource(cls).startswith(f"class {cls.__name__}")
 
 
 def test_what_cannot_be_told_apart_is_warned_of(recwarn):

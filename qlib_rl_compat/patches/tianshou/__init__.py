@@ -71,4 +71,6 @@ def numba_cache() -> None:
             name = f"{function.py_func.__module__}.{function.py_func.__qualname__}"
             record(name, functools.partial(setattr, function, "_cache", function._cache))
             function.enable_caching()
+            if folder.resolve() not in Path(function._cache.cache_path).resolve().parents:
+                raise ShapeError(f"numba would not keep its cache in {folder}")
             function._cache = _SafeCache(function._cache, folder)

@@ -11,7 +11,11 @@ def keep_old_name(cls: type, old: str, new: str) -> None:
 
     def read(self: object) -> object:
         state = vars(self)
-        return state[old] if old in state and not (new in state and is_qlib_program()) else getattr(self, new)
+        if new in state and is_qlib_program():
+            return state[new]
+        if old not in state:
+            raise AttributeError(old)
+        return state[old]
 
     def write(self: object, value: object) -> None:
         vars(self)[new if is_qlib_program() else old] = value

@@ -79,7 +79,7 @@ def optional_info() -> None:
 def _discrete_sac_forward(
     original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: Any, **kwargs: Any
 ) -> Batch:
-    is_old_call = "info" not in batch or (is_qlib_program() and not stack.has("greedy_discrete_sac"))
+    is_old_call = "info" not in batch or not stack.has("greedy_discrete_sac")
     return (acting.sample_or_best_logit if is_old_call else original)(self, batch, *args, **kwargs)
 
 
@@ -87,12 +87,10 @@ def ppo_numbers() -> None:
     def process_fn(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
     ) -> Batch:
-        return (acting.prepare_for_ppo if is_qlib_program() else original)(self, batch, buffer, indices)
+        return acting.prepare_for_ppo(self, batch, buffer, indices)
 
     def learn(original: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        if is_qlib_program():
-            self = View(self, {}, _eps=EpsilonIfZero(self._eps))
-        return original(self, *args, **kwargs)
+        return original(View(self, {}, _eps=EpsilonIfZero(self._eps)), *args, **kwargs)
 
     wrap(tianshou.policy.PPOPolicy, "process_fn", process_fn)
     wrap(tianshou.policy.PPOPolicy, "learn", learn)
@@ -102,26 +100,40 @@ def rescaled_values() -> None:
     def compute_returns(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
     ) -> Batch:
-        if is_qlib_program():
-            self = View(self, {}, _eps=NarrowEpsilon(self._eps))
-        return original(self, batch, buffer, indices)
+        return original(View(self, {}, _eps=NarrowEpsilon(self._eps)), batch, buffer, indices)
 
     wrap(tianshou.policy.A2CPolicy, "_compute_returns", compute_returns)
 
 
 def old_by_default() -> None:
-    """Importing ``qlib.rl`` gives calls 0.4's meaning, until a native policy is built or unpickled."""
+    """A Qlib program's calls have 0.4's meaning, until a native policy is built or unpickled."""
 
     def build(original: Callable[..., None], self: BasePolicy, *args: object, **kwargs: object) -> None:
         original(self, *args, **kwargs)
-        if not generation.has_04_state(self):
-            generation.is_old_by_default = False
+        _note_generation(self)
+
+    def restore(original: Callable[..., None], self: BasePolicy, state: dict[str, object]) -> None:
+        if state.pop("_old_style", False) and "_action_type" in state:  # as release 0.1 of this package pickled it
+            state["action_type"] = state.pop("_action_type")
+        build(original, self, state)
 
     base = require(tianshou, "algorithm.algorithm_base.Policy" if stack.has("algorithms") else "policy.BasePolicy")
-    wrap(base, "__init__", build)
-    wrap(base, "__setstate__", build)
+    wrap(base, "__setstate__", restore)
+    if stack.has("algorithms"):  # 1.x's constructors have the wrapper of old_policy_calls, which notes it too
+        wrap(base, "__init__", build)
     generation.is_old_by_default = True
     record("tianshou: the meaning of a call", functools.partial(setattr, generation, "is_old_by_default", False))
+
+
+def _note_generation(policy: BasePolicy) -> None:
+    """Record what a policy that has just been built or unpickled shows of the program."""
+    if not generation.has_04_state(policy):
+        generation.is_old_by_default = False
+        return
+    generation.become_qlib_program()
+    for cls in type(policy).__mro__:  # it may have been defined before Qlib was imported
+        if issubclass(cls, tianshou.policy.BasePolicy) and not cls.__module__.startswith("tianshou."):
+            generation.record_runs(cls)
 
 
 def old_policy_calls() -> None:
@@ -129,14 +141,14 @@ def old_policy_calls() -> None:
     from qlib_rl_compat.policies import off_policy
 
     native_losses.remember()
-    bundles = {**classic.BUNDLES, **off_policy.BUNDLES}
+    bundles = {bundle.__name__: bundle for bundle in (*classic.BUNDLES, *off_policy.BUNDLES)}
     for class_name, bundle in bundles.items():
         cls = classic.homes[bundle] = require(tianshou.policy, class_name)
         for name, method in vars(bundle).items():
             if name == "__init__":
                 wrap(cls, name, _old_or_new_constructor(method, tuple(bundles)))
             elif inspect.isfunction(method) and not name.startswith("__"):
-                wrap(cls, name, _old_or_new(generation.recorded(method)))
+                wrap(cls, name, _old_or_new(method))
     base = tianshou.policy.BasePolicy
     assign(base, "__init_subclass__", classmethod(_init_subclass))
     _record_runs_of_subclasses(base)
@@ -169,9 +181,13 @@ def policy_package() -> None:
 
 def _is_old_call(native: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     """True only for calls that 1.x itself refuses, so no valid native call changes."""
-    space = kwargs.get("action_space")
-    has_old_name = not set(kwargs) <= set(inspect.signature(native).parameters)
-    return bool(args) or space is None or spaces.family(space) == "gym" or has_old_name
+    space, parameters = kwargs.get("action_space"), inspect.signature(native).parameters
+    if args or space is None or spaces.family(space) == "gym" or not set(kwargs) <= set(parameters):
+        return True
+    # A native program may make these mistakes too, and must get tianshou's error.
+    scales = kwargs.get("action_scaling", "action_scaling" in parameters and parameters["action_scaling"].default)
+    is_refused = (scales is True and spaces.kind(space) != "Box") or kwargs.get("action_bound_method") == ""
+    return is_refused and is_qlib_program()
 
 
 def _old_or_new_constructor(old: Callable[..., None], class_names: tuple[str, ...]) -> Callable[..., None]:
@@ -180,13 +196,17 @@ def _old_or_new_constructor(old: Callable[..., None], class_names: tuple[str, ..
         if nearest.__name__ in class_names and _is_old_call(new, args, kwargs):
             vars(self)["action_type"] = ""  # already now, for the parents' constructors
         (old if generation.has_04_state(self) else new)(self, *args, **kwargs)
+        _note_generation(self)
 
     return init
 
 
 def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
     def method(new: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        return (old if generation.has_04_state(self) else new)(self, *args, **kwargs)
+        if not generation.has_04_state(self):
+            return new(self, *args, **kwargs)
+        with generation.speaking(True):
+            return old(self, *args, **kwargs)
 
     return method
 

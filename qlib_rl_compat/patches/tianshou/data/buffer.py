@@ -9,13 +9,15 @@ from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBu
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs.overrides import refuse_overrides
-from qlib_rl_compat.patches._changes import applied, wrap
+from qlib_rl_compat.patches._changes import applied, assign, wrap
+from qlib_rl_compat.patches._upstream import UnknownCodeError
 from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
-from qlib_rl_compat.policies.classic import sampling_globally
 from qlib_rl_compat.policies.generation import means_04
 from qlib_rl_compat.provenance import is_library_code
 
-_DEFAULT_STATE = np.random.RandomState(42).get_state()
+_DEFAULT_SEED = 42
+_DEFAULT_STATE = np.random.RandomState(_DEFAULT_SEED).get_state()
+_SEEDED_ALREADY = np.random.MT19937(_DEFAULT_SEED)
 _RENAMED = {"_index": "_insertion_idx", "_ep_rew": "_ep_return", "_ep_idx": "_ep_start_idx"}
 
 
@@ -23,9 +25,13 @@ def old_buffers() -> None:
     wrap(ReplayBuffer, "add", _add)
     if not stack.has("buffer_generators"):
         return
+    if not _is_default(vars(ReplayBuffer(1)).get("_random_state")):
+        raise UnknownCodeError("a ReplayBuffer no longer has a generator with the seed 42 as _random_state")
+    wrap(ReplayBuffer, "__init__", _init)
+    wrap(ReplayBufferManager, "__init__", _init_manager)
     for cls in (ReplayBuffer, ReplayBufferManager):
-        wrap(cls, "__init__", _init)
         wrap(cls, "sample_indices", _sample_indices)
+    assign(ReplayBuffer, "_random_state", _DefaultGenerator())
     for old, new in _RENAMED.items():
         keep_old_name(ReplayBuffer, old, new)
 
@@ -68,23 +74,60 @@ def _update_weight(
 
 
 def _init(original: Callable[..., None], self: ReplayBuffer, *args: object, **kwargs: object) -> None:
-    original(self, *args, **kwargs)
-    is_whole = not isinstance(self, ReplayBufferManager) or "_offset" in vars(self)
-    if means_04() and is_whole:
-        refuse_overrides(self, ["_add_index"], "Override add.")
-        if not is_library_code(self.reset):  # 0.4's constructor ends with it
-            self.reset()
+    if not means_04():
+        original(self, *args, **kwargs)
+        return
+    if "random_seed" in kwargs or len(args) > 5:
+        original(self, *args, **kwargs)
+    else:  # seeding takes most of the time, and `_DefaultGenerator` does it if it is ever needed
+        original(self, *args, **kwargs, random_seed=_SEEDED_ALREADY)
+        del self._random_state
+    if not isinstance(self, ReplayBufferManager) or "_offset" in vars(self):
+        _finish_as_in_04(self)
 
 
-def _has_default_generator(buffer: ReplayBuffer) -> bool:
-    generator = vars(buffer).get("_random_state")
-    return isinstance(generator, np.random.RandomState) and all(
-        map(np.array_equal, generator.get_state(), _DEFAULT_STATE)
-    )
+def _init_manager(original: Callable[..., None], self: ReplayBufferManager, buffer_list: list[ReplayBuffer]) -> None:
+    original(self, buffer_list)
+    if means_04():
+        _finish_as_in_04(self)
+
+
+def _finish_as_in_04(buffer: ReplayBuffer) -> None:
+    refuse_overrides(buffer, ["_add_index"], "Override add.")
+    if not is_library_code(buffer.reset):  # 0.4's constructor ends with it
+        buffer.reset()
+
+
+class _DefaultGenerator:
+    """The generator of a buffer that has none of its own: NumPy's global one, as in 0.4, or else the release's."""
+
+    def __get__(self, buffer: ReplayBuffer | None, owner: type | None = None) -> object:
+        if buffer is None:
+            return self
+        return np.random if means_04() else _own_generator(buffer)
+
+
+def _own_generator(buffer: ReplayBuffer) -> np.random.RandomState:
+    if "_random_state" not in vars(buffer):
+        buffer._random_state = np.random.RandomState(_DEFAULT_SEED)
+    return buffer._random_state  # type: ignore[no-any-return]
+
+
+def _is_default(generator: object) -> bool:
+    """Whether it has the release's default seed, and has never been drawn from."""
+    if not isinstance(generator, np.random.RandomState):
+        return False
+    return all(map(np.array_equal, generator.get_state(), _DEFAULT_STATE))
 
 
 def _sample_indices(original: Callable[..., np.ndarray], self: ReplayBuffer, batch_size: int | None) -> np.ndarray:
-    if batch_size != 0 and means_04() and all(map(_has_default_generator, (self, *vars(self).get("buffers", ())))):
-        with sampling_globally(self):
-            return original(self, batch_size)
+    if batch_size != 0 and means_04():
+        parts = [self, *vars(self).get("buffers", ())]
+        seeded = [part for part in parts if "_random_state" in vars(part)]
+        if all(_is_default(part._random_state) for part in seeded):  # unpickled, or built with the release's meaning
+            for part in seeded:
+                del part._random_state
+        else:  # the user has chosen a seed, so no part may draw from the global generator
+            for part in parts:
+                _own_generator(part)
     return original(self, batch_size)

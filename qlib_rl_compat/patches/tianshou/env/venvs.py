@@ -21,7 +21,7 @@ from qlib_rl_compat.envs.results import ResetResult, has_infos
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.tianshou._caller import is_old_call
-from qlib_rl_compat.policies.generation import is_qlib_program, means_04
+from qlib_rl_compat.policies.generation import means_04
 
 if TYPE_CHECKING:
     from gym import Env
@@ -46,7 +46,7 @@ def _init(
     *args: Any,
     **kwargs: Any,
 ) -> None:
-    if not is_qlib_program() or not all(map(callable, env_fns)):
+    if not all(map(callable, env_fns)):
         original(self, env_fns, worker_fn, *args, **kwargs)
     elif all(isinstance(make, FiniteFactory) for make in env_fns):
         unwrapped = iter(env_fns)  # 0.5 would put a wrapper of its own around each
@@ -59,14 +59,14 @@ def _init(
 def _init_worker(
     original: Callable[..., None], self: SubprocEnvWorker, env_fn: Callable[[], Env], *args: Any, **kwargs: Any
 ) -> None:
-    original(self, AdaptingFactory(env_fn) if is_qlib_program() else env_fn, *args, **kwargs)
+    original(self, AdaptingFactory(env_fn), *args, **kwargs)
 
 
 def _reset(original: Callable[..., Any], self: BaseVectorEnv, *args: object, **kwargs: object) -> object:
     if "id" in kwargs and not args and means_04():  # from 1.1 on it would pass for an option, and all would be reset
         args = (kwargs.pop("id"),)
     result = original(self, *args, **kwargs)
-    if type(result) is not tuple or not is_qlib_program():
+    if type(result) is not tuple:
         return result
     observations, infos = result
     if isinstance(infos, np.ndarray) and is_old_call():
@@ -77,7 +77,7 @@ def _reset(original: Callable[..., Any], self: BaseVectorEnv, *args: object, **k
 def _init_action_wrapper(
     original: Callable[..., None], self: gymnasium.Wrapper, env: Env, *args: object, **kwargs: object
 ) -> None:
-    if is_qlib_program() and not isinstance(env, gymnasium.Env):
+    if not isinstance(env, gymnasium.Env):
         raise TypeError(
             f"This release's {type(self).__name__} takes only a gymnasium.Env. "
             'Map the discrete action in your ActionInterpreter, or pip install "tianshou<0.5".'

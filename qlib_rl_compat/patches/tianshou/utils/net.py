@@ -14,6 +14,7 @@ from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
 from qlib_rl_compat.policies import networks
+from qlib_rl_compat.policies.generation import means_04
 from qlib_rl_compat.policies.networks import OldCall
 
 
@@ -38,8 +39,10 @@ def _constructor(call: OldCall) -> Callable[..., None]:
     def init(original: Callable[..., None], self: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
         if call.is_old(args, kwargs):
             call.build(original, self, args, kwargs)
-        else:
-            original(self, *args, **kwargs)
+            return
+        original(self, *args, **kwargs)
+        if means_04():
+            call.keep_device(self, kwargs)
 
     return init
 

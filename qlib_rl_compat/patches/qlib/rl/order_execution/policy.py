@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import nn
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.spaces import FAMILIES
-from qlib_rl_compat.patches._changes import assign, replace, wrap
+from qlib_rl_compat.patches._changes import applied, assign, replace, wrap
 from qlib_rl_compat.patches._torch import has_hooks, is_plain
 from qlib_rl_compat.patches._upstream import Untouched, is_library_code, require, runs_library_code_only
 from qlib_rl_compat.policies import episode_minibatches as minibatches
@@ -52,7 +52,7 @@ def weight_file() -> None:
 def shared_trunk() -> None:
     _ACTOR.require()
     _CRITIC.require()
-    wrap(PPO, "learn", _learn_with_one_trunk)
+    wrap(PPO, "learn", _learn)
 
 
 def episode_minibatches() -> None:
@@ -133,18 +133,22 @@ def _learn_from_all_steps(original: Callable[..., object], self: DQN, *args: obj
 
 
 def _learn(original: Callable[..., object], self: PPO, batch: Batch, *args: object, **kwargs: object) -> object:
-    choice = kwargs.pop("minibatches", "steps")
+    """For the rows ``episode_minibatches`` and ``shared_trunk``."""
+    choice = kwargs.pop("minibatches", "steps") if "episode_minibatches" in applied else "steps"
     minibatches.check(choice)
-    if choice == "steps":
+    with contextlib.ExitStack() as stack:
+        if choice == "episodes":
+            stack.enter_context(sharing_passes())
+            batch = minibatches.EpisodeBatch(batch)
+        if "shared_trunk" in applied and _can_share(self):
+            stack.enter_context(_sharing_trunk(self))
         return original(self, batch, *args, **kwargs)
-    with sharing_passes():
-        return original(self, minibatches.EpisodeBatch(batch), *args, **kwargs)
 
 
-def _learn_with_one_trunk(original: Callable[..., object], self: PPO, *args: object, **kwargs: object) -> object:
-    if not _can_share(self):
-        return original(self, *args, **kwargs)
-    actor_forward, critic_forward = self.actor.forward, self.critic.forward
+@contextlib.contextmanager
+def _sharing_trunk(policy: PPO) -> Iterator[None]:
+    """The critic takes the actor's features if its next call has the very same observations, and else runs as usual."""
+    actor_forward, critic_forward = policy.actor.forward, policy.critic.forward
     latest: dict[str, Any] = {}
 
     def act(obs: Batch, *args: object, **kwargs: object) -> object:
@@ -154,11 +158,11 @@ def _learn_with_one_trunk(original: Callable[..., object], self: PPO, *args: obj
     def judge(obs: Batch, *args: object, **kwargs: object) -> torch.Tensor:
         if latest.pop("obs", None) is not obs:
             return critic_forward(obs, *args, **kwargs)
-        return self.critic.value_out(latest.pop("features")).squeeze(dim=-1)
+        return policy.critic.value_out(latest.pop("features")).squeeze(dim=-1)
 
     with contextlib.ExitStack() as stack:
-        hook = self.actor.extractor.register_forward_hook(lambda *call: latest.update(features=call[2]))
+        hook = policy.actor.extractor.register_forward_hook(lambda *call: latest.update(features=call[2]))
         stack.callback(hook.remove)
-        stack.enter_context(shadowing(self.actor, "forward", act))
-        stack.enter_context(shadowing(self.critic, "forward", judge))
-        return original(self, *args, **kwargs)
+        stack.enter_context(shadowing(policy.actor, "forward", act))
+        stack.enter_context(shadowing(policy.critic, "forward", judge))
+        yield
