@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from qlib.rl.order_execution import TwapRelativeActionInterpreter
-from qlib.rl.order_execution.policy import NonLearnablePolicy
+from qlib.rl.order_execution.policy import AllOne
 from qlib.rl.trainer import Trainer, TrainingVessel
 from qlib.rl.utils import CsvWriter
-from tianshou.data import Batch
 
 from tests.judge.variations import callbacks, orders, policies
 from tests.judge.variations.overrides import Overrides
@@ -27,16 +26,6 @@ class InOrder(TrainingVessel):
         return iter(self.test_initial_states)
 
 
-class Pace(NonLearnablePolicy):
-    """Trades slower or faster than TWAP, by the step and the order's side. Qlib's PPO has no continuous actions."""
-
-    dtype = np.float64
-
-    def forward(self, batch, state=None, **kwargs):
-        ratios = 0.3 + 0.45 * (batch.obs["cur_step"] % 3) + 0.6 * batch.obs["acquiring"]
-        return Batch(act=ratios.astype(self.dtype), state=state)
-
-
 def categorical(program, overrides, observation_space, max_step):
     chooser = orders.categorical(program, overrides, max_step)
     network = orders.recurrent(program, overrides, observation_space)
@@ -44,12 +33,12 @@ def categorical(program, overrides, observation_space, max_step):
 
 
 def relative_to_twap(program, overrides, observation_space, max_step):
-    chooser = overrides.make(TwapRelativeActionInterpreter)
-    policy = Pace(observation_space, chooser.action_space)
-    policy.dtype = program.pick("action type", {"float64": np.float64, "float32": np.float32})
-    if policy.dtype is np.float32:
+    dtype = program.pick("action type", {"float": float, "float32": np.float32})
+    if dtype is np.float32:
         program.facts.add("an action was float32")
-    return chooser, policy
+    chooser = overrides.make(TwapRelativeActionInterpreter)
+    ratio = dtype(program.pick("ratio to TWAP", [1.0, 0.6, 1.7, 0.6, 1.7]))
+    return chooser, AllOne(observation_space, chooser.action_space, ratio)  # Qlib's one policy for continuous actions
 
 
 def run(program):
