@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from qlib_rl_compat import files, stack
+from qlib_rl_compat import files
 from qlib_rl_compat.training import portable
 
 TRUST_VARIABLE = "QLIB_RL_COMPAT_TRUST"
@@ -121,9 +121,11 @@ _PICKLE = SimpleNamespace(
 
 
 def _unpickle(file: IO[bytes]) -> Any:
-    if stack.has("torch_honours_unpickler"):
-        return torch.load(file, map_location="cpu", pickle_module=_PICKLE)
-    # torch 1.13's load swaps the allow-list for plain pickle, without a word.
+    """Read with the allow-list, through the readers behind ``torch.load``.
+
+    That function itself drops an unpickler without a word in torch 1.13, refuses one under
+    ``TORCH_FORCE_WEIGHTS_ONLY_LOAD``, and refuses an open file if torch is set to map files into memory.
+    """
     readers = torch.serialization
     if not readers._is_zipfile(file):
         return readers._legacy_load(file, "cpu", _PICKLE, encoding="utf-8")
@@ -180,6 +182,8 @@ def load(source: Any) -> Any:
                 f"The checkpoint {source} needs {error}, and loading that could run any code. If you trust the file, "
                 f"set {TRUST_VARIABLE}={error} (a comma list; * matches anything)."
             ) from None
+        except (MemoryError, Warning):  # these say nothing against the file
+            raise
         except (ImportError, AttributeError) as error:
             raise RuntimeError(f"The checkpoint {source} needs code that cannot be found: {error}") from error
         except Exception as error:
