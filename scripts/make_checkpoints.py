@@ -18,6 +18,7 @@ def main(name: str) -> None:
     from qlib.rl.order_execution.policy import DQN, PPO
     from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter
 
+    from qlib_rl_compat import stack
     from tests import task
 
     class Dated(task.Lamps):
@@ -42,6 +43,12 @@ def main(name: str) -> None:
         torch.save(policy.state_dict(), folder / f"{kind}_weights.pth")
         expected[kind] = task.weights(policy).tolist()
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+    if stack.has("algorithms"):  # its checkpoint holds a replay buffer, which has wrapped
+        from tests.policies.test_native import native
+
+        task.seed()
+        vessel = task.make_vessel(native(DQN), cls=task.InOrder, buffer_size=30)
+        task.fit(vessel, 2, workers=1, callbacks=[Checkpoint(folder, "native_dqn.pth", save_latest=None)])
 
 
 if __name__ == "__main__":

@@ -1,167 +1,218 @@
-"""What a run holds besides its weights: optimizers, schedulers, return statistics, counters and settings."""
+"""What a run holds besides its weights: the classes and plain values of its parts, and its optimizers."""
 
 from __future__ import annotations
 
+import argparse
+import collections
 import copy
-from typing import TYPE_CHECKING, Any, Iterator, Mapping, NamedTuple
+import types
+import weakref
+from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
 import torch
+from qlib.rl.interpreter import Interpreter
+from qlib.rl.reward import Reward
+from qlib.rl.utils.log import LogWriter
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
 
-_NUMBERS = (int, float, np.number)
-_FEW = 64
-_SMALL_ARRAY = 1 << 16
-"""Longer lists and larger arrays are data, not state."""
-_MODES = ("training", "updating", "is_within_training_step")
-_COUNTERS = ("_iter", "_cnt", "_last")
-_STATISTICS = ("mean", "var", "count")
+_MOST_PARTS = 64
+_MOST_NUMBERS = 1 << 16
+"""Longer containers and larger arrays are data, not state."""
+_PARTS = (torch.nn.Module, Optimizer, Reward, Interpreter, argparse.Namespace, types.SimpleNamespace)
+_IGNORED = {
+    *vars(torch.nn.Module()),  # the weights, the hooks and the training mode
+    *("updating", "is_within_training_step", "max_iters"),
+    *("train_initial_states", "val_initial_states", "test_initial_states"),
+}
 
 
-def split(key: str) -> tuple[str, str]:
-    """A value's key is ``path:name``, such as ``policy.optim.group0:lr``."""
-    path, _, name = key.rpartition(":")
-    return path, name
+def path_of(key: str) -> str:
+    """The path of the object in a key ``path:name``."""
+    return key.rpartition(":")[0]
 
 
-def _is_from_torch_optim(value: object) -> bool:
-    return any(base.__module__.startswith("torch.optim") for base in type(value).__mro__)
+def _package(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
 
 
-def _optimizer_of(scheduler: object) -> Optimizer | None:
-    optimizer = getattr(scheduler, "__dict__", {}).get("optimizer")
-    return optimizer if isinstance(optimizer, Optimizer) else None
+def _is_qlibs(value: object) -> bool:
+    return _package(value) in ("qlib", "qlib_rl_compat")
 
 
-def _can_hold_state(value: object) -> bool:
-    module = type(value).__module__
-    if module.startswith(("tianshou.", "torch.optim")):
-        return not module.startswith("tianshou.data")
-    is_scheduler = _optimizer_of(value) is not None or "schedulers" in vars(value)
-    return is_scheduler or isinstance(value, (torch.nn.Module, Optimizer))
-
-
-def _holders(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-    """Every object from `value` down that can hold such state, under a path that is the same on every stack."""
-    if id(value) in seen:
-        return
-    if isinstance(value, (list, tuple, dict)):
-        if len(value) <= _FEW:
-            seen.add(id(value))
-            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from _holders(part, f"{path}.{key}", seen)
-        return
-    # The policy may be behind a wrapper of any class.
-    if not hasattr(value, "__dict__") or not (path == "policy" or _can_hold_state(value)):
-        return
-    seen.add(id(value))
-    yield path, value
-    if not isinstance(value, Optimizer):
-        attributes = {**vars(value), **vars(value).get("_modules", {})}
-        attributes.pop("_modules", None)
-        for name in sorted(attributes, key=lambda name: (name.startswith("_"), name != "optim", name)):
-            yield from _holders(attributes[name], f"{path}.{name}", seen)
+def _is_numeric(value: Any, depth: int = 3) -> bool:
+    """True of a number, None, a small array and a container of those. Not a subclass, which would need trust."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return value.dtype.kind in "biuf" and value.size <= _MOST_NUMBERS
+    if kind in (list, tuple, dict, collections.deque):
+        if not depth or len(value) > _MOST_NUMBERS or (kind is dict and not set(map(type, value)) <= {str, int}):
+            return False
+        return all(_is_numeric(part, depth - 1) for part in (value.values() if kind is dict else value))
+    return value is None or kind in (bool, int, float) or issubclass(kind, (np.number, np.bool_))
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, (*_NUMBERS, str)):
-        return True
-    if isinstance(value, torch.Tensor):
-        return bool(value.numel() == 1)  # in no state dict, such as SAC's temperature
-    if type(value) is np.ndarray:
-        return value.dtype.kind in "biuf" and value.size <= _SMALL_ARRAY
-    return type(value) in (list, tuple) and 0 < len(value) <= _FEW and all(isinstance(each, _NUMBERS) for each in value)
+    is_scalar_tensor = type(value) is torch.Tensor and value.numel() == 1  # such as SAC's temperature
+    return is_scalar_tensor or type(value) is str or _is_numeric(value)
 
 
-def _copy(value: object) -> object:
-    return value.detach().clone() if isinstance(value, torch.Tensor) else copy.copy(value)
+def _comparable(value: Any) -> object:
+    if isinstance(value, (list, tuple, collections.deque)):
+        return [_comparable(part) for part in value]
+    if isinstance(value, dict):
+        return {name: _comparable(part) for name, part in value.items()}
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    return None if plain is False else plain  # releases of torch differ in which of the two means "off"
 
 
-class Schedule(NamedTuple):
-    """The paths of one optimizer's parameter groups and schedulers, whose values only make sense together."""
-
-    optimizer: str
-    groups: list[str]
-    schedulers: list[str]
+def is_equal(one: object, other: object) -> bool:
+    """Compare numbers, containers, arrays and tensors alike. NaN equals NaN."""
+    one, other = _comparable(one), _comparable(other)
+    return one == other or repr(one) == repr(other)
 
 
 class Learner:
-    """The policy as it is now, with any optimizer or scheduler that the vessel or a callback has as an attribute."""
+    """The policy, the vessel, the user's callbacks and the objects that they hold, as they are now.
+
+    Each object has a path that is the same on every stack. A value's key is ``path:name``: ``policy.ret_rms:var``.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
-        seen: set[int] = set()
-        self._holders = dict(_holders(getattr(trainer.vessel, "policy", None), "policy", seen))
-        owners = {"vessel": trainer.vessel}
+        from qlib.rl.trainer.callbacks import Checkpoint, MetricsWriter
+
+        roots = {"policy": getattr(trainer.vessel, "policy", None), "vessel": trainer.vessel}
         for callback in trainer.callbacks:
-            owner = type(callback).__name__
-            while owner in owners:
-                owner += "'"
-            owners[owner] = callback
-        for owner, part in owners.items():
-            for name, value in getattr(part, "__dict__", {}).items():
-                if _is_from_torch_optim(value):
-                    self._holders.update(_holders(value, f"{owner}.{name}", seen))
-        self.optimizers = {path: each for path, each in self._holders.items() if isinstance(each, Optimizer)}
-        self._tables = {path: vars(each) for path, each in self._holders.items() if path not in self.optimizers}
-        self.schedules = []
-        for path, optimizer in self.optimizers.items():
-            groups = {f"{path}.group{index}": group for index, group in enumerate(optimizer.param_groups)}
-            schedulers = [name for name, each in self._holders.items() if _optimizer_of(each) is optimizer]
-            self._tables.update(groups)
-            self.schedules.append(Schedule(path, list(groups), schedulers))
+            if not (_is_qlibs(callback) or isinstance(callback, (Checkpoint, MetricsWriter))):
+                path = type(callback).__name__
+                while path in roots:
+                    path += "'"
+                roots[path] = callback
+        self._callbacks = list(roots)[2:]
+        written = (*roots.values(), getattr(trainer.vessel, "reward", None))
+        self._users_packages = {_package(each) for each in written if not _is_qlibs(each)} - {"builtins"}
+        self._seen = set(map(id, (trainer, *trainer.callbacks, *roots.values())))
+        self._objects: dict[str, Any] = {}
+        self._places: dict[str, tuple[Any, Any]] = {}
+        """For each plain value, the dict or list that holds it and its name there."""
+        self._tuples: list[tuple[Any, Any, list[Any]]] = []
+        """The place of each tuple, and the list that stands for it."""
+        for path, root in roots.items():
+            if hasattr(root, "__dict__"):
+                self._add(path, root)
+        self.optimizers = {path: each for path, each in self._objects.items() if isinstance(each, Optimizer)}
+
+    def _add(self, path: str, holder: Any) -> None:
+        self._seen.add(id(holder))
+        if isinstance(holder, (list, dict)):
+            table, parts = holder, list(holder.items() if isinstance(holder, dict) else enumerate(holder))
+        else:
+            self._objects[path] = holder
+            table = vars(holder)
+            if isinstance(holder, Optimizer):
+                table = {f"group{index}": group for index, group in enumerate(holder.param_groups)}
+            parts = list({**table, **table.get("_modules", {})}.items())
+            # An object with several names goes by a public one, since the private ones differ between releases.
+            parts.sort(key=lambda entry: (entry[0].startswith("_"), entry[0] != "optim", entry[0]))
+        for name, part in parts:
+            if name in _IGNORED:
+                continue
+            if _is_plain(part):
+                self._places[f"{path}:{name}"] = table, name
+            elif id(part) not in self._seen and self._can_hold_state(part):
+                if isinstance(part, tuple):
+                    part = list(part)
+                    self._tuples.append((table, name, part))
+                self._add(f"{path}.{name}", part)
+
+    def _can_hold_state(self, value: object) -> bool:
+        module = type(value).__module__
+        if type(value) in weakref.ProxyTypes or module.startswith("tianshou.data") or isinstance(value, LogWriter):
+            return False
+        if isinstance(value, (list, tuple, dict)):
+            return len(value) <= _MOST_PARTS
+        if type(getattr(value, "__dict__", None)) is not dict:
+            return False
+        is_scheduler = "schedulers" in vars(value) or isinstance(vars(value).get("optimizer"), Optimizer)
+        is_users = _package(value) in self._users_packages
+        return is_scheduler or is_users or isinstance(value, _PARTS) or module.startswith("tianshou.")
 
     def values(self) -> dict[str, Any]:
-        """Copies of the plain values, and under each optimizer's own path, texts that say how it is built."""
-        found = {
-            f"{path}:{name}": _copy(value)
-            for path, table in self._tables.items()
-            for name, value in table.items()
-            if name not in _MODES and _is_plain(value)
-        }
-        for schedule in self.schedules:
-            optimizer = self.optimizers[schedule.optimizer]
-            shapes = [[list(each.shape) for each in group["params"]] for group in optimizer.param_groups]
-            found[f"{schedule.optimizer}:kind"] = f"{type(optimizer).__name__} {shapes}"
-            found[f"{schedule.optimizer}:schedulers"] = self._describe_schedulers(schedule)
+        """Copies of the plain values. Those that share a list or a dict still do."""
+        found = {key: table[name] for key, (table, name) in self._places.items()}
+        return copy.deepcopy({key: each.detach() if torch.is_tensor(each) else each for key, each in found.items()})
+
+    def classes(self) -> dict[str, str]:
+        """Texts that say what the run is built of."""
+        found = {f"{path}:class": type(each).__name__ for path, each in self._objects.items()}
+        found["callbacks"], found["optimizers"] = str(self._callbacks), str(list(self.optimizers))
+        found["rewards"] = str([type(each).__name__ for each in self._objects.values() if isinstance(each, Reward)])
+        for path, optimizer in self.optimizers.items():
+            groups = [group["params"] for group in optimizer.param_groups]
+            shapes = [[list(each.shape) for each in group] for group in groups]
+            found[f"{path}:kind"] = f"{type(optimizer).__name__} {shapes}"
+            found[f"{path}:frozen"] = str(sum(not each.requires_grad for group in groups for each in group))
+            found[f"{path}:schedulers"] = self._describe_schedulers(optimizer)
         return found
 
-    def _describe_schedulers(self, schedule: Schedule) -> str:
+    def _describe_schedulers(self, optimizer: Optimizer) -> str:
         # A scheduler that is out of reach still leaves its mark in the groups.
-        words = ["scheduled" for path in schedule.groups if "initial_lr" in self._tables[path]]
-        for path in schedule.schedulers:
-            milestones = sorted(map(int, self._tables[path].get("milestones", ())))  # a Counter, so not plain
-            words.append(f"{path}={type(self._holders[path]).__name__}{milestones or ''}")
+        words = ["scheduled" for group in optimizer.param_groups if "initial_lr" in group]
+        for path, each in self._objects.items():
+            if "." in path and vars(each).get("optimizer") is optimizer:
+                milestones = sorted(map(int, vars(each).get("milestones", ())))  # a Counter, so not plain
+                words.append(f"{path}={type(each).__name__}{milestones or ''}")
         return " ".join(words)
 
-    def is_learnt(self, key: str) -> bool:
-        """Whether this is one of tianshou's counters or statistics, which belong with the weights."""
-        path, name = split(key)
-        classes = [base.__name__ for base in type(self._holders.get(path)).__mro__]
-        return name in (_STATISTICS if "RunningMeanStd" in classes else _COUNTERS)
+    def other_attributes(self) -> dict[str, list[str]]:
+        """For each of the user's objects, the names of the attributes that are not plain."""
+        users = {path: each for path, each in self._objects.items() if _package(each) in self._users_packages}
+        return {
+            path: [name for name in vars(each) if name not in _IGNORED and f"{path}:{name}" not in self._places]
+            for path, each in users.items()
+        }
 
-    def gives_rates(self, scheduler: str, saved: Mapping[str, Any]) -> bool:
-        """Whether a LambdaLR's functions, which no file holds, give the saved rates at the saved step."""
-        holder, step = self._holders[scheduler], saved.get(f"{scheduler}:last_epoch", 0)
-        if not isinstance(holder, LambdaLR) or step <= 0:
-            return True
-        rates = [base * function(step) for base, function in zip(holder.base_lrs, holder.lr_lambdas)]
-        return bool(np.allclose(rates, saved.get(f"{scheduler}:_last_lr", rates), rtol=1e-12, atol=0))
-
-    def renew_floats(self) -> None:
-        """Give each float an object of its own, so that ``is`` shows an assignment even of an equal value."""
-        for table in self._tables.values():
-            table.update({name: value * 1.0 for name, value in table.items() if type(value) is float})
+    def other_schedules(self, saved: Mapping[str, Any]) -> list[str]:
+        """The paths of the LambdaLRs whose functions, which no file holds, miss the saved rates at the saved step."""
+        found = []
+        for path, each in self._objects.items():
+            step = saved.get(f"{path}:last_epoch", 0)
+            if isinstance(each, LambdaLR) and step > 0:
+                rates = [base * function(step) for base, function in zip(each.base_lrs, each.lr_lambdas)]
+                if not np.allclose(rates, saved.get(f"{path}:_last_lr", rates), rtol=1e-12, atol=0):
+                    found.append(path)
+        return found
 
     def assign(self, values: Mapping[str, Any]) -> None:
-        """The reverse of `values`, for those whose holder exists."""
-        for key, value in values.items():
-            path, name = split(key)
-            current = self._tables.get(path, {}).get(name)
-            if isinstance(current, torch.Tensor) and isinstance(value, torch.Tensor):
-                current.data.copy_(value)  # in place, as an optimizer may hold it
-            elif path in self._tables:
-                self._tables[path][name] = _copy(value)
+        """The reverse of `values`. A tensor, list or dict is filled in place, since other code may hold it."""
+        places = dict(self._places)
+        for key in values.keys() - places.keys():  # attributes that the run added
+            path, _, name = key.rpartition(":")
+            if path in self._objects and not hasattr(self._objects[path], name):
+                places[key] = vars(self._objects[path]), name
+        current = {key: table[name] for key, (table, name) in self._places.items()}
+        filled: dict[int, Any] = {}  # as deepcopy's memo, it makes the saved containers lead to the current ones
+        for key, old in current.items():
+            is_refilled = type(old) in (list, dict) and type(values.get(key)) is type(old)
+            if is_refilled and not any(old is each for each in filled.values()):
+                filled.setdefault(id(values[key]), old)
+        for key in values.keys() & places.keys():
+            (table, name), old, value = places[key], current.get(key), values[key]
+            if key in current and is_equal(old, value):
+                continue
+            if torch.is_tensor(old) and torch.is_tensor(value):
+                old.data.copy_(value)
+                continue
+            table[name] = new = copy.deepcopy(value, filled)
+            if type(value) is list:
+                new[:] = copy.deepcopy(list(value), filled)
+            elif type(value) is dict:
+                new.clear()
+                new.update(copy.deepcopy(dict(value), filled))
+        for table, name, parts in reversed(self._tuples):
+            if any(new is not old for new, old in zip(parts, table[name])):
+                table[name] = getattr(table[name], "_make", tuple)(parts)

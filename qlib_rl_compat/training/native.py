@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import contextlib
+from typing import TYPE_CHECKING, Any, ContextManager
 
 import numpy as np
 import torch
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies.classic import sampling_globally
 from qlib_rl_compat.policies.collected_steps import counting_steps
 from qlib_rl_compat.policies.native_losses import flatten
+from qlib_rl_compat.training import replay
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import TrainingVessel
@@ -19,25 +20,43 @@ if TYPE_CHECKING:
     from tianshou.data import ReplayBuffer
 
 
-def _update_native(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[str, Any]) -> dict[str, Any]:
+def _is_off_policy(policy: torch.nn.Module) -> bool:
     if stack.has("algorithms"):
-        from tianshou.algorithm import PPO
         from tianshou.algorithm.algorithm_base import OffPolicyAlgorithm
 
-        if not isinstance(policy, OffPolicyAlgorithm):
-            stats = policy.update(buffer=buffer, **{"batch_size": None, "repeat": 1, **options})
-            return flatten(stats, clipped=isinstance(getattr(policy, "wrapped_algorithm", policy), PPO))
-    else:
-        from tianshou.policy import DDPGPolicy, DQNPolicy
+        return isinstance(policy, OffPolicyAlgorithm)
+    from tianshou.policy import DDPGPolicy, DQNPolicy
 
-        if not isinstance(getattr(policy, "policy", policy), (DQNPolicy, DDPGPolicy)):
-            return flatten(policy.update(sample_size=0, buffer=buffer, **options), clipped=False)
+    # 1.x has no common base for them, and its ICMPolicy wraps either kind.
+    return isinstance(getattr(policy, "policy", policy), (DQNPolicy, DDPGPolicy))
+
+
+def _update_on_policy(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[str, Any]) -> dict[str, Any]:
+    if not stack.has("algorithms"):
+        return flatten(policy.update(sample_size=0, buffer=buffer, **options), clipped=False)
+    from tianshou.algorithm import PPO
+
+    stats = policy.update(buffer=buffer, **{"batch_size": None, "repeat": 1, **options})
+    return flatten(stats, clipped=isinstance(getattr(policy, "wrapped_algorithm", policy), PPO))
+
+
+def _update_off_policy(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[str, Any]) -> dict[str, Any]:
     # An off-policy update is one gradient step, so `repeat` of them are taken on samples of `batch_size`.
     rest = dict(options)
     size, repeat = rest.pop("sample_size", None) or rest.pop("batch_size", 0), rest.pop("repeat", 1)
     steps = [flatten(policy.update(sample_size=size, buffer=buffer, **rest), clipped=False) for _ in range(repeat)]
     keys = dict.fromkeys(key for step in steps for key in step)
     return {key: [step[key] for step in steps if key in step] for key in keys}
+
+
+def _within_training_step(policy: torch.nn.Module) -> ContextManager[None]:
+    """From 1.1 on a policy explores, and accepts an update, only inside this."""
+    if not stack.has("training_step_flag"):
+        return contextlib.nullcontext()
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    block: ContextManager[None] = policy_within_training_step(policy.policy if stack.has("algorithms") else policy)
+    return block
 
 
 def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]:
@@ -56,14 +75,16 @@ def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]
             type(policy).__name__,
         )
     policy.train()
-    acting = policy.policy if stack.has("algorithms") else policy
     buffer = VectorReplayBuffer(vessel.buffer_size, len(vector_env))
     episodes = vessel.episode_per_iter if vessel.trainer.fast_dev_run is None else vessel.trainer.fast_dev_run
-    with vector_env.collector_guard(), shadowing(acting, "is_within_training_step", True):
+    with vector_env.collector_guard(), _within_training_step(policy):
         with counting_steps(buffer) as collected, torch.no_grad():
             Collector(policy, vector_env, buffer, exploration_noise=True).collect(n_episode=episodes)
+        update = _update_on_policy
+        if _is_off_policy(policy):
+            update, buffer = _update_off_policy, replay.extend(vessel, buffer)
         with sampling_globally(buffer):
-            result = {**collected.statistics(), **_update_native(policy, buffer, vessel.update_kwargs)}
+            result = {**collected.statistics(), **update(policy, buffer, vessel.update_kwargs)}
         result.setdefault("loss", _total(result))
         vessel.log_dict(result)
         return result

@@ -1,115 +1,106 @@
-"""What a checkpoint holds beyond Qlib's own entries, and how a fit continues from it."""
+"""What a checkpoint holds beyond Qlib's own entries, and how a fit continues from it: as a rerun or as a branch."""
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Container, ContextManager, Iterator, Mapping, TypeVar
+from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping
 
-import torch
 from qlib.log import get_module_logger
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.training import checkpoint_files, random_state, weights
-from qlib_rl_compat.training.learner_state import Learner, split
-from qlib_rl_compat.training.script import Comparison, Script, is_equal
+from qlib_rl_compat.training import checkpoint_files, random_state, replay, weights
+from qlib_rl_compat.training.learner_state import Learner, path_of
+from qlib_rl_compat.training.script import Comparison, Script
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer, TrainingVesselBase
-    from qlib.rl.trainer.callbacks import Callback, EarlyStopping
 
 SECTION = "qlib_rl_compat"
-FORMAT = 2
+FORMAT = 3
 
-is_loading = contextvars.ContextVar("is_loading", default=False)
-"""True while a fit loads its ``ckpt_path``, and False when a user calls ``load_state_dict``."""
-
-_T = TypeVar("_T")
 _logger = get_module_logger("qlib.rl.trainer.trainer")
 
 
 def capture(trainer: Trainer) -> dict[str, Any]:
     """This package's section of a checkpoint."""
-    if "_resumed_section" in vars(trainer):  # saved from on_fit_start, before the resume is complete
-        return dict(trainer._resumed_section)
+    loaded = vars(trainer).get("_loaded", {})
+    if SECTION in loaded and loaded["current_iter"] == trainer.current_iter:  # saved from on_fit_start
+        return dict(loaded[SECTION])
     learner = Learner(trainer)
-    optimizers = {path: each.state_dict()["state"] for path, each in learner.optimizers.items()}
-    script = vars(trainer).get("_script") or Script(trainer)
     return {
         "format": FORMAT,
         "max_iters": trainer.max_iters,
-        "learner": {"numbers": learner.values(), "optimizers": optimizers},
+        "learner": {
+            "numbers": {**learner.classes(), **learner.values()},
+            "optimizers": {path: each.state_dict()["state"] for path, each in learner.optimizers.items()},
+            "others": learner.other_attributes(),
+        },
         "random": random_state.capture(),
-        "script": {**vars(script), "hooks": dict(script.hooks)},
-        "monitors": [_monitor(each) for each in _stoppers(trainer)],
+        "script": dict(vars(vars(trainer).get("_script") or Script(trainer))),
+        "monitors": list(_monitors(trainer).values()),
+        "replay": replay.capture(trainer.vessel),
     }
 
 
-def _section_of(saved: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Empty in a checkpoint from stock Qlib. Raises for a newer format."""
-    section: Mapping[str, Any] = saved.get(SECTION, {})
-    if section.get("format", FORMAT) > FORMAT:
-        raise NotImplementedError(
-            f"This checkpoint has format {section['format']}, and this release reads up to {FORMAT}. "
-            "Upgrade qlib-rl-compat."
-        )
-    return section
-
-
 def same_run(trainer: Trainer) -> ContextManager[None]:
-    """Around a fit by a caller that has checked the seed itself: the generators continue, whatever was drawn before."""
+    """Around a fit whose caller has compared the settings and the seed itself: it is a rerun."""
     return shadowing(trainer, "_is_same_run", True)
 
 
 @contextlib.contextmanager
 def starting_from(path: Path | None, trainer: Trainer, vessel: TrainingVesselBase) -> Iterator[None]:
-    """Around a fit without ``ckpt_path``: read the file in place of `initialize`, since Qlib's reader runs any code."""
+    """Around Qlib's ``fit``, called without ``ckpt_path`` since its reader runs any code that a file names.
+
+    The file is loaded where that ``fit`` calls ``initialize``. If it never does, this raises RuntimeError.
+    """
     saved = None if path is None else checkpoint_files.load(path)
     trainer.vessel = vessel
-    if path is not None:
-        Learner(trainer).renew_floats()
     trainer._script = Script(trainer)
-    with contextlib.ExitStack() as once:
+    with contextlib.ExitStack() as until_loaded:
 
         def initialize() -> None:
-            once.close()
+            until_loaded.close()
             _logger.info("Resuming from %s", path)
             _load(saved, path, trainer)
 
         if path is not None:
-            once.enter_context(shadowing(trainer, "initialize", initialize))
+            until_loaded.enter_context(shadowing(trainer, "initialize", initialize))
+            until_loaded.enter_context(shadowing(trainer, "_unread_path", path))
         try:
             yield
         finally:
-            vars(trainer).pop("_resumed_section", None)
+            is_uncompared = vars(trainer).pop("_loaded", None) is not None
+        _require_loaded(trainer)
+    if is_uncompared:
+        _logger.warning("This fit was a branch, because it did not call Qlib's _call_callback_hooks for on_fit_start.")
 
 
 @contextlib.contextmanager
 def around_hooks(trainer: Trainer, hook_name: str) -> Iterator[None]:
     """Around Qlib's loop that calls one hook of every callback."""
-    script, callbacks = vars(trainer).get("_script"), trainer.callbacks
-    if script is None:
-        yield
-        return
-    with contextlib.ExitStack() as once:
-
-        def watched() -> Iterator[Callback]:
-            once.close()  # the loop has begun, and the callbacks must find the real list
-            yield from script.watch(trainer, callbacks, hook_name)
-
-        once.enter_context(shadowing(trainer, "callbacks", watched()))
-        yield
-    # Callbacks may seed, or set a first epsilon, when a fit starts, so a resume is completed only after them.
+    _require_loaded(trainer)
+    yield
+    # Callbacks may seed, or set a first epsilon, when a fit starts, so the comparison comes after them.
     if hook_name == "on_fit_start":
-        script.note_start(trainer)
-        section = vars(trainer).pop("_resumed_section", None)
-        if section:
-            _continue(trainer, script, section)
+        if "_script" not in vars(trainer):  # a subclass has a fit of its own
+            trainer._script = Script(trainer)
+        trainer._script.note_start(trainer)
+        if "_loaded" in vars(trainer):
+            _continue(trainer, vars(trainer).pop("_loaded"))
+
+
+def _require_loaded(trainer: Trainer) -> None:
+    if "_unread_path" in vars(trainer):
+        raise RuntimeError(
+            f"{trainer._unread_path} was not loaded: this Trainer.fit does not call initialize(), which the patch "
+            "exact_resume relies on. Set QLIB_RL_COMPAT=-exact_resume to resume as this Qlib does."
+        )
 
 
 def _load(saved: Any, path: Path | None, trainer: Trainer) -> None:
+    """Take what stock Qlib takes from a checkpoint, or the weights from a file that holds nothing else."""
     policy = getattr(trainer.vessel, "policy", None)  # a user's vessel may have none, or several under other names
     if not (isinstance(saved, Mapping) and "current_iter" in saved):
         trainer.initialize()
@@ -117,101 +108,101 @@ def _load(saved: Any, path: Path | None, trainer: Trainer) -> None:
         with weights.blaming(path, policy):
             trainer.vessel.policy.load_state_dict(weights.translate(bare, policy))
         return
-    section = _section_of(saved)
+    version = saved.get(SECTION, {}).get("format", FORMAT)
+    if version > FORMAT:
+        raise NotImplementedError(
+            f"This checkpoint has format {version}, and this release reads up to {FORMAT}. Upgrade qlib-rl-compat."
+        )
     with contextlib.ExitStack() as loading:
-        loading.callback(is_loading.reset, is_loading.set(True))
         if policy is not None:
             loading.enter_context(weights.blaming(path, policy))
-        # Callbacks and loggers that the saved run lacked start afresh. So does an EarlyStopping with another metric.
-        monitors = zip(_stoppers(trainer), section.get("monitors", ()))
-        changed = [id(stopper) for stopper, monitor in monitors if _monitor(stopper) != monitor]
-        known = _among(trainer.named_callbacks(), saved["callbacks"])
-        callbacks = {name: each for name, each in known.items() if id(each) not in changed}
-        loggers = _among(trainer.named_loggers(), saved["loggers"])
-        loading.enter_context(shadowing(trainer, "named_callbacks", lambda: callbacks))
-        loading.enter_context(shadowing(trainer, "named_loggers", lambda: loggers))
+        # Those that the saved run lacked start afresh. If Qlib does not ask these stand-ins, it raises a KeyError.
+        for kind in ("callbacks", "loggers"):
+            known = {name: each for name, each in getattr(trainer, f"named_{kind}")().items() if name in saved[kind]}
+            loading.enter_context(shadowing(trainer, f"named_{kind}", known.copy))
         trainer.load_state_dict(saved)
     trainer.should_stop = _should_stop(trainer, saved)
-    if section:
-        trainer._resumed_section = section
+    trainer._loaded = saved
 
 
-def _among(parts: Mapping[str, _T], names: Container[str]) -> dict[str, _T]:
-    return {name: part for name, part in parts.items() if name in names}
-
-
-def _stoppers(trainer: Trainer) -> list[EarlyStopping]:
+def _stoppers(trainer: Trainer) -> dict[str, Any]:
     from qlib.rl.trainer.callbacks import EarlyStopping
 
-    return [each for each in trainer.callbacks if isinstance(each, EarlyStopping)]
+    return {name: each for name, each in trainer.named_callbacks().items() if isinstance(each, EarlyStopping)}
 
 
-def _monitor(stopper: EarlyStopping) -> str:
-    """What it takes for an improvement."""
-    return f"{stopper.monitor} {'max' if stopper.monitor_op(1, 0) else 'min'}"
+def _monitors(trainer: Trainer) -> dict[str, str]:
+    """What each EarlyStopping takes for an improvement."""
+    stoppers = _stoppers(trainer).items()
+    return {name: f"{each.monitor} {'max' if each.monitor_op(1, 0) else 'min'}" for name, each in stoppers}
 
 
 def _should_stop(trainer: Trainer, saved: Mapping[str, Any]) -> bool:
     """A run that only reached its `max_iters` goes on under a higher one. One that was stopped stays stopped."""
-    if trainer.max_iters is not None and trainer.current_iter >= trainer.max_iters:
+    limit, done = trainer.max_iters, trainer.current_iter
+    if limit is not None and done >= limit:
+        if done > limit or not saved["should_stop"]:
+            _logger.warning("Nothing is left to train: max_iters=%d counts the checkpoint's %d too.", limit, done)
         return True
-    if not saved["should_stop"]:
-        return False
-    stoppers = [each for each in _stoppers(trainer) if hasattr(each, "wait")]
-    if any(each.wait >= each.patience and math.isfinite(each.best) for each in stoppers) and trainer.current_iter > 1:
+    if limit is None or not saved["should_stop"]:
+        return bool(saved["should_stop"])
+    stoppers = [each for each in _stoppers(trainer).values() if hasattr(each, "wait")]
+    if done > 1 and any(each.wait >= each.patience and math.isfinite(each.best) for each in stoppers):
         return True
-    saved_limit = _section_of(saved).get("max_iters", trainer.current_iter)
-    return saved_limit is None or bool(trainer.current_iter < saved_limit)
+    saved_limit = saved.get(SECTION, {}).get("max_iters", done)
+    return saved_limit is None or bool(done < saved_limit)
 
 
-def _continue(trainer: Trainer, script: Script, section: Mapping[str, Any]) -> None:
-    """Take over what the saved run had come to, except where this script sets something else."""
-    learner = Learner(trainer)
-    comparison = _Format1(learner, section) if section["format"] == 1 else Comparison(trainer, script, section)
-    saved_numbers, saved_optimizers = section["learner"]["numbers"], section["learner"]["optimizers"]
-    numbers, optimizers = comparison.numbers(), comparison.optimizers()
-    generators = list(section["random"]) if vars(trainer).get("_is_same_run") else comparison.generators()
+def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
+    """Tell a rerun from a branch, say which it is, and give a rerun the rest of the file."""
+    if SECTION not in saved:
+        _logger.info("This fit is a branch: the checkpoint holds only what stock Qlib saves.")
+        return
+    section, is_same_run = saved[SECTION], "_is_same_run" in vars(trainer)
+    comparison = Comparison(trainer._script, section)
+    difference = None if is_same_run else comparison.first_difference(Learner(trainer))
+    if difference:
+        _logger.warning("This fit is a branch, and takes only what stock Qlib takes from the file: %s.", difference)
+        return
+    generators = list(section["random"]) if is_same_run else comparison.generators()
+    _logger.info("This fit is a rerun. The generators that continue: %s.", ", ".join(generators) or "none")
+    if section["format"] < FORMAT and not is_same_run:
+        _logger.warning(
+            "A checkpoint of format %d records too little to show every change to its script. "
+            "To train with other settings, load it as weight_file=.",
+            section["format"],
+        )
+    _restore_learner(trainer, section["learner"], comparison)
+    replay.restore(trainer.vessel, section.get("replay"))
+    monitors = zip(_monitors(trainer).items(), section.get("monitors", ()))
+    watch_another_metric = [name for (name, now), before in monitors if now != before]
+    for name, callback in trainer.named_callbacks().items():
+        if hasattr(callback, "_on_rerun") and name in saved["callbacks"] and name not in watch_another_metric:
+            callback._on_rerun(saved["callbacks"][name])
+    random_state.restore({name: section["random"][name] for name in generators})
 
-    for path in optimizers:
+
+def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: Comparison) -> None:
+    """Put back the optimizers' states and the plain values, except in objects that are not of the saved class."""
+    learner, numbers = Learner(trainer), saved["numbers"]
+    classes, others = learner.classes(), learner.other_attributes()
+    changed = [key for key in numbers if key.endswith((":class", ":kind")) and numbers[key] != classes.get(key)]
+    lacking = {path_of(key) for key in changed} | (saved["optimizers"].keys() - learner.optimizers.keys())
+    for path in saved["optimizers"].keys() - lacking:
         optimizer = learner.optimizers[path]
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": saved_optimizers[path]})
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["optimizers"][path]})
+
     learner = Learner(trainer)  # loading has replaced the parameter groups
-    learner.assign({key: saved_numbers[key] for key in numbers})
-    random_state.restore(_among(section["random"], generators))
-    for key, hooks in _among(section.get("script", {}).get("hooks", {}), set(numbers)).items():
-        script.note_hooks(key, hooks)
-
-    own = [key for key, value in learner.values().items() if not is_equal(saved_numbers.get(key, value), value)]
-    own += [f"the state of {path}" for path in saved_optimizers if path not in optimizers]
-    own += [f"the generator of {name}" for name in section["random"] if name not in generators]
-    if own:
-        _logger.info("This script differs from the one that saved the file, and keeps its own: %s", ", ".join(own))
-
-
-class _Format1:
-    """In place of a Comparison. Of its script, such a file shows only torch's seed and which schedulers there were."""
-
-    def __init__(self, learner: Learner, section: Mapping[str, Any]) -> None:
-        self._learner, self._section = learner, section
-
-    def numbers(self) -> list[str]:
-        saved, now = self._section["learner"]["numbers"], self._learner.values()
-        lacks_scheduler = any(split(key)[1] == "last_epoch" and key not in now for key in saved)
-        groups = [path for schedule in self._learner.schedules for path in schedule.groups]
-        keys = [key for key in saved if not (lacks_scheduler and split(key)[0] in groups)]
-        settings = [key for key in keys if key in now and not self._learner.is_learnt(key)]
-        if settings:
-            _logger.warning(
-                "A checkpoint of format 1 does not say how its script began, so these are taken from it: %s. "
-                "To train with other values, load it as weight_file=.",
-                ", ".join(settings),
-            )
-        return keys
-
-    def optimizers(self) -> list[str]:
-        return [path for path in self._section["learner"]["optimizers"] if path in self._learner.optimizers]
-
-    def generators(self) -> list[str]:
-        generator = torch.Generator()
-        generator.set_state(self._section["random"]["torch"])
-        return list(self._section["random"]) if generator.initial_seed() == torch.initial_seed() else []
+    now, below_lacking = learner.values(), tuple(path + mark for path in lacking for mark in ".:")
+    keys = [key for key in numbers if key not in classes and not key.startswith(below_lacking)]
+    taken = {key: numbers[key] for key in keys if comparison.begins_alike(key)}
+    # A flag may say that an object has been set up, such as an open file, which this run has yet to make.
+    not_set_up = [path for path, names in saved.get("others", {}).items() if set(names) - set(others.get(path, ()))]
+    flags = [key for key in taken if type(taken[key]) is bool and taken[key] != now.get(key)]
+    lacking.update(key for key in flags if path_of(key) in not_set_up)
+    learner.assign({key: value for key, value in taken.items() if key not in lacking})
+    if lacking:
+        _logger.warning(
+            "This run may differ from the unbroken one, which had made objects that no file holds. Not continued: %s.",
+            ", ".join(sorted(lacking)),
+        )

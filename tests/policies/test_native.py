@@ -10,6 +10,7 @@ import torch
 from qlib.rl.order_execution.policy import DQN, PPO, PPOActor, PPOCritic
 from qlib.rl.trainer import Checkpoint
 
+from qlib_rl_compat.training import checkpoint_files, replay
 from tests import processes, task
 from tests.policies import natives
 from tests.test_examples import example
@@ -89,3 +90,46 @@ def test_off_policy_samples_differ_from_one_iteration_to_the_next():
     )
     task.fit(task.make_vessel(learner, update_kwargs={"batch_size": 16}), 3)
     assert len(set(samples)) == 3
+
+
+class RareLogs(task.Lamps):
+    def step(self, action):
+        super().step(action)
+        self.env.logger.add_scalar(f"game {self.game.number}", 1)
+        self.env.logger.add_any("game", object())
+
+
+@pytest.mark.parametrize(("size", "lengths"), [(1000, [9, 18, 27, 36]), (20, [9, 18, 20, 20]), (18, [9, 18, 18, 18])])
+def test_an_off_policy_algorithm_keeps_its_latest_steps_and_a_rerun_gets_them_back(size, lengths):
+    def train(resume=None, **options):
+        task.seed()
+        learner, held = native(DQN), []
+        name = "_preprocess_batch" if natives.ALGORITHMS else "process_fn"
+        prepare = getattr(learner, name)
+
+        def watched(batch, buffer, indices):
+            held.append(buffer.obs[buffer.sample_indices(0), 3:].tolist())
+            return prepare(batch, buffer, indices)
+
+        setattr(learner, name, watched)
+        options = {"buffer_size": size, "episode_per_iter": 3, "update_kwargs": {"batch_size": 8}, **options}
+        vessel = task.make_vessel(learner, task.games(12), simulator_fn=RareLogs, **options)
+        saver = [] if resume else [Checkpoint(Path("run"), every_n_iters=1)]
+        task.fit(vessel, 4, workers=1, resume=resume, callbacks=saver)
+        return held, task.weights(learner).tolist()
+
+    held, weights = train()
+    assert list(map(len, held)) == lengths
+    assert held[3][-18:-9] == held[2][-9:]
+    for done in (1, 2, 3):
+        assert train(f"run/00{done}.pth") == (held[done:], weights)
+    assert len(train("run/003.pth", episode_per_iter=2)[0][0]) == 6  # a branch starts with none
+
+
+def test_a_stored_replay_buffer_opens():
+    path = processes.ROOT / "tests/fixtures/checkpoints/format3-tianshou-2.1.0/native_dqn.pth"
+    vessel = task.make_vessel(buffer_size=30)
+    replay.restore(vessel, checkpoint_files.load(path)["qlib_rl_compat"]["replay"])
+    steps = vessel._replay_buffer.sample(0)[0]
+    assert steps.obs[:, 4].tolist() == [0, 1, 2] * 10
+    assert steps.done.tolist() == [False, False, True] * 10

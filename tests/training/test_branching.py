@@ -1,24 +1,33 @@
-"""The same script continues exactly. What another script sets differently wins."""
+"""The same script continues exactly. Any other takes from a checkpoint what stock Qlib takes."""
 
+import enum
+import logging
 import random
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from qlib.rl.order_execution.policy import DQN, PPO
-from qlib.rl.trainer import Checkpoint, EarlyStopping
+from qlib.rl.reward import RewardCombination
+from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter, Trainer
 from qlib.rl.trainer.callbacks import Callback
 from tianshou.utils import MultipleLRSchedulers
 from torch.optim import SGD, Adam, RMSprop
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, MultiStepLR, OneCycleLR, StepLR
 
+from qlib_rl_compat.patches._upstream import UnknownCodeError
+from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
+from qlib_rl_compat.training import resume
 from tests import task
 from tests.task import On, make_policy, make_vessel, weights
 
 pytestmark = pytest.mark.two_stacks
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures/checkpoints/format1-tianshou-2.1.0/ppo.pth"
+FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
+FORMAT_1 = FIXTURES / "format1-tianshou-2.1.0/ppo.pth"
 
 
 def fit(policy, callbacks=(), resume=None, folder="run", look=weights, iterations=4, **options):
@@ -110,7 +119,8 @@ def test_another_schedule_starts_from_its_beginning(before, after, lr):
 @pytest.mark.parametrize(
     ("make_optimizer", "steps"),
     [
-        (lambda parameters: Adam(parameters, 1e-5), 4),
+        (lambda parameters: Adam(parameters, 0.02), 4),
+        (lambda parameters: Adam(parameters, 1e-5), 0),
         (lambda parameters: Adam(parameters, 0.02, amsgrad=True), 0),
         (lambda parameters: Adam(parameters, 0.02, weight_decay=0.1), 0),
         (lambda parameters: Adam(parameters[1:], 0.02), 0),
@@ -118,7 +128,7 @@ def test_another_schedule_starts_from_its_beginning(before, after, lr):
         (lambda parameters: SGD(parameters, 0.02, momentum=0.9), 0),
     ],
 )
-def test_another_optimizer_keeps_its_settings_and_takes_only_a_state_that_fits(make_optimizer, steps):
+def test_another_optimizer_keeps_its_settings_and_starts_afresh(make_optimizer, steps):
     def look(policy):
         state = next(iter(policy.optim.state.values()), {"step": 0})
         return state["step"] + 0, policy.optim.state_dict()["param_groups"]
@@ -156,26 +166,27 @@ class Doubled(Decay):
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
-        ((0.4, Decay()), (0.4, Decay()), 0.1),
-        ((0.4, Decay()), (0.8, Decay()), 0.8),
-        ((0.4, Decay()), (0.4,), 0.4),
-        ((0.4, Decay(), On(iter_end=lambda t, v: None)), (0.4, Decay()), 0.1),
-        ((0.0, Decay(0.4)), (0.0, Decay(0.4)), 0.1),
-        ((0.0, Decay(0.4)), (0.0, Decay(0.8)), 0.8),
-        ((0.0, Decay(0.4)), (0.0, Decay(0.0)), 0.0),
-        ((0.0, Decay(0.4)), (0.0,), 0.0),
-        ((0.0, DecayFromTheFirstIteration(0.4)), (0.0, DecayFromTheFirstIteration(0.4)), 0.1),
-        ((0.2, Doubled()), (0.2, Doubled()), 0.1),
+        ((0.4, Decay), (0.4, Decay), (0.1, 2)),
+        ((0.4, Decay), (0.8, Decay), (0.8, 0)),
+        ((0.4, Decay), (0.1, Decay), (0.1, 0)),
+        ((0.4, Decay), (0.4, Callback), (0.4, 0)),
+        ((0.0, Decay, 0.4), (0.0, Decay, 0.4), (0.1, 2)),
+        ((0.0, Decay, 0.4), (0.4, Decay, 0.4), (0.1, 2)),
+        ((0.0, Decay, 0.4), (0.0, Decay, 0.8), (0.8, 0)),
+        ((0.0, Decay, 0.4), (0.0, Decay, 0.0), (0.0, 0)),
+        ((0.0, Decay, 0.4), (0.0, Decay), (0.0, 0)),
+        ((0.0, DecayFromTheFirstIteration, 0.4), (0.0, DecayFromTheFirstIteration, 0.4), (0.1, 2)),
+        ((0.2, Doubled), (0.2, Doubled), (0.1, 2)),
     ],
 )
 def test_epsilon_continues_only_from_the_same_start_and_with_its_callback(before, after, expected):
-    def run(epsilon, *callbacks, **options):
+    def run(epsilon, callback, *arguments, **options):
         policy = make_policy(DQN)
         policy.set_eps(epsilon)
-        return fit(policy, callbacks, look=lambda policy: (policy.eps, policy._iter), **options)
+        return fit(policy, [callback(*arguments)], look=lambda policy: (policy.eps, policy._iter), **options)
 
     run(*before, iterations=2)
-    assert run(*after, resume="run/002.pth", iterations=3) == [(expected, 2)]
+    assert run(*after, resume="run/002.pth", iterations=3) == [expected]
 
 
 def test_a_policy_that_does_not_anneal_keeps_its_own_value():
@@ -188,8 +199,8 @@ def test_a_policy_that_does_not_anneal_keeps_its_own_value():
         return policy._eps_clip, policy.ret_rms.count
 
     fit(make_policy(Annealing, eps_clip=0.4), iterations=2)
-    for cls, expected in ((Annealing, 0.1), (PPO, 0.4)):
-        assert fit(make_policy(cls, eps_clip=0.4), resume="run/002.pth", look=look, iterations=3) == [(expected, 36)]
+    for cls, expected in ((Annealing, (0.1, 36)), (PPO, (0.4, 0))):
+        assert fit(make_policy(cls, eps_clip=0.4), resume="run/002.pth", look=look, iterations=3) == [expected]
 
 
 def test_a_policy_behind_a_wrapper_continues_exactly():
@@ -240,3 +251,163 @@ def test_seeds_differ_from_a_file_of_format_1():
         return fit(make_policy(), resume=FORMAT_1)[-1].sum().item()
 
     assert len({run(seed) for seed in (0, 1, 2)}) == 3
+
+
+@pytest.fixture
+def log():
+    """The trainer's messages. Qlib's loggers do not reach pytest's handler."""
+    messages, handler = [], logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("qlib.rl.trainer.trainer")
+    logger.addHandler(handler)
+    yield messages
+    logger.removeHandler(handler)
+
+
+class Scaled(task.Pay):
+    def __init__(self, scale=1.0, cap=None):
+        self.scale, self.cap = scale, cap
+
+    def reward(self, scene):
+        return self.scale * scene.correct - 0.1
+
+
+class Steps:
+    def __init__(self, factor):
+        self.factor, self.taken = factor, 0
+
+
+class Phase(enum.IntEnum):
+    FIRST = 1
+
+
+class Harsher(Callback):
+    """Has no state_dict, and keeps numbers in each way that a script might."""
+
+    def __init__(self, factor=2.0, folder="here"):
+        self.steps, self.folder, self.phase, self.kind = Steps(factor), folder, "warm-up", Phase.FIRST
+        self.stages = [{"iterations": 0}, {"iterations": 0}]
+        self.stage, self.history, self.file = self.stages[0], [], None
+        self.is_open = False
+
+    def on_fit_start(self, trainer, vessel):
+        self.trainer, self.clock, self.counter = trainer, time.time(), time.perf_counter()
+
+    def on_iter_end(self, trainer, vessel):
+        if not self.is_open:
+            self.file, self.is_open = object(), True
+        assert self.file is not None
+        self.steps.taken += 1
+        self.stage["iterations"] += 1
+        self.stage, self.phase = self.stages[1], "main"
+        self.history.append({"reward": trainer.metrics["reward"]})
+        part, weight = vessel.reward.rewards["pay"]
+        part.scale *= self.steps.factor
+        vessel.reward.rewards["pay"] = part, weight + 1
+        vessel.update_kwargs["repeat"] += 1
+        vessel.episode_per_iter += 1
+
+
+def curriculum(resume=None, callback=Harsher, reward=Scaled, weight=1, prepare=lambda policy: None, **options):
+    """Three iterations. Returns the vessel, the callback, and what the fit's first iteration began with."""
+    task.seed()
+    parts = {"pay": (reward(), weight), "plain": (task.Pay(), 1)}
+    vessel, callback = make_vessel(reward=RewardCombination(parts), **options), callback()
+    prepare(vessel.policy)
+    stopping, starts = EarlyStopping("val/reward", patience=9), []
+
+    def look(trainer, vessel):
+        state = len(vessel.policy.optim.state), vessel.policy.ret_rms.count, stopping.best
+        starts.append((*state, np.random.get_state()[1].tolist()))
+
+    writer = MetricsWriter(Path("resumed" if resume else "run"))
+    saver = [] if resume else [Checkpoint(Path("run"), every_n_iters=1)]
+    callbacks = [callback, stopping, writer, On(iter_start=look), *saver]
+    task.fit(vessel, 3, resume=resume, callbacks=callbacks, val_every_n_iters=1)
+    return vessel, callback, (*starts[0], len(writer.train_records))
+
+
+def test_a_rerun_continues_the_numbers_of_the_reward_the_vessel_and_the_callbacks(log):
+    whole, first, _ = curriculum()
+    second = Harsher(folder="elsewhere")
+    history = second.history
+    resumed, _, _ = curriculum("run/002.pth", lambda: second)
+    assert torch.equal(weights(resumed.policy), weights(whole.policy))
+    assert (second.steps.taken, second.stages, history) == (3, first.stages, first.history)
+    assert (second.folder, second.clock > first.clock) == ("elsewhere", True)
+    assert "This fit is a rerun. The generators that continue: python, numpy, torch." in log
+    assert any("Not continued: Harsher:is_open." in line for line in log)
+
+
+BRANCHES = {
+    "pay.0:scale is 0.001, and was 1.0": {"reward": lambda: Scaled(0.001)},
+    "pay.0:cap is 0, and was None": {"reward": lambda: Scaled(cap=0)},
+    "pay.0:class is 'Other'": {"reward": type("Other", (Scaled,), {})},
+    "pay:1 is 2, and was 1": {"weight": 2},
+    "Harsher.steps:factor is 1.0": {"callback": lambda: Harsher(1.0)},
+    "callbacks is": {"callback": Callback},
+    "vessel:episode_per_iter is 7": {"episode_per_iter": 7},
+    "vessel:update_kwargs": {"update_kwargs": {"batch_size": 8, "repeat": 2}},
+    "vessel:class is 'InOrder'": {"cls": task.InOrder},
+    "policy.optim:frozen is '2'": {"prepare": lambda policy: policy.actor.extractor.requires_grad_(False)},
+}
+
+
+def test_a_branch_takes_nothing_more_than_stock_and_names_the_difference(log):
+    *_, (*afresh, _) = curriculum()
+    for difference, change in BRANCHES.items():
+        log.clear()
+        shutil.rmtree("resumed", ignore_errors=True)
+        assert curriculum("run/002.pth", **change)[2] == (*afresh, 1), difference
+        (line,) = [line for line in log if "This fit" in line]
+        assert "is a branch" in line
+        assert difference in line
+
+
+def test_a_rerun_says_what_the_saving_run_had_replaced(log):
+    def swap(trainer, vessel):
+        vessel.reward = type("Other", (Scaled,), {})(5.0)
+
+    task.fit(make_vessel(reward=Scaled()), 1, callbacks=[On(iter_end=swap), Checkpoint(Path("run"))])
+    vessel = task.fit(make_vessel(reward=Scaled()), 1, resume="run/001.pth", callbacks=[On()]).vessel
+    assert vessel.reward.scale == 1
+    assert any("Not continued: vessel.reward." in line for line in log)
+
+
+@pytest.mark.parametrize(
+    ("origin", "lr", "is_rerun"),
+    [
+        ("format1-tianshou-2.1.0", 0.02, True),
+        ("format2-tianshou-2.1.0", 0.02, True),
+        ("format2-tianshou-2.1.0", 1, False),
+    ],
+)
+def test_an_older_format_is_compared_on_what_it_recorded(log, origin, lr, is_rerun):
+    vessel = make_vessel(make_policy(lr=lr), cls=task.InOrder)
+    task.fit(vessel, 2, resume=FIXTURES / origin / "ppo.pth")
+    assert bool(vessel.policy.optim.state) == any("records too little" in line for line in log) == is_rerun
+
+
+def test_a_finished_run_stays_finished_without_a_limit_and_a_lower_limit_is_named(log):
+    brake = On(iter_end=lambda trainer, vessel: setattr(trainer, "should_stop", trainer.current_iter > 1))
+    task.fit(make_vessel(), 2, callbacks=[Checkpoint(Path("run"), every_n_iters=1)])
+    for limit, file, is_named in ((None, "002", False), (2, "002", False), (1, "002", True), (1, "001", True)):
+        log.clear()
+        assert task.fit(make_vessel(), limit, resume=f"run/{file}.pth", callbacks=[brake]).current_iter == int(file)
+        assert any(f"Nothing is left to train: max_iters={limit}" in line for line in log) == is_named
+
+
+def test_a_fit_that_skips_initialize_does_not_train_from_scratch():
+    trainer, vessel = Trainer(), make_vessel()
+    with pytest.raises(RuntimeError, match=r"ppo.pth was not loaded.*-exact_resume"):  # noqa: SIM117
+        with resume.starting_from(FORMAT_1, trainer, vessel):
+            Trainer.initialize(trainer)
+            trainer._call_callback_hooks("on_fit_start")
+            pytest.fail("The fit went on.")
+    assert "initialize" not in vars(trainer)
+
+
+def test_the_patch_steps_aside_for_a_fit_that_does_not_name_initialize(monkeypatch):
+    monkeypatch.setattr(Trainer, "fit", Trainer.test)
+    with pytest.raises(UnknownCodeError, match="fit no longer calls initialize"):
+        _resuming.require_calls_in_fit()

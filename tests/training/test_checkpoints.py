@@ -1,5 +1,7 @@
+import contextlib
 import datetime
 import errno
+import importlib.metadata
 import json
 import os
 import pathlib
@@ -284,6 +286,27 @@ def test_a_bad_file_is_named_with_the_cause(file, cause):
         with pytest.raises((RuntimeError, FileNotFoundError), match=f"{file}.pth.*{cause}"):
             load()
     assert torch.equal(weights(vessel.policy), before)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_torchs_own_settings_do_not_make_a_sound_file_corrupt(monkeypatch, zipped):
+    torch.save({"weight": torch.ones(2)}, "sound.pth", _use_new_zipfile_serialization=zipped)
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1")
+    with contextlib.ExitStack() as settings:
+        with contextlib.suppress(ImportError):  # older releases have no such setting
+            config = importlib.import_module("torch.utils.serialization.config")
+            settings.enter_context(config.patch({"load.mmap": True}))
+        assert checkpoint_files.load("sound.pth")["weight"].tolist() == [1, 1]
+
+
+def test_a_checkpoint_records_its_versions_and_switches(monkeypatch):
+    monkeypatch.setenv("QLIB_RL_COMPAT", "all")
+    task.fit(make_vessel(), callbacks=[saving()])
+    made_with = checkpoint_files.load("run/001.pth")["qlib_rl_compat"]["made_with"]
+    assert made_with["versions"]["tianshou"] == importlib.metadata.version("tianshou")
+    assert made_with["versions"]["numpy"] == np.__version__
+    assert made_with["switches"] == "all"
+    assert "exact_resume" in made_with["patches"]
 
 
 def test_a_newer_format_is_refused():

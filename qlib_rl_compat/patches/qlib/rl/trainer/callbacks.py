@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import csv
 import itertools
 import os
@@ -14,9 +15,8 @@ from typing import TYPE_CHECKING, Any, Callable
 from qlib.rl.trainer.callbacks import Checkpoint, EarlyStopping, MetricsWriter
 
 from qlib_rl_compat import files
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import assign, replace, wrap
-from qlib_rl_compat.training import checkpoint_files, resume
+from qlib_rl_compat.training import checkpoint_files
 from qlib_rl_compat.training.logs import spreadsheet_safe
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ _TABLES = {"train_records": "train_result.csv", "valid_records": "validation_res
 
 def atomic_checkpoints() -> None:
     replace(Checkpoint, "_save_checkpoint", _save_checkpoint)
-    wrap(Checkpoint, "on_iter_end", _save_periodically)
 
 
 def resumed_callbacks() -> None:
-    wrap(EarlyStopping, "on_fit_start", _start_stopping)
+    # A rerun calls `_on_rerun` after ``on_fit_start``, in which EarlyStopping forgets what it has just loaded.
+    assign(EarlyStopping, "_on_rerun", lambda self, state_dict: self.load_state_dict(state_dict))
     wrap(MetricsWriter, "on_fit_start", _start_writing)
     assign(MetricsWriter, "state_dict", lambda self: {name: getattr(self, name) for name in _TABLES})
-    assign(MetricsWriter, "load_state_dict", _load_rows)
+    assign(MetricsWriter, "_on_rerun", _load_rows)
 
 
 def metrics_writer() -> None:
@@ -53,39 +53,25 @@ def _save_checkpoint(self: Checkpoint, trainer: Trainer) -> None:
         return
     with files.replacing(latest) as draft:
         if self.save_latest == "link":
-            absolute = vars(self).get("_links_absolutely") and saved.is_absolute()
+            # Qlib's own tests pin the absolute link of periodic saves into an absolute folder, so that one stays.
+            # If such a folder moves, `checkpoint_files.load` still finds the file.
+            absolute = saved.is_absolute() and (self.every_n_iters, self.time_interval) != (None, None)
             with contextlib.suppress(OSError, NotImplementedError):  # Windows without the privilege, or a FAT disk
                 draft.symlink_to(str(saved) if absolute else os.path.relpath(saved, self.dirpath))
         if not draft.is_symlink():
             shutil.copyfile(saved, draft)
 
 
-def _save_periodically(
-    original: Callable[..., None], self: Checkpoint, trainer: Trainer, vessel: TrainingVesselBase
-) -> None:
-    # Qlib's own tests pin the absolute link of a periodic save into an absolute folder, so that one stays.
-    # If such a folder moves, `checkpoint_files.load` still finds the file.
-    with shadowing(self, "_links_absolutely", True):
-        original(self, trainer, vessel)
-
-
-def _start_stopping(
-    original: Callable[..., None], self: EarlyStopping, trainer: Trainer, vessel: TrainingVesselBase
-) -> None:
-    if not (trainer.current_iter and hasattr(self, "wait")):
-        original(self, trainer, vessel)
-
-
-def _load_rows(self: MetricsWriter, state_dict: dict[str, object] | None) -> None:
-    if resume.is_loading.get():  # A user who rewinds with load_state_dict keeps every row, as under stock.
-        vars(self).update(state_dict or {})
+def _load_rows(self: MetricsWriter, state_dict: object) -> None:
+    if isinstance(state_dict, dict):  # a subclass may save something else
+        vars(self).update({name: state_dict[name] for name in _TABLES if name in state_dict})
 
 
 def _start_writing(
     original: Callable[..., None], self: MetricsWriter, trainer: Trainer, vessel: TrainingVesselBase
 ) -> None:
     original(self, trainer, vessel)
-    if trainer.current_iter and not self.train_records:  # stock Qlib's checkpoints do not hold the rows
+    if trainer.current_iter and not self.train_records:  # Qlib would overwrite the folder's earlier rows
         validations = trainer.current_iter // (trainer.val_every_n_iters or trainer.current_iter + 1)
         for (name, file), rows in zip(_TABLES.items(), (trainer.current_iter, validations)):
             setattr(self, name, _rows_on_disk(self.dirpath / file, rows))
@@ -110,5 +96,11 @@ def _rows_on_disk(path: Path, most: int) -> list[dict[str, Any]]:
 def _write_training_row(
     original: Callable[..., None], self: MetricsWriter, trainer: Trainer, vessel: TrainingVesselBase
 ) -> None:
-    with shadowing(trainer, "metrics", spreadsheet_safe(trainer.metrics)):
-        original(self, trainer, vessel)
+    shown = copy.copy(trainer)
+    shown.metrics = spreadsheet_safe(trainer.metrics)
+    original(self, shown, vessel)
+    if any(list(spreadsheet_safe(row)) != list(row) for row in self.train_records[-1:]):
+        raise RuntimeError(
+            "This MetricsWriter wrote a name that a spreadsheet would run as a formula, which the patch metrics_writer "
+            "could not prevent. Rename the metric, or set QLIB_RL_COMPAT=-metrics_writer."
+        )
