@@ -29,10 +29,27 @@ class UnreadableDataError(ValueError):
 
 
 class StockDays:
-    """`values` has a row for each of the `times`, which are nanoseconds in rising order."""
+    """One stock's bars of any number of days.
 
-    def __init__(self, times: np.ndarray, values: np.ndarray, columns: tuple[str, ...], is_float32: list[bool]) -> None:
-        self.times, self.values, self.columns, self.is_float32 = times, values, columns, is_float32
+    Args:
+        times: The start of each bar, in nanoseconds and in rising order.
+        values: A row for each bar.
+        columns: The names of its columns.
+        is_float32: For each column, whether Qlib would read it as float32.
+        forecast_bars: How many of the last bars have not been seen, and hold a forecast.
+    """
+
+    def __init__(
+        self,
+        times: np.ndarray,
+        values: np.ndarray,
+        columns: tuple[str, ...],
+        is_float32: list[bool],
+        forecast_bars: int = 0,
+    ) -> None:
+        self.times, self.values = times, values
+        self.columns, self.is_float32 = columns, is_float32
+        self.forecast_bars = forecast_bars
         self.days, starts = np.unique(times // DAY_NANOSECONDS, return_index=True)
         self._edges = np.append(starts, len(times))
 
@@ -46,7 +63,8 @@ class StockDays:
         if columns == self.columns:
             return self
         chosen = [self.columns.index(name) for name in columns]
-        return StockDays(self.times, self.values[:, chosen], columns, [self.is_float32[each] for each in chosen])
+        is_float32 = [self.is_float32[each] for each in chosen]
+        return StockDays(self.times, self.values[:, chosen], columns, is_float32, self.forecast_bars)
 
     def frame(self, position: int) -> pd.DataFrame:
         """One day, as Qlib's loader gives it."""
@@ -59,9 +77,9 @@ class StockDays:
 
     @functools.cached_property
     def history(self) -> History:
-        """If the columns are a price and a volume."""
+        """The figures drawn from earlier days and bars. The columns must include the price and the volume."""
         price, volume = (self.values[:, self.columns.index(name)] for name in (PRICE, VOLUME))
-        return History(price, volume, self._edges)
+        return History(price, volume, self._edges, self.forecast_bars)
 
 
 class DaysInMemory:

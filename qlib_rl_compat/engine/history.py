@@ -79,9 +79,13 @@ class History:
     A tick is the moment at which a bar starts. A day of n bars has n + 1.
     """
 
-    def __init__(self, price: np.ndarray, volume: np.ndarray, edges: np.ndarray) -> None:
-        """`price` and `volume` are a stock's bars in time order, and `edges` has where each day starts and ends."""
+    def __init__(self, price: np.ndarray, volume: np.ndarray, edges: np.ndarray, forecast_bars: int = 0) -> None:
+        """`price` and `volume` are a stock's bars in time order, and `edges` has where each day starts and ends.
+
+        The last `forecast_bars` have not been seen. They repeat the last price, which says nothing about its moves.
+        """
         self._price, self._volume, self._edges = price, volume, edges
+        self._forecast_bars = forecast_bars
         self._cheapest: dict[int, np.ndarray] = {}
 
     def _by_day(self, values: np.ndarray) -> np.ndarray:
@@ -166,4 +170,27 @@ class History:
         logs = np.log(np.where(price > 0, price, np.nan))
         usual_move = self.volatility[:, None] / price.shape[1] ** 0.5
         moves = np.nan_to_num(np.diff(logs, prepend=np.nan)) / usual_move
-        return np.concatenate([_recent(np.log(0.1 + abs(moves)))[:, :, :2], _recent(moves)], axis=2)
+        sizes = np.log(0.1 + abs(moves))
+        if self._forecast_bars:
+            unseen = slice(-self._forecast_bars, None)
+            sizes[-1, unseen] = _mean_before(sizes, CURVE_DAYS)[-1, unseen]
+        return np.concatenate([_recent(sizes)[:, :, :2], _recent(moves)], axis=2)
+
+
+def forecast_volume(earlier: np.ndarray, today: np.ndarray, seen: int) -> np.ndarray:
+    """The likely volume of each of a day's bars: the usual one, scaled by how the bars so far compare with theirs.
+
+    Args:
+        earlier: The volumes of the days before, shaped (day, bar).
+        today: The day's volumes, by bar.
+        seen: How many of those are known. The others are not read.
+    """
+    if not len(earlier):
+        return np.full(len(today), today[:seen].sum() / max(seen, 1))
+    volume = np.concatenate([earlier.ravel(), today])
+    history = History(np.ones_like(volume), volume, len(today) * np.arange(len(earlier) + 2))
+    usual = history.expected[-1].astype(float)
+    # The latest bar alone, which is the first memory, foretells little.
+    surprise = (history.surprise[-1, :seen] @ _fading(len(today))[1:, :seen, seen].T).mean()
+    added_before_the_log = THINNEST * np.exp(usual.mean())
+    return np.asarray(np.maximum(np.exp(usual + surprise) - added_before_the_log, 0.0))

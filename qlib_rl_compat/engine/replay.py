@@ -47,11 +47,22 @@ class Replay:
         self._latest: cachetools.LRUCache[object, _Replayed] = cachetools.LRUCache(ORDERS_REMEMBERED)
 
     def next_amount(self, book: Book, tick: int, filled: float) -> float:
-        """What to trade in the step that starts at bar `tick`. The book has taken no step."""
+        """What to trade in the step that starts at bar `tick`: from 0 to what is left, and all of that in the last."""
+        wanted = self.request(book, tick, filled)
+        left = book.orders.amount.item() - filled
+        bars = int(book.next_tick(_ROW)[0]) - tick
+        if tick + bars >= book.orders.stop.item():
+            return float(left)
+        if book.rules.lot_size is not None:
+            wanted = book.split(_ROW, wanted, bars).sum(axis=1)
+        return float(min(wanted.item(), left))
+
+    def request(self, book: Book, tick: int, filled: float) -> np.ndarray:
+        """What the policy asks for at bar `tick`. The book has taken no step, and is run up to that bar."""
         orders = book.orders
         self._parts.start_afresh()
         fields = orders.symbol, orders.buying, orders.amount, orders.first, orders.end, orders.risk_aversion
-        key = repr([values.item() for values in fields])
+        key = repr([*(values.item() for values in fields), book.rules.lot_size])
         replayed = self._up_to(book, tick, self._latest.get(key))
         amount = orders.amount.item()
         if abs(amount - book.position.item() - filled) > DUST + 1e-9 * amount:
@@ -62,14 +73,10 @@ class Replay:
             replayed = replayed._replace(decision=(wanted, memory))
         if self._may_remember:
             self._latest[key] = replayed
-        bars = int(book.next_tick(_ROW)[0]) - tick
-        if tick + bars >= orders.stop.item():
-            return float(amount - filled)
-        if book.rules.lot_size is not None:
-            wanted = book.split(_ROW, wanted, bars).sum(axis=1)
-        return float(min(wanted.item(), amount - filled))
+        return wanted
 
     def _up_to(self, book: Book, tick: int, earlier: _Replayed | None) -> _Replayed:
+        """Run the book to bar `tick`, from where an `earlier` call left the order if it saw the same bars."""
         memory, decision = None, None
         if earlier and earlier.progress["tick"] <= tick and earlier.seen == _seen(book, earlier.progress["tick"]):
             vars(book).update({name: values.copy() for name, values in earlier.progress.items()})
@@ -85,8 +92,14 @@ class Replay:
         return _Replayed(progress, _seen(book, book.tick), memory, decision)
 
     def _decide(self, book: Book, memory: object) -> tuple[np.ndarray, object]:
+        """The policy's request for the book's next step, kept within the position, and its memory afterwards."""
         acting = Acting(self._policy, self._parts, memory)
-        return acting(States(book, _ROW)), acting.memory
+        wanted = acting(States(book, _ROW))
+        if np.isnan(wanted).any():
+            raise ValueError(
+                f"The policy asks for NaN shares of {book.orders.name(0)}. Check its weights and its interpreters."
+            )
+        return wanted.clip(0.0, book.position), acting.memory
 
 
 def _scale_fills(book: Book, filled: float) -> None:
@@ -100,7 +113,9 @@ def _scale_fills(book: Book, filled: float) -> None:
 
 
 def _seen(book: Book, tick: np.ndarray) -> bytes:
+    """A digest of all the data that the steps up to bar `tick` can have read."""
     orders, stock, past = book.orders, book.orders.stock[0], slice(tick.item())
     earlier_days = stock.values[: np.searchsorted(stock.times, orders.times[0, 0])]
-    parts = earlier_days, orders.yesterday, orders.today[:, past], orders.price[:, past], orders.volume[:, past]
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+    known_bars = np.minimum(tick, orders.bars - stock.forecast_bars)
+    today = orders.today[:, past], orders.price[:, past], orders.volume[:, past], known_bars
+    return hashlib.sha256(b"".join(part.tobytes() for part in (earlier_days, orders.yesterday, *today))).digest()

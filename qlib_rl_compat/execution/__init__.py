@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from qlib_rl_compat.engine.simulator import SimulatorWithCosts as SimulatorWithCosts
     from qlib_rl_compat.engine.states import States as States
     from qlib_rl_compat.execution.workflows.evaluation import evaluate as evaluate
-    from qlib_rl_compat.execution.workflows.loading import load as load
+    from qlib_rl_compat.execution.workflows.live.loading import load as load
     from qlib_rl_compat.execution.workflows.outside_policy import evaluate_policy as evaluate_policy
     from qlib_rl_compat.execution.workflows.preparation import prepare as prepare
     from qlib_rl_compat.execution.workflows.summary import report as report
@@ -37,7 +37,7 @@ _HOMES = {
     "report": "execution.workflows.summary",
     "evaluate": "execution.workflows.evaluation",
     "evaluate_policy": "execution.workflows.outside_policy",
-    "load": "execution.workflows.loading",
+    "load": "execution.workflows.live.loading",
     "ArrayCategoricalActionInterpreter": "engine.actions",
     "ArrayCurrentStepStateInterpreter": "engine.observations",
     "ArrayFullHistoryStateInterpreter": "engine.observations",

@@ -152,6 +152,8 @@ def test_rewards_add_up_to_net_pa_and_any_fill_beats_leaving_it(rough_market, or
         ({"fee": 1}, "Unknown key costs.fee"),
         ({"fee_bp": -1}, "from 0"),
         ({"impact": "x"}, "from 0"),
+        ({"impact_exponent": float("nan")}, "costs.impact_exponent is nan"),
+        ({"by_symbol": {"A": {"fee_bp": float("nan")}}}, "costs.by_symbol.A.fee_bp is nan"),
         (True, "mapping"),
         ({"by_symbol": {"A": {"impact": 1}}}, "Unknown key costs.by_symbol.A.impact"),
         ({"by_symbol": {1: {}}}, "quotes"),

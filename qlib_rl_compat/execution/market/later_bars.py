@@ -16,7 +16,6 @@ from qlib_rl_compat.execution.market.arguments import check_choice, reading_opti
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.checks import check_volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
-from qlib_rl_compat.execution.market.clock_changes import SHIFTED
 from qlib_rl_compat.execution.market.days import Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.exchange import Exchange
@@ -49,7 +48,6 @@ def reading_record(bars: Bars, options: Options, market: Market, max_missing: fl
         "late_morning_stamp": day.lunch_break is not None,
         "lunch_break": day.lunch_break,
         "volume_in_hours": round(day.volume_in_hours, 3),
-        "has_shifted_days": bool((market.left_out["reason"] == SHIFTED).any()),
         "running_totals": bars.running_totals,
         "volume_units": bars.volume_units,
     }
@@ -81,7 +79,6 @@ class LaterBars:
             **{name: stored[name] for name in REMEMBERED if stored.get(name) and given.get(name) in (None, (), [])},
         )
         self._symbols = set(manifest["symbols"])
-        self._clock_is_new = bool(given.get("timezone") or given.get("source_timezone"))
 
     def known_as(self, symbol: str) -> str:
         """The project's name for a symbol. pandas and spreadsheets read 000001 as 1."""
@@ -166,7 +163,6 @@ class LaterBars:
             close_is_followed=stored.get("close_is_followed", False),
             lunch_break=(start, end) if stored["late_morning_stamp"] else None,
             volume_in_hours=stored["volume_in_hours"],
-            has_shifted_days=stored.get("has_shifted_days", False) and not self._clock_is_new,
             trust_prices=self.options.trust_prices,
         )
 

@@ -7,16 +7,17 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
 from qlib_rl_compat.engine.days import DaysInMemory, StockDays, quotes_in
 from qlib_rl_compat.engine.history import CURVE_DAYS
 from qlib_rl_compat.execution.market.days import Stock
+from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
-from qlib_rl_compat.execution.project.qlib_data import Quotes
+from qlib_rl_compat.execution.project.qlib_data import QUOTES, Quotes
 
 DAYS_OF_HISTORY = CURVE_DAYS + 10
 """No figure of a day depends on earlier days than these."""
@@ -34,39 +35,76 @@ def may_read_files(config: object) -> bool:
 
 
 class LaterData:
-    """Stands for a project's ``data`` folder, as `path`, while it lives. The engine reads it from memory."""
+    """Stands for a project's ``data`` folder, as `path`, while it lives. The engine reads it from memory.
 
-    def __init__(self, project: Path, manifest: dict[str, Any], with_files: bool) -> None:
-        self._stored, self._with_files = quotes_in(project / "data" / "pickle"), with_files
+    The project's own quotes are read here, once, unless they are given as `stored`. The folder may then change or go.
+    """
+
+    def __init__(
+        self, project: Path, manifest: dict[str, Any], with_files: bool, stored: Mapping[str, Quotes] | None = None
+    ) -> None:
+        self._bars_per_day = manifest["bars_per_day"]
+        if stored is None:
+            stored = {symbol: _read_quotes(project, symbol, self._bars_per_day) for symbol in manifest["symbols"]}
+        self.stored = stored
         self._scales = [features.Scale(**signal) for signal in manifest["signals"]]
+        self._with_files = with_files
         self.path = Path(tempfile.mkdtemp() if with_files else f"(later bars {next(_numbers)})").absolute()
         if with_files:
             weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         self._days = DaysInMemory(self.path / "pickle")
 
-    def add(self, stock: Stock, day: TradingDay, earlier: Sequence[Stock] = ()) -> None:
-        """Make the stock's tradable days the symbol's. Its history is from `earlier` bars and from the project."""
-        quotes = self._with_history(stock, earlier)
+    def stored_quotes(self, symbol: str) -> Quotes:
+        """The project's days of a symbol. A new symbol has none."""
+        none = Quotes(np.zeros(0, np.int64), np.zeros((0, self._bars_per_day, len(QUOTES)), np.float32))
+        return self.stored.get(symbol, none)
+
+    def add(self, stock: Stock, day: TradingDay, quotes: Quotes | None = None, forecast_bars: int = 0) -> None:
+        """Make the stock's tradable days the symbol's.
+
+        Args:
+            stock: The bars that the features are made from.
+            day: Their trading day.
+            quotes: The quotes of those days and of the earlier ones. By default the earlier ones are `history`'s.
+            forecast_bars: How many of the last bars are a forecast.
+        """
+        if quotes is None:
+            quotes = Quotes.of(stock).over(self.history(stock))
         tables = qlib_data.tables(stock, day, self._scales, quotes)
         for kind, (stamps, values, columns) in tables.items():
-            days = StockDays(stamps * 10**9, values.astype(np.float32), tuple(columns), [True] * len(columns))
+            is_float32 = [True] * len(columns)
+            days = StockDays(stamps * 10**9, values.astype(np.float32), tuple(columns), is_float32, forecast_bars)
             self._days.stocks[kind, stock.symbol] = days
         if self._with_files:
             qlib_data.write_pickles(self.path / "pickle", stock.symbol, tables)
 
-    def _with_history(self, stock: Stock, earlier: Sequence[Stock]) -> Quotes:
+    def history(self, stock: Stock, earlier: Sequence[Stock] = ()) -> Quotes:
+        """The days before the stock's last tradable one, as far back as any of its days reads.
+
+        They are from its own bars, from `earlier` ones and from the project, in this order of preference.
+        """
         quotes = Quotes.of(stock)
         first, last = quotes.days[[0, -1]]
         for other in earlier:
             quotes = quotes.over(Quotes.of(other))
-        stored_until = np.iinfo(np.int64).min
-        if self._stored.file(stock.symbol).exists():
-            stored = self._stored.stock(stock.symbol)
-            quotes = quotes.over(Quotes(stored.days, np.reshape(stored.values, (-1, *quotes.values.shape[1:]))))
-            stored_until = stored.days[-1]
+        stored = self.stored_quotes(stock.symbol)
+        quotes = quotes.over(stored)
         # The first day of the bars has no orders, but it still belongs to the history of the days that follow.
         for other in (stock, *earlier):
-            quotes = quotes.over(Quotes.of(other, other.whole[other.days[other.whole] > stored_until]))
-        start, stop = np.searchsorted(quotes.days, [first, last + 1])
+            is_after_project = other.days[other.whole] > stored.days.max(initial=np.iinfo(np.int64).min)
+            quotes = quotes.over(Quotes.of(other, other.whole[is_after_project]))
+        start, stop = np.searchsorted(quotes.days, [first, last])
         needed = slice(max(start - DAYS_OF_HISTORY, 0), stop)
         return Quotes(quotes.days[needed], quotes.values[needed])
+
+
+def _read_quotes(project: Path, symbol: str, bars_per_day: int) -> Quotes:
+    """A symbol's stored prices and volumes. Raises InputError if its file is missing or damaged."""
+    table = quotes_in(project / "data" / "pickle")
+    try:
+        stock = table.stock(symbol)
+        return Quotes(stock.days, stock.values.reshape(len(stock.days), bars_per_day, len(QUOTES)))
+    except Exception as error:  # A damaged pickle can fail in any way.
+        fault = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+        fix = "Put back a whole copy, or prepare the project again."
+        raise InputError(f"{table.file(symbol)} is {fault}. {fix}") from error

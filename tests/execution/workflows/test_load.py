@@ -1,7 +1,9 @@
 """A loaded policy gives the report's figures, and sees nothing of the future."""
 
+import ast
 import os
 import random
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -62,15 +64,16 @@ def assert_schedules_agree(policy, bars, rows):
         )
 
 
-def assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["datetime"], needs_now=False):
+def assert_amounts_agree(policy, bars, rows, times=lambda bars: bars["datetime"], is_thin=False):
     """Each call is the order's first, or follows the one before."""
     for number, row in enumerate(rows.to_dict("records")):
         order = {name: row[name] for name in ("symbol", "amount", "direction", "start", "end")}
         fills = policy.schedule(bars, date=row["date"], **order)["amount"]
         starts = fills.index[:: policy.step // policy.bar_size]
         for start, end in list(zip(starts, [*starts[1:], pd.Timestamp.max]))[:: (-1) ** number]:
-            is_given = needs_now or start == starts[0]
+            is_given = is_thin or start == starts[0]
             known = {"filled": fills[fills.index < start].sum(), "now": start if is_given else None}
+            known["did_not_trade"] = is_thin
             wanted = policy.next_amount(bars[times(bars) < start], **order, **known)
             assert wanted == pytest.approx(fills[(fills.index >= start) & (fills.index < end)].sum(), abs=1e-6)
 
@@ -154,7 +157,7 @@ def test_nothing_is_asked_for_outside_the_window(policy):
         return policy.next_amount(BARS, **ORDER, now=LAST_DAY + pd.Timedelta(time), **more)
 
     assert wanted("10:00:00", start="14:00") == wanted("08:00:00", start="10:00") == wanted("15:00:00") == 0
-    assert wanted("14:00:00", start="14:10") == wanted("14:10:00", start="14:10") > 0
+    assert min(wanted("14:00:00", start="14:10"), wanted("14:10:00", start="14:10")) > 0
     assert wanted("14:30:01", filled=1000) == 39_000
     assert wanted("09:34:59") == wanted("08:00:00") > 0
     assert policy.next_amount(BARS, **ORDER, filled=10_000) == wanted("16:00:00") == 0
@@ -213,6 +216,34 @@ def test_stale_bars_are_refused_unless_the_stock_did_not_trade(policy, first, st
     with pytest.raises(ValueError, match=f"bars of S1 {named}.*did_not_trade=True"):
         policy.next_amount(bars, **order)
     assert 0 < policy.next_amount(bars, **order, did_not_trade=True) <= 35_000
+
+
+@pytest.mark.parametrize(
+    ("first", "stop"),
+    [
+        ("2024-01-17", "2024-01-18"),
+        ("2024-01-17 10:00", "2024-01-18"),
+        ("2024-01-18", "2024-01-18 11:00"),
+        ("2024-01-18 10:00", "2024-01-18 11:15"),
+    ],
+)
+def test_vouching_for_a_halt_leaves_the_check_for_a_dead_feed(policy, first, stop):
+    bars, order = without(first, stop), {**ORDER, "filled": 5000, "now": "2024-01-18 14:00"}
+    with pytest.raises(ValueError, match="did_not_trade") as refusal:
+        policy.next_amount(bars, **order)
+    periods = [ast.literal_eval(re.search(r"add (.*) to the list", str(refusal.value))[1])]
+    expected = policy.next_amount(bars, **order, did_not_trade=True)
+    assert policy.next_amount(bars, **order, did_not_trade=periods) == expected
+    with pytest.raises(ValueError, match=r"^There are no bars of S1 from 13:45 to 14:00 on 2024-01-18\. Give"):
+        policy.next_amount(before("2024-01-18 13:45", bars), **order, did_not_trade=periods)
+
+
+@pytest.mark.parametrize(
+    "periods", ["yes", "2024-01-18 10:00", ["2024-01-18 10:00", "2024-01-18 11:00"], ("2024-01-18", "2024-01-17")]
+)
+def test_a_period_without_trades_needs_a_start_and_an_end(policy, periods):
+    with pytest.raises(ValueError, match="must be a date, or a start and an end"):
+        policy.next_amount(BARS, **ORDER, now="2024-01-18 14:00", did_not_trade=periods)
 
 
 def test_usual_gaps_are_not_stale(policy):
@@ -280,8 +311,9 @@ def test_a_few_bars_a_day_are_no_other_bar_size(new_york_policy, earlier, yester
 
 def test_a_schedule_ends_with_the_bars(policy):
     whole = policy.schedule(BARS, date=LAST_DAY, **ORDER)
-    so_far = policy.schedule(before(LAST_DAY + pd.Timedelta("11:00:00")), date=LAST_DAY.date(), **ORDER)
-    pd.testing.assert_frame_equal(so_far, whole[:18])
+    for time, bars in (("11:00:00", 18), ("11:10:00", 20), ("14:50:00", 46)):
+        so_far = policy.schedule(before(LAST_DAY + pd.Timedelta(time)), date=LAST_DAY.date(), **ORDER)
+        pd.testing.assert_frame_equal(so_far, whole[:bars])
 
 
 def fifteen_minutes(bars):
@@ -380,6 +412,14 @@ def test_the_seed_is_chosen_on_validation_days(project):
     assert load("p").seed == 4
 
 
+def test_with_more_than_one_config_the_name_is_asked_for(project):
+    shutil.copytree(project, "p")
+    shutil.copytree("p/runs/opds", "p/runs/other")
+    with pytest.raises(ValueError, match=r"has runs of opds, other\. Name one"):
+        load("p")
+    assert load("p", "other").config == "other"
+
+
 def test_a_night_session_with_a_signal_and_windows():
     bars, days = futures(NIGHT_HOURS, days=7)
     bars = bars.assign(alpha=np.where(bars.index % 9, np.nan, bars.index % 7))
@@ -404,7 +444,7 @@ def test_bars_are_read_as_the_projects_were():
     project = lively_project(bars, "p", costs=False, **options)
     rows, policy = reported(project), load(project)
     assert_schedules_agree(policy, bars, rows)
-    assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], needs_now=True)
+    assert_amounts_agree(policy, bars, rows, times=lambda bars: starts[bars.index], is_thin=True)
 
 
 @pytest.mark.parametrize("vendor", ["closing auction", "TongDaXin"])

@@ -1,0 +1,367 @@
+"""A trained policy at work: the next amount, a day's schedule, and a Qlib strategy."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import functools
+import hashlib
+import numbers
+import warnings
+from typing import Any, Sequence
+
+import cachetools
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.fills import check_lot
+from qlib_rl_compat.engine.history import CURVE_DAYS
+from qlib_rl_compat.engine.strategy import TrainedStrategy
+from qlib_rl_compat.execution.market.arguments import Given, sources_of
+from qlib_rl_compat.execution.market.bars import FIELDS, Bars
+from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market.days import Stock, day_so_far
+from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
+from qlib_rl_compat.execution.market.later_bars import LaterBars
+from qlib_rl_compat.execution.market.live.missing_bars import Feed, UsualDays, refuse_long_gaps
+from qlib_rl_compat.execution.market.live.order import LiveOrder, TimeOfDay, check_order, next_step
+from qlib_rl_compat.execution.market.live.times import BarsClock, DidNotTrade, NoTrades
+from qlib_rl_compat.execution.market.options import day_number
+from qlib_rl_compat.execution.market.trading_calendar import Calendar
+from qlib_rl_compat.execution.project import stored_data
+from qlib_rl_compat.execution.project.results import Result
+from qlib_rl_compat.execution.workflows import stored_agent
+from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
+from qlib_rl_compat.execution.workflows.live.order_day import OrderDay
+from qlib_rl_compat.execution.workflows.live.single_order import SingleOrders
+
+SYMBOLS_REMEMBERED = 1000
+DAYS_THAT_JUDGE_A_TICK = 45  # calendar days; a bad tick is told by the latest moves only
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reading:
+    """One symbol's bars that have ended by `moment`, which is a stamp on their clock."""
+
+    bars: Bars
+    calendar: Calendar
+    moment: int
+    feed: Feed
+
+
+class TrainedPolicy:
+    """What `load` returns. It holds all that `next_amount` and `schedule` need of the project's folder.
+
+    Attributes:
+        config: The name of the config or the trial.
+        seed: The run's seed.
+        symbols: The project's symbols.
+        bar_size: The minutes in a bar.
+        step: The minutes between two decisions.
+    """
+
+    def __init__(self, result: Result, manifest: dict[str, Any], reader: LaterBars, new_symbols: bool) -> None:
+        self.config, self.seed = result.run.name, result.run.seed
+        self.symbols: list[str] = list(manifest["symbols"])
+        self.bar_size: int = manifest["bar_size"]
+        self.step: int = result.config["simulator"]["time_per_step"]
+        self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
+        self._data = LaterData(result.run.project, manifest, may_read_files(result.config))
+        self._usual_days = UsualDays(stored_data.trading_days(result.run.project))
+        self._orders = SingleOrders(result, self._data)
+        self._agent = self._orders.agent
+        self._whole_days: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)
+        interpreters = self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"]
+        # Qlib's own interpreters look no further back than yesterday.
+        self._reads_history = not all(type(each).__module__.startswith("qlib.") for each in interpreters)
+
+    def __repr__(self) -> str:
+        return f"<{self.config}, seed {self.seed}: decides every {self.step} min on {self.bar_size}-minute bars>"
+
+    def next_amount(
+        self,
+        bars: Given | Sequence[Given],
+        symbol: str,
+        amount: float,
+        direction: str | int,
+        filled: float = 0,
+        start: TimeOfDay = None,
+        end: TimeOfDay = None,
+        now: str | datetime.datetime | None = None,
+        *,
+        risk_aversion: float | None = None,
+        lot_size: int | None = None,
+        did_not_trade: DidNotTrade = False,
+    ) -> float:
+        """How many shares to trade in the next step, spread evenly over its bars.
+
+        For the time from the last bar given to the start of that step, the policy sees a forecast.
+
+        Args:
+            bars: A DataFrame or files, with the columns that `prepare` was given. They hold today's bars that have
+                ended, the previous trading day, and the days since the project's last, up to 70.
+            symbol: The stock to trade.
+            amount: The shares of the whole order.
+            direction: "buy" or "sell", or Qlib's ``OrderDir``.
+            filled: The shares traded so far.
+            start: The time of day at which the order's window opens, like "10:00". By default the market's open.
+            end: The time of day at which it closes. By default the market's close.
+            now: The date and time of the call. By default the end of the symbol's last bar, so that a feed that has
+                stopped goes unnoticed. Later bars are not used.
+            risk_aversion: The order's own, for the objective ``shortfall``. By default the config's.
+            lot_size: The shares in a lot of this symbol. By default the config's.
+            did_not_trade: A list of periods in which the stock had no trades, such as a halt. Each is a date, or a
+                pair like ``("2024-01-31 10:00", "2024-01-31 11:15")``. True says so of every bar that is missing.
+
+        Returns:
+            A number from 0 to what is left of the order. It is 0 for a step outside the order's window.
+
+        Raises:
+            ValueError: An argument is bad, or the bars are too few, of another kind than the project's, or stale.
+        """
+        read = self._read(bars, symbol, now, did_not_trade)
+
+        order = self._order(amount, direction, start, end, risk_aversion, lot_size, read.calendar)
+        if not isinstance(filled, numbers.Real) or not 0 <= filled <= amount * (1 + 1e-9):
+            raise InputError(f"filled is {filled!r}, but must be a number from 0 to the amount, {amount}.")
+        if amount - filled <= 1e-9 * amount:
+            return 0.0
+        step = next_step(order, read.calendar, read.moment, self._agent.bars_per_step)
+        stock = day_so_far(read.bars, read.calendar, step.day)
+        yesterday = int(stock.days[-2])
+        if now is None and not filled and step.ended >= read.calendar.open_bars(step.day)[1]:
+            raise InputError(
+                f"The bars end at the close of {date_text(step.day)}, so the time may be that evening or the next "
+                "morning. Pass it as now."
+            )
+        missing = read.feed.missing(yesterday, step.day, step.ended)
+        refuse_long_gaps(missing)
+        _warn(step.warnings)
+        if step.tick is None:
+            return 0.0
+        _warn([*(gap.text for gap in missing), *_mended_or_assumed(stock)])
+        _warn(self._missing_history(read, stock) if self._reads_history else [])
+
+        day = self._arranged(read, stock)
+        unseen = read.feed.unseen(yesterday, step.day, step.ended)
+        if unseen[0].any() or unseen[1, : step.tick].any():
+            day = day.with_forecast(unseen)
+
+        return self._orders.next_amount(day, step.order, step.tick, float(filled))
+
+    def schedule(
+        self,
+        bars: Given | Sequence[Given],
+        symbol: str,
+        date: str | datetime.date,
+        amount: float,
+        direction: str | int,
+        start: TimeOfDay = None,
+        end: TimeOfDay = None,
+        *,
+        risk_aversion: float | None = None,
+        lot_size: int | None = None,
+    ) -> pd.DataFrame:
+        """The order's fills on one trading day, under the run's costs and volume limit.
+
+        A day that has bars is replayed, and if they end within it, so does the schedule. For a day after the last bar
+        the result is a forecast: the plan under the symbol's usual volume, at its last price.
+
+        Args:
+            bars: A DataFrame or files, as for `next_amount`.
+            symbol: The stock to trade.
+            date: The trading day.
+            amount: The shares of the whole order.
+            direction: "buy" or "sell", or Qlib's ``OrderDir``.
+            start: The time of day at which the order's window opens, like "10:00". By default the market's open.
+            end: The time of day at which it closes. By default the market's close.
+            risk_aversion: The order's own, for the objective ``shortfall``. By default the config's.
+            lot_size: The shares in a lot of this symbol. By default the config's.
+
+        Returns:
+            A row for each bar, by the time at which it starts, with the columns ``amount``, ``price``, ``volume`` and
+            ``cost_bp``. A forecast also has the column ``forecast``, which is True, and the cost of the whole order
+            in ``attrs["expected_cost_bp"]``.
+
+        Raises:
+            ValueError: An argument is bad, the day cannot be traded, or the bars are too few or of another kind than
+                the project's.
+        """
+        read = self._read(bars, symbol)
+        calendar, today = read.calendar, day_number("date", str(date)) or 0
+
+        order = self._order(amount, direction, start, end, risk_aversion, lot_size, calendar)
+        last_day, last_bar = calendar.position(read.moment)
+        has_begun = today < last_day or (today == last_day and last_bar > calendar.open_bars(today)[0])
+        if has_begun and today not in calendar.days:
+            days = f" They run from {date_text(calendar.days[0])} to {date_text(calendar.days[-1])}."
+            raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}.{days}")
+        if not has_begun and calendar.exchange is None and today not in self._usual_days:
+            raise InputError(f"{date_text(today)} is not a day on which the project's market trades.")
+        order = order.on_day(calendar, today)
+        if order.first >= order.stop:
+            raise InputError(f"The order's window lies outside the exchange's hours on {date_text(today)}.")
+        stock = day_so_far(read.bars, calendar, today)
+        yesterday = int(stock.days[-2])
+        ended = last_bar if today == last_day else 0
+        missing = read.feed.missing(yesterday, today, ended)
+        left_out = self._left_out(read, today) if today < last_day else []
+        _warn([*(gap.text for gap in missing), *_mended_or_assumed(stock), *left_out])
+        _warn(self._missing_history(read, stock))
+
+        day = self._arranged(read, stock)
+        times = read.feed.bar_times(today)
+
+        if not has_begun:
+            book = self._orders.executed(day.with_forecast(read.feed.unseen(yesterday, today, 0)), order, {})
+            plan = _fills(book, times, order.first, order.stop).assign(forecast=True)
+            plan.attrs["expected_cost_bp"] = _cost_per_share(plan)
+            return plan
+        stop = order.stop
+        if today == last_day:
+            stop = min(stop, read.feed.known_bars(yesterday, today, ended, self._agent.bars_per_step))
+        book = self._orders.executed(day, order, self._known_at_each_step(read, day, order.within(0, stop)))
+        return _fills(book, times, order.first, stop)
+
+    def strategy(self, bars: Given | Sequence[Given] | None = None) -> TrainedStrategy:
+        """A new ``SAOEIntStrategy``, to be the ``inner_strategy`` of a daily ``NestedExecutor``.
+
+        Args:
+            bars: The bars of the days to trade on. By default it can trade on the project's days.
+
+        Returns:
+            Qlib's strategy with the trained weights.
+
+        Raises:
+            ValueError: The bars are of another kind than the project's, or the run's folder is gone.
+        """
+        data = None
+        if bars is not None:
+            found, trading_day = self._reader.read(sources_of(bars))
+            _warn(found.bad_rows)
+            # Qlib's interpreter reads files.
+            data = LaterData(self._result.run.project, self._manifest, with_files=True, stored=self._data.stored)
+            for stock in self._reader.market(found, trading_day).stocks:
+                data.add(stock, trading_day)
+        with stored_agent.trained(self._result.run, self._result.config, data.path if data else None) as trained:
+            interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
+            bars_per_day = self._manifest["bars_per_day"]
+            return TrainedStrategy(self._agent.policy, *interpreters, bars_per_day, self.bar_size, self.step, data)
+
+    def _read(
+        self,
+        given: Given | Sequence[Given],
+        symbol: str,
+        now: str | datetime.datetime | None = None,
+        did_not_trade: DidNotTrade = False,
+    ) -> _Reading:
+        """Read one symbol's bars as the project's were read, up to `now` or else to their end."""
+        sources = sources_of(given)
+        name = self._reader.known_as(str(symbol))
+        if name not in self.symbols and not self._new_symbols:
+            raise InputError(
+                f"Unknown symbol {symbol!r}: the policy was not trained on it. {did_you_mean(name, self.symbols)} "
+                "To trade it anyway, load with new_symbols=True."
+            )
+        clock = BarsClock(self._reader.options.timezone, sources)
+        stamp_of_now = None if now is None else functools.partial(clock.seconds, "now", now)
+        bars, trading_day = self._reader.read_one(sources, str(symbol), now=stamp_of_now)
+        _warn(bars.bad_rows, depth=1)
+        calendar = Calendar(bars, trading_day, self._reader.exchange, infer_short_days=False)
+        no_trades = NoTrades(did_not_trade, clock, bars, calendar)
+        ends = trading_day.ends(bars.stamp)
+        moment = int(ends[-1]) if stamp_of_now is None else stamp_of_now(bars)
+        past = _only(bars, ends <= moment)
+        return _Reading(past, calendar, moment, Feed(past, calendar, self._usual_days, no_trades))
+
+    def _order(
+        self,
+        amount: float,
+        direction: str | int,
+        start: TimeOfDay,
+        end: TimeOfDay,
+        risk_aversion: float | None,
+        lot_size: int | None,
+        calendar: Calendar,
+    ) -> LiveOrder:
+        """The order that these arguments describe, within the part of the day that the config trades in."""
+        if lot_size is not None:
+            check_lot("lot_size", lot_size)
+        order = check_order(amount, direction, start, end, risk_aversion, lot_size, calendar.trading_day)
+        first, stop = (self._agent.source[f"default_{edge}_time_index"] // self.bar_size for edge in ("start", "end"))
+        order = order.within(first, stop)
+        if order.first >= order.stop:
+            raise InputError(
+                "The window lies outside the config's default_start_time_index and default_end_time_index."
+            )
+        return order
+
+    def _missing_history(self, read: _Reading, stock: Stock) -> list[str]:
+        """A warning if days are missing between the project's and yesterday."""
+        stored = self._data.stored_quotes(stock.symbol).days
+        return read.feed.missing_history(stored, int(stock.days[-2]), CURVE_DAYS)
+
+    def _left_out(self, read: _Reading, today: int) -> list[str]:
+        """A warning if `prepare` would give the day no orders."""
+        left_out = self._reader.market(read.bars, read.calendar.trading_day).left_out
+        reasons = left_out.loc[left_out["date"].astype(str) == date_text(today), "reason"]
+        return [f"A report would leave out {date_text(today)}: {reason}." for reason in reasons]
+
+    def _arranged(self, read: _Reading, stock: Stock) -> OrderDay:
+        """Today's bars in `stock`, with the earlier days of the given bars and of the project."""
+        trading_day = read.calendar.trading_day
+        earlier = _only(read.bars, read.calendar.locate(read.bars.stamp)[0] < stock.days[-1])
+        # The earlier bars stay the same from step to step.
+        key = stock.symbol, hashlib.sha256(earlier.stamp.tobytes() + earlier.values.tobytes()).digest()
+        if key not in self._whole_days:
+            self._whole_days[key] = self._reader.market(earlier, trading_day).stocks
+        return OrderDay(stock, self._data.history(stock, self._whole_days[key]), trading_day)
+
+    def _known_at_each_step(self, read: _Reading, day: OrderDay, order: LiveOrder) -> dict[int, OrderDay]:
+        """The day as the bars before each of the order's steps showed it, by the step's first bar."""
+        today, size = int(day.stock.days[-1]), self._agent.bars_per_step
+        days, places = read.calendar.locate(read.bars.stamp)
+        is_recent = (days >= today - DAYS_THAT_JUDGE_A_TICK) & (days < today)
+        known = {}
+        for start in range(order.first // size * size, order.stop, size):
+            tick = max(start, order.first)
+            past = _only(read.bars, is_recent | ((days == today) & (places < tick)))
+            # A day's first bars may look like a split that is none. A live call then has no amount to agree with.
+            with contextlib.suppress(InputError):
+                stock = day_so_far(past, read.calendar, today)
+                stock.factor[-1] = day.stock.factor[-1]  # A split or a dividend is announced before the open.
+                known[tick] = dataclasses.replace(day, stock=stock)
+        return known
+
+
+def _only(bars: Bars, rows: np.ndarray) -> Bars:
+    return dataclasses.replace(bars, symbol=bars.symbol[rows], stamp=bars.stamp[rows], values=bars.values[rows])
+
+
+def _mended_or_assumed(stock: Stock) -> list[str]:
+    """Warnings about the bars of yesterday and today."""
+    signals = stock.values[-2:, :, len(FIELDS) :]
+    if np.isnan(signals).all(axis=(0, 1)).any():
+        unknown = f"A signal has no value for {stock.symbol}, and counts as its mean on the training days."
+        return [*stock.warnings, unknown]
+    return stock.warnings
+
+
+def _fills(book: Book, times: np.ndarray, first: int, stop: int) -> pd.DataFrame:
+    """A row for each of these bars of a book's only order. `times` are the stamps of all of the day's bars."""
+    columns = {"amount": book.dealt, "price": book.orders.price, "volume": book.orders.volume, "cost_bp": book.cost_bp}
+    index = pd.DatetimeIndex(times[first:stop].astype("M8[s]").astype("M8[ns]"), name="datetime")
+    return pd.DataFrame({name: values[0, first:stop] for name, values in columns.items()}, index)
+
+
+def _cost_per_share(fills: pd.DataFrame) -> float:
+    """In basis points of what was filled."""
+    return float(np.average(fills["cost_bp"], weights=fills["amount"])) if fills["amount"].any() else 0.0
+
+
+def _warn(messages: list[str], depth: int = 0) -> None:
+    """One warning with the first few messages, at the line that called the policy."""
+    if messages:
+        warnings.warn(" ".join(messages[:3]), stacklevel=3 + depth)
