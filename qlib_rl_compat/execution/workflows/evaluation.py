@@ -36,11 +36,25 @@ def evaluate(
     baseline: str | None = None,
     **reading: object,
 ) -> Report:
-    """Run the trained policies, or those of one `config`, on other bars, and write `out` or ``evaluation.html``.
+    """Judge the trained policies on later bars, and write the report's page. No run is changed.
 
-    Without `orders`, each symbol and day gets a buy and a sell, as in `prepare`. Days up to the last validation day
-    are left out and counted. The bars are read as the project's were, and `reading` takes `prepare`'s keywords
-    for reading them otherwise. No run is changed. Bad input raises ValueError.
+    Days up to the last validation day are left out and counted, since the policies have seen them.
+
+    Args:
+        project: A folder with finished runs.
+        bars: A DataFrame, a file, a folder of files or a Qlib data folder, or several. They are read as the
+            project's bars were.
+        orders: A DataFrame or a file of orders. By default each symbol and day gets a buy and a sell.
+        config: The one config or trial to judge. By default all, of which one that fails is left out with a note.
+        out: The page, whose name ends in .html. By default ``evaluation.html`` in the project.
+        baseline: The name of the baseline that the verdict is against. By default "vwap".
+        **reading: Keywords of `prepare`, such as `columns` or `timezone`, to read these bars in another way.
+
+    Returns:
+        The verdict, the tables and the page's path.
+
+    Raises:
+        ValueError: If no run can be used, if the bars or orders cannot be read, or if they have no unseen day.
     """
     root = Path(project)
     with locks.for_opening(root):

@@ -32,11 +32,24 @@ def evaluate_policy(
     baseline: str | None = None,
     out: folder.PathLike | None = None,
 ) -> Report:
-    """Judge any policy on the project's test orders, with the costs, objective and baselines of a config.
+    """Judge any policy on the project's test orders, and write the report's page. Nothing else is stored.
 
-    `policy` is a function from an order's ``SAOEState`` to the amount to trade next, a `Baseline`, a tianshou policy,
-    or anything with a ``predict`` like Stable-Baselines3's. The last two act through the config's interpreters,
-    unless others are given. Writes `out` or ``policy.html``, and stores nothing else. Bad input raises ValueError.
+    Args:
+        project: A folder made by `prepare`.
+        policy: A function from an order's ``SAOEState`` to the amount to trade next, a `Baseline`, a tianshou
+            policy, or anything with a ``predict`` like Stable-Baselines3's. The last two act through interpreters.
+        config: The config whose costs, objective, baselines and interpreters are used.
+        name: What the report calls the policy.
+        state_interpreter: In place of the config's.
+        action_interpreter: In place of the config's.
+        baseline: The name of the baseline that the verdict is against. By default "vwap".
+        out: The page, whose name ends in .html. By default ``policy.html`` in the project.
+
+    Returns:
+        The verdict, the tables and the page's path.
+
+    Raises:
+        ValueError: If the project, the config, the name or the kind of policy is wrong.
     """
     root = Path(project).resolve()
     if not re.fullmatch(r"\w[\w ,+-]*", name) or name in (path.stem for path in root.glob("configs/*")):

@@ -12,9 +12,18 @@ from qlib_rl_compat.execution.reporting.findings import Report
 
 
 def report(project: folder.PathLike, out: folder.PathLike | None = None, baseline: str | None = None) -> Report:
-    """Judge every finished run on its test days, and write one self-contained page to `out` or to ``report.html``.
+    """Judge every finished run by its stored results on the test days, and write one self-contained page.
 
-    The verdict is against `baseline`, which is VWAP by default. Raises ValueError if nothing has been trained.
+    Args:
+        project: A folder with finished runs.
+        out: The page, whose name ends in .html. By default ``report.html`` in the project.
+        baseline: The name of the baseline that the verdict is against. By default "vwap".
+
+    Returns:
+        The verdict, the tables and the page's path.
+
+    Raises:
+        ValueError: If no run has finished, if a run's files are damaged, or if no run has that baseline.
     """
     root = Path(project)
     with locks.for_opening(root):

@@ -76,14 +76,29 @@ def train(
     name: str | None = None,
     test: bool = True,
 ) -> Trained:
-    """Train ``configs/<config>.yml`` with each seed, and score each run's best checkpoint.
+    """Train a config with each seed, and score each run's best checkpoint against the baselines.
 
-    `seeds` defaults to the config's own. A run that exists is continued with `resume`, started again with
-    `overwrite`, and otherwise left alone. With `ray`, the seeds train side by side on a Ray cluster.
-    With `walk_forward`, each seed is trained on that many rolling windows, whose test periods `report` joins.
-    `changes`, such as ``{"policy.kwargs.lr": 1e-3}``, make a trial, whose `name` then serves as that of a config.
-    Without `test`, no test order is run until the run is resumed with it.
-    A run's results stay until the new ones are complete. Bad input raises ValueError.
+    A run's earlier results stay until the new ones are complete.
+
+    Args:
+        project: A folder made by `prepare`.
+        config: The name of a file in ``configs/``, such as "direct", the path of a YAML, or an earlier trial's name.
+        seeds: One run is trained for each. By default the config's own seed or, on resuming a trial, all of its seeds.
+        resume: Continue existing runs from their latest checkpoints.
+        overwrite: Start existing runs again.
+        ray: Train the seeds side by side, on the Ray cluster at ``RAY_ADDRESS`` or on a local one.
+        walk_forward: Train each seed on this many rolling windows, whose test periods `report` joins.
+        changes: Settings by their dotted keys, such as ``{"policy.kwargs.lr": 1e-3}``. They make a trial, which
+            stores them with its runs and leaves the file as it is.
+        name: The trial's name, which then serves as that of a config. By default it is made from the changes.
+        test: If false, no test order is run until the run is resumed with it.
+
+    Returns:
+        The runs' folder and name, and a table of what each run achieved.
+
+    Raises:
+        ValueError: If the project, the config or an argument is wrong, if a run exists and neither `resume` nor
+            `overwrite` is given, or if another process is training it.
     """
     if resume and overwrite:
         raise InputError("Pass either --resume or --overwrite.")
