@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import importlib.abc
 import importlib.util
 import sys
@@ -20,7 +21,7 @@ class KeptModules(importlib.abc.MetaPathFinder):
     """The copies, read into memory. Each runs under its original's ``__file__``, so it finds the files beside that.
 
     Several runs may be loaded at once, with other modules of the same names. So a run's modules are in
-    ``sys.modules`` only while they are `in_force`, and an import statement in one of their methods puts them in
+    ``sys.modules`` only while they are `in_force`, and an import in one of their methods puts them in
     force for its own length.
 
     Args:
@@ -34,6 +35,11 @@ class KeptModules(importlib.abc.MetaPathFinder):
         self._loaders: dict[str, _Loader] = {}
         self._packages: dict[str, Path] = {}
         """The original folders, by their dotted names."""
+        self._importlib = ModuleType("importlib")
+        """What the copies get for importlib, whose import_module would pass their ``__import__`` by."""
+        vars(self._importlib).update(
+            __getattr__=functools.partial(getattr, importlib), import_module=self._import_module
+        )
         with_own_import = {**vars(builtins), "__import__": self._import}
         for entry, place in origins.items():
             for copy in sources_in(code / entry):
@@ -80,9 +86,14 @@ class KeptModules(importlib.abc.MetaPathFinder):
     ) -> ModuleType:
         """Python's ``__import__``, for the import statements in the copies."""
         if not level and name.partition(".")[0] not in self._names:
-            return builtins.__import__(name, globals, locals, fromlist, level)
+            module = builtins.__import__(name, globals, locals, fromlist, level)
+            return self._importlib if module is importlib else module
         with _LATE_IMPORTS, self.in_force():
             return builtins.__import__(name, globals, locals, fromlist, level)
+
+    def _import_module(self, name: str, package: str | None = None) -> ModuleType:
+        with _LATE_IMPORTS, self.in_force():
+            return importlib.import_module(name, package)
 
 
 class _Loader(SourceFileLoader):

@@ -96,7 +96,9 @@ class Paced(VolumePaceActionInterpreter):
 LATE = """
 def late():
     import my_network
+    import importlib.util
     from . import more
+    assert importlib.import_module("my_network") is my_network and importlib.util.find_spec("os")
     return my_network.PACE, more.PACE
 """
 
