@@ -40,7 +40,7 @@ TRAIN = "Train on 500 episodes", job(jobs.train, episodes=500, repeats=10, **DUM
 TRIVIAL = "Trivial simulator, 64 environments", job(lambda folder: trivial.run(envs=64, steps=19_200))
 WORK = {
     "numba_cache": ("A process that trains one iteration", new_process),
-    "cheap_validation": TRIVIAL,
+    "cached_spaces": TRIVIAL,
     "short_means": ("Evaluate 2,000 orders, batched", job(jobs.evaluate, orders=2000, envs=1024, mode="batched")),
     "light_collection": TRIVIAL,
     "shared_trunk": TRAIN,

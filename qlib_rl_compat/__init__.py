@@ -15,6 +15,8 @@ _PUBLIC = {
     "FiniteDummyVectorEnv": "qlib.rl.utils.finite_env",
     "FiniteSubprocVectorEnv": "qlib.rl.utils.finite_env",
     "FiniteShmemVectorEnv": "qlib.rl.utils.finite_env",
+    "ArraySimulator": "qlib_rl_compat.envs.array_simulator",
+    "compare_simulators": "qlib_rl_compat.envs.comparison",
     "ProgressBar": "qlib_rl_compat.tracking.progress",
 }
 

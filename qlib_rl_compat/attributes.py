@@ -20,3 +20,17 @@ def shadowing(instance: object, name: str, value: object) -> Iterator[None]:
                 del attributes[name]
             else:
                 attributes[name] = previous
+
+
+def never_called(name: str, caller: str, rows: str) -> RuntimeError:
+    """The error for a stand-in that upstream's code, which must have changed, did not call.
+
+    Args:
+        name: The method that was shadowed.
+        caller: The upstream code that is known to call it.
+        rows: The patches that rely on that.
+    """
+    return RuntimeError(
+        f"{caller} did not call {name}, on which qlib-rl-compat relies ({rows}), so the result would be wrong. "
+        "It is not the code that this package was written against. Run `qlib-rl-compat doctor`."
+    )

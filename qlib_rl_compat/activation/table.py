@@ -112,8 +112,10 @@ PATCHES: tuple[Patch, ...] = (
     Patch("gym_generator", "compat", "gym.utils.seeding",
           "From NumPy 1.24 on, a space that has been sampled or seeded cannot be copied or pickled.",
           "gym_own_generator and not gym_plain_generator", when="qlib.rl.interpreter"),
-    Patch("cheap_validation", "speed", "qlib.rl.interpreter",
-          "Checking a plainly valid observation takes longer than making it."),
+    Patch("cached_spaces", "speed", "qlib.rl.interpreter",
+          "An interpreter's space is built and checked anew at every step, which takes longer than the step."),
+    Patch("validation_errors", "repair", "qlib.rl.interpreter",
+          "The error for an observation or an action outside its space names neither the key nor the cause."),
     Patch("combined_rewards", "repair", "qlib.rl.reward",
           "A reward cannot log inside RewardCombination."),
     Patch("reward_values", "repair", _ENV_WRAPPER,
@@ -258,7 +260,9 @@ PATCHES: tuple[Patch, ...] = (
           "Cached days are not told apart by file or columns, so a second data set gets the first's prices."),
     Patch("pickle_caches", "repair", "qlib.rl.data.pickle_styled",
           "The older file format's caches notice neither another folder nor a changed file, and give stale prices."),
-    # Many orders at once, and costs
+    # Many episodes at once, and costs
+    Patch("simulator_on_arrays", "feature", _TRAINER,
+          "The trainer cannot run an ArraySimulator, which steps many episodes at once.", needs=("dealt_states",)),
     Patch("array_simulator", "speed", _TRAINER,
           "The simple simulator builds DataFrames for each step of each order, where arrays can step them all at once.",
           needs=(*_IN_THE_ENGINE, "dealt_states", "light_collection"), when="qlib.rl.order_execution"),

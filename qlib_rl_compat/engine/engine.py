@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 FIRST_BATCH, BARS_AT_ONCE = 256, 160_000
 _SIMULATORS = SingleAssetOrderExecutionSimple, SimulatorWithCosts
+_OWN_SIMULATOR = "For a simulator of your own, give a subclass of qlib_rl_compat.ArraySimulator, or a partial of one."
 
 
 class Engine:
@@ -68,12 +69,13 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
         function = getattr(simulator_fn, "func", simulator_fn)
         refuse(
             f"the simulator_fn {getattr(function, '__name__', type(function).__name__)}, since it cannot see into it",
-            "It takes functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only.",
+            "It takes functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only. "
+            + _OWN_SIMULATOR,
         )
     simulator = simulator_fn.func
     if simulator not in _SIMULATORS:
         covered = " and ".join(each.__name__ for each in _SIMULATORS)
-        refuse(f"the simulator {simulator.__name__}", f"It covers {covered}, and no subclass.")
+        refuse(f"the simulator {simulator.__name__}", f"It covers {covered}, and no subclass. {_OWN_SIMULATOR}")
     if not runs_library_code_only(simulator):
         refuse(f"this {simulator.__name__}, because one of its methods has been replaced")
     bound = inspect.signature(vars(simulator)["__init__"]).bind("self", "order", **simulator_fn.keywords)

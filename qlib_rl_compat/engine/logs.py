@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any, Dict, Iterator, Tuple
+from typing import Any, Dict, Iterator
 
 import numpy as np
 import pandas as pd
@@ -13,9 +13,8 @@ from qlib.rl.utils.log import LogLevel
 from qlib_rl_compat.engine import saoe
 from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.envs import stacking
+from qlib_rl_compat.envs.array_env import Log as Log
 
-Log = Dict[str, Tuple[int, Any]]
-"""Each name's level and value."""
 Columns = Dict[str, Any]
 """Each name's array or index, with a value for each row."""
 DEBUG, PERIODIC = int(LogLevel.DEBUG), int(LogLevel.PERIODIC)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 from qlib.rl.utils import LogWriter
-from tianshou.data import Batch, to_numpy
 
 from qlib_rl_compat.engine import logs, rollout
 from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.engine.states import States
-from qlib_rl_compat.provenance import runs_library_code_only
+from qlib_rl_compat.envs.array_vector_env import actions_of
+from qlib_rl_compat.provenance import is_library_code, runs_library_code_only
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
@@ -42,13 +42,7 @@ class Summary(NamedTuple):
 def suffice_for(writer: LogWriter) -> bool:
     """Whether the writer is known not to look at single steps."""
     inherits = all(getattr(type(writer), name) is getattr(LogWriter, name) for name in _OF_A_STEP)
-    return inherits and runs_library_code_only(writer)
-
-
-def act(policy: BasePolicy, observations: object) -> np.ndarray:
-    """The actions of a policy with no memory, as a collector would give them to its environments."""
-    actions: np.ndarray = policy.map_action(to_numpy(policy(Batch(obs=observations, info=Batch())).act))
-    return actions
+    return inherits and runs_library_code_only(writer) and is_library_code(getattr(writer, "callback", None))
 
 
 def summarise(book: Book, policy: BasePolicy, parts: Parts) -> Summary:
@@ -59,7 +53,7 @@ def summarise(book: Book, policy: BasePolicy, parts: Parts) -> Summary:
     counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(everyone)))
 
     def decide(states: States) -> np.ndarray:
-        return parts.amounts(book, states.rows, act(policy, parts.observe(book, states.rows)))
+        return parts.amounts(book, states.rows, actions_of(policy, parts.observe(book, states.rows)))
 
     def pay(rows: np.ndarray) -> None:
         rewards, logged = parts.pay(book, rows)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 
+from qlib_rl_compat import stack
 from qlib_rl_compat.envs import stacking
 from qlib_rl_compat.envs.errors import add_note
 from qlib_rl_compat.envs.results import STEP_FIX, NoInfo
+from qlib_rl_compat.envs.worker_group import group_of
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
@@ -20,6 +22,8 @@ class CollectorsEnv:
 
     def __init__(self, env: BaseVectorEnv) -> None:
         self._env = env
+        self._is_finite = group_of(env) is not None and is_library_code(env.reset) and is_library_code(env.step)
+        """Such a vector env speaks the installed protocol already, and is called directly."""
         self.on_restart: Callable[[np.ndarray, np.ndarray, np.ndarray], object] | None = None
         """Gets the observations, infos and ids of a reset of some of the environments."""
 
@@ -29,7 +33,16 @@ class CollectorsEnv:
     def __len__(self) -> int:
         return len(self._env)
 
-    def reset(self, env_id: np.ndarray | None = None, **options: object) -> tuple[np.ndarray, Any]:
+    @property
+    def reset(self) -> Callable[..., Any]:
+        is_direct = self._is_finite and self.on_restart is None and stack.has("collector_needs_reset")
+        return self._env.reset if is_direct else self._reset
+
+    @property
+    def step(self) -> Callable[..., Any]:
+        return self._env.step if self._is_finite else self._step
+
+    def _reset(self, env_id: np.ndarray | None = None, **options: object) -> tuple[np.ndarray, Any]:
         # By position: 0.4 calls the parameter id, and a wrapper would take env_id for an option.
         result = self._env.reset(**options) if env_id is None else self._env.reset(env_id, **options)
         has_info = isinstance(result, (tuple, list)) and len(result) == 2 and _are_infos(result[1])
@@ -40,7 +53,7 @@ class CollectorsEnv:
             self.on_restart(observations, infos, env_id)
         return observations, infos
 
-    def step(self, action: np.ndarray, ids: np.ndarray) -> Any:
+    def _step(self, action: np.ndarray, ids: np.ndarray) -> Any:
         try:
             result = self._env.step(action, ids)
         except (TypeError, IndexError) as error:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-from typing import Any, NamedTuple
+from types import TracebackType
+from typing import Any, NamedTuple, Sequence
 
 import tblib
 
@@ -12,6 +13,8 @@ from qlib_rl_compat.envs.transport import dumps
 
 _EXHAUSTED = "Every initial state has run."
 _MOST_CAUSES = 10
+_MOST_FRAMES = 100
+"""Of a worker's traceback. pickle and tblib recurse for each, and a RecursionError has a thousand."""
 
 
 def exhaustion() -> StopIteration:
@@ -62,6 +65,17 @@ def add_note(error: BaseException, note: str) -> None:
         error.__cause__ = context
 
 
+def explain_episode(error: Exception, initial_states: Sequence[object]) -> None:
+    """Have an error from an environment name its episodes. Raises `stray_stop_iteration` for a StopIteration."""
+    named = stray_stop_iteration() if isinstance(error, StopIteration) else error
+    if len(initial_states) == 1:
+        add_note(named, f"The initial state of this episode was {describe(initial_states[0])}")
+    elif initial_states:
+        add_note(named, f"The initial states of these episodes were {describe(initial_states)}")
+    if named is not error:
+        raise named from error
+
+
 def _without_constructor(cls: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
     error = cls.__new__(cls)
     error.args = args
@@ -78,6 +92,15 @@ class _Parts(NamedTuple):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _without_constructor, tuple(self)
+
+
+def _outermost_frames(traceback: TracebackType) -> dict[str, Any]:
+    """The traceback as plain data, cut after `_MOST_FRAMES`."""
+    last = first = tblib.Traceback(traceback)
+    for _ in range(_MOST_FRAMES - 1):
+        last = last.tb_next or last
+    last.tb_next = None
+    return dict(first.to_dict())
 
 
 class Failure(NamedTuple):
@@ -97,7 +120,7 @@ class Failure(NamedTuple):
         for form in forms:
             with contextlib.suppress(Exception):
                 candidates.append(dumps(form))
-        trace = error.__traceback__ and tblib.Traceback(error.__traceback__).to_dict()
+        trace = error.__traceback__ and _outermost_frames(error.__traceback__)
         cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
         earlier = cls.of(cause, depth + 1) if cause and depth < _MOST_CAUSES else None
         return cls(candidates, f"{type(error).__name__}: {error}", trace, earlier)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
+from itertools import compress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Sequence, Union
 
@@ -11,16 +13,18 @@ from tianshou import env as tianshou_env
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.envs import results, stacking, workers
-from qlib_rl_compat.envs.errors import describe, is_exhaustion, stray_stop_iteration
-from qlib_rl_compat.envs.fleet import Fleet
-from qlib_rl_compat.envs.host import NeedsReset
+from qlib_rl_compat.envs.errors import Failure, describe, is_exhaustion, stray_stop_iteration
+from qlib_rl_compat.envs.host import EnvHost, NeedsReset
 from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory, UsersWorker
+from qlib_rl_compat.envs.worker_group import WorkerGroup
 
 if TYPE_CHECKING:
     from gym import Env
     from qlib.rl.utils import LogWriter
     from qlib.rl.utils.finite_env import FiniteVectorEnv
+
+    from qlib_rl_compat.envs.results import Step
 
     Loggers = Union[LogWriter, Sequence[LogWriter], None]
     Ids = Union[int, Sequence[int], np.ndarray, None]
@@ -62,7 +66,14 @@ def _set_up_users_workers(
 ) -> None:
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-    super(FiniteVectorEnv, vector_env).__init__([FiniteFactory(make) for make in env_fns], **options)
+    worker_fn: Any = options.get("worker_fn")
+    if worker_fn is None:
+        marked = [FiniteFactory(make) if callable(make) else make for make in env_fns]
+        super(FiniteVectorEnv, vector_env).__init__(marked, **options)
+    else:
+        given = iter(env_fns)  # tianshou 0.5 would put a wrapper of its own around each
+        options = {**options, "worker_fn": lambda _: worker_fn(next(given))}
+        super(FiniteVectorEnv, vector_env).__init__(env_fns, **options)
     _make_finite(vector_env, logger, [UsersWorker(worker) for worker in vector_env.workers])
 
 
@@ -71,7 +82,7 @@ def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[wor
         logger = [] if logger is None else list(logger) if isinstance(logger, tuple) else [logger]
     vector_env._logger = logger
     vector_env._collector_guarded = False
-    vector_env._fleet = Fleet(started)
+    vector_env._group = WorkerGroup(started)
     for worker in started:
         worker.serve(vector_env)
 
@@ -94,20 +105,20 @@ def as_vector_env(env: Env | tianshou_env.BaseVectorEnv) -> tianshou_env.BaseVec
         return env
     wrapped = class_for("dummy")(None, [lambda: env])
     # The caller cannot guard a vector env that it never sees.
-    wrapped._collector_guarded = wrapped._fleet.ends_quietly = True
+    wrapped._collector_guarded = wrapped._group.ends_quietly = True
     return wrapped
 
 
 def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], Env]], **kwargs: object) -> None:
     """Start a worker for each function, of the kind that the class or ``worker_fn`` names."""
-    if not isinstance(env_fns, (list, tuple)) or not all(map(callable, env_fns)):
+    mode = _mode_of(self)
+    if not hasattr(env_fns, "__len__") or (mode is not None and not all(map(callable, env_fns))):
         raise TypeError(
             f"Expected functions that make environments, not {describe(env_fns)}. "
             'The call is vectorize_env(lambda: EnvWrapper(...), "dummy", concurrency, loggers).'
         )
     if kwargs.get("wait_num") not in (None, len(env_fns)) or kwargs.get("timeout") is not None:
         raise ValueError("A finite vector env steps its workers together: leave out wait_num and timeout.")
-    mode = _mode_of(self)
     if mode is None:
         _set_up_users_workers(self, logger, env_fns, kwargs)
         return
@@ -129,50 +140,160 @@ def _refuse_skipped_overrides(self: FiniteVectorEnv) -> None:
     refuse_overrides(super(finite_env.FiniteVectorEnv, self), ("reset", "step"), fix)
 
 
-def _slots(self: FiniteVectorEnv, id: Ids) -> list[int]:
+def slots_of(self: FiniteVectorEnv, id: Ids) -> list[int]:
+    """The environments that a call names: all of them for None."""
     self._assert_is_not_closed()
     return list(self._wrap_id(id))
 
 
-def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs: object) -> Any:
-    """Begin an episode in each of these environments."""
+def warn_if_unguarded(self: FiniteVectorEnv) -> None:
+    """Qlib's warning at a reset outside ``collector_guard()``."""
     if not self._collector_guarded:
         warnings.warn(
             "Collector is not guarded: use `with vector_env.collector_guard():`, or the end of the data "
             "arrives as a StopIteration and the log writers never finish.",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
+
+
+def _as_stacked(observation: object) -> object:
+    """What writers get from stock Qlib: a row of the stacked observations, which is a NumPy value and a copy."""
+    return np.array(observation)[()] if isinstance(observation, (np.ndarray, int, float)) else observation
+
+
+def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs: object) -> Any:
+    """Begin an episode in each of these environments."""
+    warn_if_unguarded(self)
     if id is None and env_id is None:
         _refuse_skipped_overrides(self)
-    fleet: Fleet = self._fleet
-    stacked, infos = fleet.reset(_slots(self, id if env_id is None else env_id), kwargs, self._logger)
-    if not stack.has("reset_returns_info"):
-        return stacked
-    infos = [info or results.NoInfo() for info in infos]
-    return results.ResetResult((stacked, stacking.object_array(infos) if stack.has("collector_needs_reset") else infos))
+    group: WorkerGroup = self._group
+    slots = slots_of(self, id if env_id is None else env_id)
+    indices = group.workers_at(slots)
+    starts = {}
+    try:
+        if group.hosts:
+            for index, assigned in group.assign_states(indices):
+                starts[index] = group.hosts[index].reset(assigned, kwargs)
+        else:
+            asked = [(index, (assigned, kwargs)) for index, assigned in group.assign_states(indices)]
+            answers = group.ask("reset", asked)
+            if isinstance(answers, Failure):
+                raise answers.rebuild()
+            starts = {index: answer for (index, _), answer in zip(asked, answers)}
+    except BaseException:
+        group.abort()
+        raise
+    for index, start in starts.items():
+        if start is None:
+            group.alive.remove(index)
+            continue
+        note_start(group, index, start)
+        for logger in self._logger:
+            logger.on_env_reset(type(slots[0])(index), _as_stacked(start[0]))
+    observations, infos = zip(*map(group.start_of, group.after_reset(slots, indices)))
+    return reset_result(stacking.stack(observations, group.batches_observations), infos)
+
+
+def note_start(group: WorkerGroup, index: int, start: tuple[Any, dict[str, Any]]) -> None:
+    """Keep a worker's first observation and info. As in stock Qlib, the very first observation is the filler."""
+    group.unplayed[index] = start
+    if group.filler is None:
+        group.filler = copy.deepcopy(start[0]), {}
 
 
 def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any, ...]:
-    """Step these environments. One that has run out answers with filler."""
-    fleet: Fleet = self._fleet
-    *head, terminated, truncated, infos = fleet.step(_slots(self, id), action, self._logger)
-    if fleet.drops_infos:
+    """Step these environments. One that has run out answers with filler, of which the writers do not hear."""
+    group: WorkerGroup = self._group
+    slots = slots_of(self, id)
+    indices, actions = group.workers_at(slots), stacking.unstack(action)
+    if len(actions) != len(slots):
+        raise ValueError(f"Got {len(actions)} actions for {len(slots)} environments.")
+    is_real = [index in group.alive for index in indices]
+    if not all(is_real):
+        indices, actions = list(compress(indices, is_real)), list(compress(actions, is_real))
+    try:
+        if group.hosts:
+            answers: Any = list(map(EnvHost.step, map(group.hosts.__getitem__, indices), actions))
+        else:
+            answers = group.ask("step", [(index, (each,)) for index, each in zip(indices, actions)])
+            if isinstance(answers, Failure):
+                raise answers.rebuild()
+    except BaseException:
+        group.abort()
+        raise
+    steps = _tell_writers(self, indices, type(slots[0]), answers)
+    indices = group.after_step(slots, is_real)
+    if group.real_rows is not None:
+        steps = _with_filler(group, indices, is_real, steps)
+    observations, rewards, terminated, truncated, infos = zip(*steps)
+    stacked = stacking.stack(observations, group.batches_observations), stacking.stack(rewards)
+    return step_result(group, *stacked, np.array(terminated), np.array(truncated), infos)
+
+
+def _tell_writers(self: FiniteVectorEnv, indices: list[int], id_type: type, answers: list[Step]) -> list[Step]:
+    """Returns the steps with the types that writers get from stock Qlib. `id_type` is that of the collector's ids."""
+    steps, unplayed, writers = [], self._group.unplayed, self._logger
+    rewards = np.array([answer[1] for answer in answers])
+    for index, reward, (observation, _, terminated, truncated, info) in zip(indices, rewards, answers):
+        unplayed.pop(index, None)
+        info["env_id"] = env_id = id_type(index)
+        observation = _as_stacked(observation)
+        done = np.True_ if terminated or truncated else np.False_
+        for writer in writers:
+            writer.on_env_step(env_id, observation, reward, done, info)
+        steps.append((observation, reward, terminated, truncated, info))
+    return steps
+
+
+def _with_filler(group: WorkerGroup, indices: list[int], is_real: list[bool], steps: list[Step]) -> list[Step]:
+    """A step for each of these workers, given the real ones."""
+    info: dict[str, Any] = {}
+    if steps:  # filler must have the shape of the real rows, or they cannot be stacked together
+        _, reward, _, _, info = steps[0]
+        group.filler_reward = np.zeros_like(reward)[()]
+
+    def filler(index: int) -> Step:
+        return group.start_of(index)[0], group.filler_reward, False, False, {**info, "env_id": index}
+
+    real_steps = iter(steps)
+    return [next(real_steps) if real else filler(index) for index, real in zip(indices, is_real)]
+
+
+def reset_result(observations: object, infos: Sequence[dict[str, Any]]) -> Any:
+    """What ``reset`` returns in the installed tianshou's protocol."""
+    if not stack.has("reset_returns_info"):
+        return observations
+    infos = [info or results.NoInfo() for info in infos]
+    is_array = stack.has("collector_needs_reset")
+    return results.ResetResult((observations, stacking.object_array(infos) if is_array else infos))
+
+
+def step_result(
+    group: WorkerGroup,
+    observations: object,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    infos: Sequence[dict[str, Any]],
+) -> tuple[Any, ...]:
+    """What ``step`` returns in the installed tianshou's protocol."""
+    if group.drops_infos:
         infos = [{} for _ in infos]
     if stack.has("reset_returns_info"):
-        return (*head, terminated, truncated, stacking.object_array(infos))
+        return observations, rewards, terminated, truncated, stacking.object_array(infos)
     if truncated.any():
         for info, ended, cut in zip(infos, terminated, truncated):
             info["TimeLimit.truncated"] = bool(cut and not ended)
-    return (*head, np.logical_or(terminated, truncated), stacking.object_array(infos))
+    return observations, rewards, np.logical_or(terminated, truncated), stacking.object_array(infos)
 
 
 def seed(original: Callable[..., list[object]], self: FiniteVectorEnv, *args: object, **kwargs: object) -> list[object]:
-    """An environment that takes its seed in ``reset`` needs an initial state, which only the fleet can deal."""
+    """An environment that takes its seed in ``reset`` needs an initial state, which only the group hands out."""
     answers = original(self, *args, **kwargs)
     for index, answer in enumerate(answers):
         if isinstance(answer, NeedsReset):
-            self._fleet.seed_by_reset(index, answer.seed)
+            self._group.seed_by_reset(index, answer.seed)
             answers[index] = [answer.seed]
     return answers
 

@@ -39,7 +39,7 @@ class QlibEnv(gymnasium.Env):
     def __init__(self, factory: Callable[[], EnvWrapper], initial_states: Sequence[Any]) -> None:
         self._initial_states = initial_states
         self._host = EnvHost()
-        self.action_space = copy.deepcopy(spaces.convert(self._host.run("build", factory, None), "gymnasium"))
+        self.action_space = copy.deepcopy(spaces.convert(self._host.build(factory, None), "gymnasium"))
         self.observation_space = copy.deepcopy(spaces.convert(self._host.env.observation_space, "gymnasium"))
         self._running = False
 
@@ -61,14 +61,16 @@ class QlibEnv(gymnasium.Env):
             state = options["initial_state"]
         else:
             state = self._initial_states[int(self.np_random.integers(len(self._initial_states)))]
-        observation, info = self._host.run("reset", (copy.deepcopy(state),), {})
+        start = self._host.reset((copy.deepcopy(state),), {})
+        assert start is not None  # only an environment with its own initial states runs out
+        observation, info = start
         self._running = True
         return _conform(observation, self.observation_space), info
 
     def step(self, action: object) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._running:
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset() first.")
-        observation, reward, terminated, truncated, info = self._host.run("step", action)
+        observation, reward, terminated, truncated, info = self._host.step(action)
         self._running = not (terminated or truncated)
         # Arrays become lists, since gymnasium's vector envs would want them all of one shape.
         log = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, (_, v) in info["log"].items()}

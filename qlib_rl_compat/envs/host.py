@@ -8,7 +8,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, NamedTuple, Optional, Tuple, TypeVar
 
 from qlib_rl_compat.envs import markers, seeding, spaces
-from qlib_rl_compat.envs.errors import add_note, describe, stray_stop_iteration
+from qlib_rl_compat.envs.errors import describe, explain_episode, stray_stop_iteration
 from qlib_rl_compat.envs.results import Step, with_truncated
 from qlib_rl_compat.provenance import is_library_code
 
@@ -33,26 +33,14 @@ def detached_copy(component: Component) -> Component:
 
 
 class EnvHost:
+    """Holds one environment. An error in `reset` or `step` gets a note that names the episode."""
+
     def __init__(self) -> None:
         self.factory: Any = None
         self.env: Any = None
         self._wrapper: Any = None
         """Qlib's EnvWrapper, if `env` is one or wraps one."""
-        self._dealt: tuple[Any, ...] = ()
-
-    def run(self, command: str, *args: object) -> Any:
-        """Run a command. An error gets a note that names the episode."""
-        try:
-            try:
-                return getattr(self, command)(*args)
-            except StopIteration as stop:
-                raise stray_stop_iteration() from stop
-        except Exception as error:
-            status = getattr(self._wrapper, "status", None)
-            known = self._dealt or ((status["initial_state"],) if status and command == "step" else ())
-            if known and command in ("reset", "step"):
-                add_note(error, f"The initial state of this episode was {describe(known[0])}")
-            raise
+        self._assigned: tuple[Any, ...] = ()
 
     def build(self, factory: Callable[[], Env] | bytes | None, seeds: seeding.Seeds | None) -> Space | None:
         """Make the environment, from the last factory if none is given. Returns its action space."""
@@ -64,7 +52,10 @@ class EnvHost:
             self.factory = pickle.loads(self.factory)
         if seeds is not None:
             seeding.apply(seeds)
-        self.env = self.factory()
+        try:
+            self.env = self.factory()
+        except StopIteration as stop:
+            raise stray_stop_iteration() from stop
         if not (hasattr(self.env, "reset") and hasattr(self.env, "step")):
             raise TypeError(
                 f"The factory returned {describe(self.env)}, which is no environment. Return "
@@ -72,28 +63,32 @@ class EnvHost:
             )
         core = getattr(self.env, "unwrapped", self.env)
         self._wrapper = core if isinstance(core, EnvWrapper) else None
-        self._dealt = ()
+        self._assigned = ()
         return getattr(self.env, "action_space", None)
 
-    def reset(self, dealt: tuple[Any, ...], options: dict[str, Any]) -> Start:
-        """Begin an episode, from ``dealt[0]`` if the parent deals the initial states."""
-        self._dealt = dealt
-        if dealt:
-            self._wrapper.seed_iterator = iter(dealt)
+    def reset(self, assigned: tuple[Any, ...], options: dict[str, Any]) -> Start:
+        """Begin an episode, from ``assigned[0]`` if the parent hands out the initial states."""
+        self._assigned = assigned
+        if assigned:
+            self._wrapper.seed_iterator = iter(assigned)
         markers_before = markers.made
-        result = self.env.reset(**options)
+        try:
+            result = self.env.reset(**options)
+        except Exception as error:
+            explain_episode(error, assigned)
+            raise
         observation, info = result if self._has_info(result) else (result, {})
         if self._wrapper is None:
             ended = markers.made != markers_before or markers.looks_like_marker(observation)
         else:
             ended = self._wrapper.seed_iterator is None
-        if ended and dealt:
+        if ended and assigned:
             raise stray_stop_iteration()
         return None if ended else (observation, info)
 
     def restart(self, options: dict[str, Any]) -> Start:
-        """Begin the dealt episode again."""
-        return self.reset(self._dealt, options)
+        """Begin the assigned episode again."""
+        return self.reset(self._assigned, options)
 
     def _has_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
@@ -102,7 +97,13 @@ class EnvHost:
         return not (spaces.kind(space) == "Tuple" and space.contains(result))  # type: ignore[union-attr]
 
     def step(self, action: object) -> Step:
-        return with_truncated(self.env.step(action))
+        """One step, with five values."""
+        try:
+            return with_truncated(self.env.step(action))
+        except Exception as error:
+            status = getattr(self._wrapper, "status", None)
+            explain_episode(error, self._assigned or ((status["initial_state"],) if status else ()))
+            raise
 
     def get(self, name: str) -> Any:
         return getattr(self.env, name)

@@ -61,7 +61,7 @@ def _serve(
             return
         try:
             command, args = pickle.loads(data)
-            reply = host.run(command, *args)
+            reply = getattr(host, command)(*args)
             if shared is not None and command == "build":
                 space = getattr(host.env, "observation_space", None)
             if shared is not None and command in ("reset", "step") and reply:
@@ -113,7 +113,7 @@ class ProcessWorker(RemoteWorker):
         except OSError:
             raise self._death(self.process) from None
 
-    def collect(self) -> Any:
+    def finish(self) -> Any:
         return transport.read_reply(self._receive(), self._shared)
 
     def _receive(self) -> bytes:

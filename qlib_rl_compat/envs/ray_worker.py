@@ -26,7 +26,7 @@ class _Actor:
     def answer(self, message: bytes) -> bytes:
         try:
             command, args = pickle.loads(message)
-            return transport.dumps(self._host.run(command, *args))
+            return transport.dumps(getattr(self._host, command)(*args))
         except BaseException as error:
             return transport.dumps(Failure.of(error))
 
@@ -48,7 +48,7 @@ class RayWorker(RemoteWorker):
     def post(self, message: bytes) -> None:
         self._pending = self._actor.answer.remote(message)
 
-    def collect(self) -> Any:
+    def finish(self) -> Any:
         try:
             return pickle.loads(self._ray.get(self._pending))
         except self._ray.exceptions.RayActorError as error:

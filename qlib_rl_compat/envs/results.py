@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Dict, Iterable, NoReturn, Tuple
 
 import numpy as np
 
 from qlib_rl_compat import stack
+from qlib_rl_compat.envs.errors import describe
 
 Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
 
@@ -35,11 +37,33 @@ def with_info(start: Any) -> tuple[Any, dict[str, Any]]:
 
 def with_truncated(step: tuple[Any, ...]) -> Step:
     """One environment's step, of four values or five."""
-    observation, reward, *ends, info = step
-    if len(ends) == 1:
-        truncated = ends[0] and info.get("TimeLimit.truncated", False)
-        ends = [ends[0] and not truncated, truncated]
-    return observation, reward, bool(ends[0]), bool(ends[1]), info
+    if len(step) == 4:
+        observation, reward, done, info = step
+        truncated = done and info.get("TimeLimit.truncated", False)
+        terminated = done and not truncated
+    else:
+        observation, reward, terminated, truncated, info = step
+    return observation, reward, bool(terminated), bool(truncated), info
+
+
+def as_reward(value: Any, reward_fn: object, initial_state: object) -> object:
+    """A finite number as it is, and an array or tensor of one as a float.
+
+    Raises:
+        ValueError: For anything else, which would spoil the weights. It names `reward_fn` and `initial_state`.
+    """
+    try:
+        single = value.item() if hasattr(value, "item") else value
+        number = math.nan if isinstance(single, (str, bytes)) else float(single)
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not math.isfinite(number):
+        name = getattr(reward_fn, "__name__", type(reward_fn).__name__)
+        raise ValueError(
+            f"{name} returned the reward {describe(value)} for the initial state {describe(initial_state)}. "
+            "A reward must be one finite number."
+        ) from None
+    return value if isinstance(value, (int, float, np.number, np.bool_)) else number
 
 
 def explain_unpacking(error: BaseException | None) -> None:

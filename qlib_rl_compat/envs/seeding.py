@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-_UNUSED_BITS = 0x7FFFFFFF
+_times_seen: dict[bytes, int] = {}
+"""The generators' states at the latest `derive`, and how many calls in a row have found them so."""
 
 
 class Seeds(NamedTuple):
@@ -20,25 +21,25 @@ class Seeds(NamedTuple):
     torch: int | bytes
 
 
-def _next_python_state() -> bytes:
-    """The state of `random`, different at each call until it is seeded again.
-
-    Python gives each fork a fresh `random`, so a repeated backtest must get new noise. The calls are counted in the
-    31 bits of the Mersenne Twister's state that it never reads again, which ``random.seed`` overwrites.
-    """
-    version, (first, *rest), gauss = random.getstate()
-    random.setstate((version, (first & ~_UNUSED_BITS | (first + 1) & _UNUSED_BITS, *rest), gauss))
-    return repr((first, rest)).encode()
+def note_new_queue() -> None:
+    """A DataQueue has drawn from torch. Generators that now stand as at the previous `derive` were seeded again."""
+    _times_seen.clear()
 
 
 def derive(workers: int) -> list[Seeds]:
     """The first worker continues the parent's NumPy and torch generators, as in stock Qlib. The others get their own.
 
-    Each seed comes from the generator of its own kind, so a program that seeds only NumPy repeats as far as NumPy goes.
+    Those seeds come from the generator of their own kind, so a program that seeds only NumPy repeats as far as
+    NumPy goes. Python gives each fork a fresh `random`, so a repeated backtest must get new noise from that one.
     """
     numpy_state: Any = np.random.get_state()
     torch_state = torch.get_rng_state().numpy().tobytes()
-    states = _next_python_state(), numpy_state[1].tobytes() + repr(numpy_state[2]).encode(), torch_state
+    numpy_bytes = numpy_state[1].tobytes() + repr(numpy_state[2]).encode()
+    all_three = repr(random.getstate()).encode() + numpy_bytes + torch_state
+    times = _times_seen.get(all_three, 0) + 1
+    _times_seen.clear()
+    _times_seen[all_three] = times
+    states = all_three + repr(times).encode(), numpy_bytes, torch_state
 
     def seed(state: bytes, worker: int) -> int:
         return int.from_bytes(hashlib.sha256(state + repr(worker).encode()).digest()[:4], "little")

@@ -46,6 +46,8 @@ def stack(values: Sequence[Any], as_batch: bool = False) -> Any:
         return object_array(values)  # an array of fixed width would cut longer text short later
     if isinstance(first, _SCALARS) or (isinstance(first, np.ndarray) and not first.ndim):
         return np.array(values)
+    if type(first) is np.ndarray and all(type(value) is np.ndarray and value.shape == first.shape for value in values):
+        return np.array(values)  # the same as np.stack, and several times faster
     try:
         return np.stack(values)
     except ValueError:
@@ -57,4 +59,4 @@ def unstack(actions: Batch | np.ndarray) -> Any:
     if isinstance(actions, (Batch, dict)):
         columns = {key: unstack(part) for key, part in actions.items()}
         return [dict(zip(columns, row)) for row in zip(*columns.values())]
-    return np.array(to_numpy(actions))
+    return np.array(actions if type(actions) is np.ndarray and actions.dtype != object else to_numpy(actions))

@@ -25,7 +25,7 @@ class FiniteFactory:
 
 
 class UsersWorker(Worker):
-    """A worker with tianshou's interface, as a `Fleet` addresses it."""
+    """A worker with tianshou's interface, as a `WorkerGroup` addresses it."""
 
     def __init__(self, worker: EnvWorker) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class UsersWorker(Worker):
         if command == "step":
             self._worker.send(args[0])
         elif args[0]:
-            raise TypeError(f"{type(self._worker).__name__} cannot be dealt the initial state {describe(args[0][0])}.")
+            raise TypeError(f"{type(self._worker).__name__} cannot be given the initial state {describe(args[0][0])}.")
         else:
             self._worker.send(None, **args[1])
 

@@ -31,6 +31,7 @@ class Worker(EnvWorker):
         raise NotImplementedError
 
     def finish(self) -> Any:
+        """The command's answer. From another process, that may be a `Failure`."""
         raise NotImplementedError
 
     def serve(self, vector_env: object) -> None:
@@ -47,8 +48,9 @@ class Worker(EnvWorker):
         """Start closing, without waiting."""
 
     def call(self, command: str, *args: object) -> Any:
+        """Run a command, and wait for its answer."""
         self.begin(command, *args)
-        return self.finish()
+        return self.recv()
 
     def get_env_attr(self, key: str) -> Any:
         return self.call("get", key)
@@ -60,7 +62,10 @@ class Worker(EnvWorker):
         self.begin(*(("reset", (), kwargs) if action is None else ("step", action)))
 
     def recv(self) -> Any:
-        return self.finish()
+        answer = self.finish()
+        if isinstance(answer, Failure):
+            raise answer.rebuild()
+        return answer
 
     def reset(self, **kwargs: object) -> Any:
         return self.call("reset", (), kwargs)
@@ -76,18 +81,20 @@ class Worker(EnvWorker):
 
 
 class LocalWorker(Worker):
+    """A worker in this process, as under ``dummy``."""
+
     def __init__(self, factory: Factory) -> None:
         super().__init__()
-        self._host = EnvHost()
+        self.host = EnvHost()
         self._result: Any = None
-        self.action_space = self._host.run("build", factory, None)
+        self.action_space = self.host.build(factory, None)
 
     @property
     def env(self) -> Env:
-        return self._host.env
+        return self.host.env
 
     def begin(self, command: str, *args: object) -> None:
-        self._result = self._host.run(command, *args)
+        self._result = getattr(self.host, command)(*args)
 
     def finish(self) -> Any:
         return self._result
@@ -112,9 +119,6 @@ class RemoteWorker(Worker):
     def post(self, message: bytes) -> None:
         raise NotImplementedError
 
-    def collect(self) -> Any:
-        raise NotImplementedError
-
     def begin(self, command: str, *args: Any) -> None:
         if self.is_closed:
             raise RuntimeError("This vector env's workers have been stopped. Make a new vector env.")
@@ -129,9 +133,3 @@ class RemoteWorker(Worker):
                 'Leave out what cannot be pickled, or use finite_env_type="dummy".'
             ) from error
         self.post(message)
-
-    def finish(self) -> Any:
-        reply = self.collect()
-        if isinstance(reply, Failure):
-            raise reply.rebuild()
-        return reply

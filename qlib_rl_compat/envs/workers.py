@@ -16,7 +16,7 @@ def build(workers: Sequence[Worker], factories: Sequence[bytes | None]) -> None:
     for worker, factory, seeds in zip(workers, factories, seeding.derive(len(workers))):
         worker.begin("build", factory, seeds)
     for worker in workers:
-        worker.action_space = worker.finish()
+        worker.action_space = worker.recv()
 
 
 def check_mode(mode: str) -> None:
@@ -27,11 +27,16 @@ def check_mode(mode: str) -> None:
         )
 
 
+def check_count(count: int) -> None:
+    """Raise unless this can be a ``concurrency``."""
+    if count < 1:
+        raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
+
+
 def start(mode: str, factories: Sequence[Factory]) -> list[Worker]:
     """A worker for each factory, with its environment made."""
     check_mode(mode)
-    if not factories:
-        raise ValueError("A vector env needs at least one environment: set concurrency to 1 or more.")
+    check_count(len(factories))
     if mode == "dummy":
         return [LocalWorker(factory) for factory in factories]
     workers: list[Any] = []

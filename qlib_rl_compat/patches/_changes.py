@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Callable, Iterator, NamedTuple
 
 from qlib_rl_compat.patches import _upstream
@@ -111,7 +111,42 @@ def wrap(owner: Owner, name: str, function: Callable[..., object]) -> None:
 def replace(owner: Owner, name: str, function: Callable[..., object]) -> None:
     """Put `function` in the place of ``owner.name``, if that is the code which it was written against."""
     _upstream.require_known(owner, name)
-    _add_layer(owner, name, function, wraps=False)
+    if isinstance(owner, type):
+        decorate(owner, name, lambda original: _copy_of(function))
+    else:
+        _add_layer(owner, name, function, wraps=False)
+
+
+def decorate(owner: Owner, name: str, decorator: Callable[[Callable[..., Any]], Callable[..., object]]) -> None:
+    """Put ``decorator(owner.name)`` in its place. Unlike `wrap`, this adds one frame to a call, and not two.
+
+    Use it for what runs at every step, or lies between a user's script and a user's simulator.
+    """
+    label = _upstream.label(owner, name)
+    if label not in _changes:
+        current = _upstream.require(owner, name)
+        wrapper = decorator(_original(owner, name))
+        _check_parameters(label, current, wrapper, skip=False)
+        functools.update_wrapper(wrapper, current)
+        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+        _changes[label] = _Change(_swap(owner, name, staticmethod(wrapper) if is_static else wrapper), value=decorator)
+    if _changes[label].value is not decorator:
+        raise _conflict(label)
+    _changes[label].rows.add(_applying[-1][0])
+
+
+def _copy_of(function: Any) -> Callable[..., object]:
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def _original(owner: Owner, name: str) -> Callable[..., Any]:
+    def inherited(self: Any, *args: object, **kwargs: object) -> object:
+        # Looked up at each call, so that a later assignment on a base class counts, and so does a mixin.
+        return getattr(super(owner, self), name)(*args, **kwargs)
+
+    return getattr(owner, name) if name in vars(owner) else inherited
 
 
 def _conflict(label: str) -> RuntimeError:
@@ -133,12 +168,7 @@ def _add_layer(owner: Owner, name: str, function: Callable[..., object], wraps: 
 
 def _start_stack(owner: Owner, name: str) -> _Change:
     current = getattr(owner, name)
-
-    def inherited(self: Any, *args: object, **kwargs: object) -> object:
-        # Looked up at each call, so that a later assignment on a base class counts, and so does a mixin.
-        return getattr(super(owner, self), name)(*args, **kwargs)
-
-    stack = _Stack(current if name in vars(owner) else inherited)
+    stack = _Stack(_original(owner, name))
 
     # Under upstream's name, so that it pickles as upstream's. Whoever still holds it after an undo gets the original.
     @functools.wraps(current)

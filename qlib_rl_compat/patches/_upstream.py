@@ -59,13 +59,28 @@ def _outline(node: object) -> object:
 
 
 @functools.lru_cache(maxsize=None)
-def digest(code: CodeType) -> str:
-    """Tells one function's source from another's."""
+def _syntax_tree(code: CodeType) -> ast.Module:
     lines = inspect.findsource(code)[0][code.co_firstlineno - 1 :]
     # Python 3.8 ends a block at a lambda in a decorator, so it is given the lines from the def on.
     start = next((number for number, line in enumerate(lines) if line.lstrip().startswith("def ")), 0)
-    tree = ast.parse(textwrap.dedent("".join(lines[:start] + inspect.getblock(lines[start:]))))
-    return hashlib.sha256(ascii(_outline(tree.body)).encode()).hexdigest()[:12]
+    return ast.parse(textwrap.dedent("".join(lines[:start] + inspect.getblock(lines[start:]))))
+
+
+@functools.lru_cache(maxsize=None)
+def digest(code: CodeType) -> str:
+    """Tells one function's source from another's."""
+    return hashlib.sha256(ascii(_outline(_syntax_tree(code).body)).encode()).hexdigest()[:12]
+
+
+def _has_written_defaults(function: FunctionType) -> bool:
+    """Whether each default that the source gives as a constant still has that value. A program may assign others."""
+    written = _syntax_tree(function.__code__).body[0].args.defaults  # type: ignore[attr-defined]
+    actual = function.__defaults__ or ()
+    return len(written) == len(actual) and all(
+        (type(value), value) == (type(node.value), node.value)
+        for node, value in zip(written, actual)
+        if isinstance(node, ast.Constant)
+    )
 
 
 @functools.lru_cache(maxsize=None)
@@ -87,7 +102,10 @@ def require_known(owner: Owner, *names: str) -> None:
         function = require(owner, name)
         *_, body = layers(function)
         if not (
-            is_library_code(function) and type(body) is FunctionType and is_known(label(owner, name), body.__code__)
+            is_library_code(function)
+            and type(body) is FunctionType
+            and is_known(label(owner, name), body.__code__)
+            and _has_written_defaults(body)
         ):
             raise UnknownCodeError(f"{label(owner, name)} is not the code that this patch was written against")
 

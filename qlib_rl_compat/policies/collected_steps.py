@@ -8,8 +8,8 @@ from typing import Any, Callable, Iterator
 import numpy as np
 from tianshou.data import Batch, ReplayBuffer
 
-from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.envs.fleet import Fleet
+from qlib_rl_compat.attributes import never_called, shadowing
+from qlib_rl_compat.envs.worker_group import WorkerGroup
 
 
 class CollectedSteps:
@@ -17,12 +17,14 @@ class CollectedSteps:
 
     def __init__(self, add: Callable[..., tuple[np.ndarray, ...]]) -> None:
         self._add = add
-        self.filler_from: Fleet | None = None
+        self.filler_from: WorkerGroup | None = None
         self.steps = 0
+        self._was_called = False
         self.episodes: list[tuple[float, int, int]] = []
         """Return, length and first row of each."""
 
     def __call__(self, batch: Batch, buffer_ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        self._was_called = True
         real = None if self.filler_from is None else self.filler_from.real_rows
         if real is None:
             return self._add_rows(batch, buffer_ids)
@@ -39,6 +41,11 @@ class CollectedSteps:
         self.steps += len(lengths)
         self.episodes.extend((returns[row], lengths[row], starts[row]) for row in lengths.nonzero()[0])
         return answers
+
+    def require_used(self) -> None:
+        """After a collect: raise RuntimeError if the collector has stored its steps in some other way."""
+        if not self._was_called:
+            raise never_called("buffer.add", "tianshou's Collector", "real_steps and old_collector")
 
     def statistics(self) -> dict[str, Any]:
         """What ``collect`` returned in tianshou 0.4."""

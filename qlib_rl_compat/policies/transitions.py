@@ -9,9 +9,10 @@ import inspect
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
+import torch
 from tianshou.data import Batch
 
-from qlib_rl_compat.attributes import shadowing
+from qlib_rl_compat.attributes import never_called, shadowing
 from qlib_rl_compat.envs.results import has_infos
 from qlib_rl_compat.policies.view import View
 
@@ -28,6 +29,7 @@ class LatestStep:
     def __init__(self) -> None:
         self.policy: Any = None
         self._preprocess: Any = None
+        self._has_acted = False
         self._ids = np.arange(0)
         self._step = Batch()
         """The latest step of the environments in `_ids`. It has ``obs`` where the collector's own is out of date."""
@@ -54,7 +56,10 @@ class LatestStep:
             stack.enter_context(
                 shadowing(collector.env, "on_restart", self._restart_rows if self._preprocess else None)
             )
+            self._has_acted = False
             yield
+        if not self._has_acted:
+            raise never_called("_compute_action_policy_hidden", "tianshou's Collector", "old_collector")
 
     def _narrow(self, native: Callable[..., Any], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
         """Before each action: the collector may have retired some environments, and has reset those that were done."""
@@ -62,8 +67,15 @@ class LatestStep:
             is_kept = self._step.keys() and np.isin(ready_env_ids_R, self._ids).all()
             self._step = self._step[np.isin(self._ids, ready_env_ids_R)] if is_kept else Batch()
             self._ids = ready_env_ids_R
-        if not self._preprocess and "done" in self._step and has_infos(kwargs["last_info_R"][self._step.done]):
+        done = vars(self._step).get("done")
+        has_ended = done is not None and done.any()
+        if has_ended and not self._preprocess and has_infos(kwargs["last_info_R"][done]):
             self._step.pop("info")  # it stays only where a reset gives none, as an EnvWrapper's does
+        state = kwargs.get("last_hidden_state_RH")
+        if has_ended and isinstance(state, torch.Tensor):
+            # The native code zeroes a copy, and so carries the state into the next episode.
+            state[np.flatnonzero(done)] = 0
+        self._has_acted = True
         chosen = native(ready_env_ids_R=ready_env_ids_R, **kwargs)
         if not kwargs["random"]:
             return chosen

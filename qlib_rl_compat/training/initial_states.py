@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Iterable, Iterator
 
 import torch
 
+from qlib_rl_compat.envs import seeding
 from qlib_rl_compat.provenance import is_library_code, runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.rl.utils import DataQueue
 
-    from qlib_rl_compat.envs.fleet import Fleet
+    from qlib_rl_compat.envs.worker_group import WorkerGroup
 
 
 def _draw_seed() -> int:
@@ -28,6 +29,7 @@ class Cursor:
         # stock draws again from a thread, at a moment that differs from run to run.
         self.loader_seed = _draw_seed()
         self._seed = _draw_seed() if shuffle else 0
+        seeding.note_new_queue()
         self.shuffle = shuffle
         self._size = size
         self._total = None if repeat == -1 and size else size * max(repeat, 0)
@@ -113,12 +115,12 @@ def read_in_parent(data_queue: DataQueue, keep_order: bool) -> Iterator[object]:
     return itertools.chain(loader, data_queue)
 
 
-def deal(fleet: Fleet, stage: str, initial_states: Iterable[object] | None) -> None:
-    """Have a trainer's fleet hand out a stage's initial states from this process."""
+def hand_out(group: WorkerGroup, stage: str, initial_states: Iterable[object] | None) -> None:
+    """Have a stage's workers get their initial states from this process."""
     from qlib.rl.utils import DataQueue
 
-    fleet.enter_stage(stage)
+    group.enter_stage(stage)
     if isinstance(initial_states, DataQueue):
-        fleet.initial_states = read_in_parent(initial_states, keep_order=stage != "train")
+        group.initial_states = read_in_parent(initial_states, keep_order=stage != "train")
     elif initial_states is not None:
-        fleet.initial_states = iter(initial_states)
+        group.initial_states = iter(initial_states)

@@ -68,7 +68,11 @@ EVIDENCE = {
     "gym_generator": case(
         "envs.test_observations", "a_copy_of_a_used_gym_space_continues_its_random_numbers", duplicate=copy.deepcopy
     ),
-    "cheap_validation": case("patches.test_speed", "a_plainly_valid_observation_is_not_checked_by_its_space"),
+    "cached_spaces": case("envs.test_validation", "a_space_is_read_once_a_stage_and_again_when_a_value_does_not_fit"),
+    "validation_errors": case("envs.test_validation", "a_space_that_narrows_between_stages_is_applied"),
+    "simulator_on_arrays": case(
+        "envs.test_array_simulator", "training_and_validation_end_on_the_bits_of_the_scalar_task", cls=PPO, workers=4
+    ),
     "combined_rewards": case("envs.test_rewards", "parts_of_a_combination_can_log"),
     "reward_values": case(
         "envs.test_rewards", "anything_else_raises_before_the_weights_change", bad=float("nan"), mode="dummy"

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import os
 import sys
 import warnings
@@ -65,24 +64,23 @@ def test_a_function_that_is_held_across_uninstall_runs_qlibs_code():
     assert inspect.unwrap(vectorize_env) is inspect.unwrap(finite_env.vectorize_env)
 
 
-@pytest.mark.parametrize("rows", list(itertools.permutations(["b", "a", "needs_one", "replaces"]))[::5])
-def test_rows_that_share_a_function_run_in_one_order_however_they_were_applied(rows):
-    for row in rows:
-        with _changes.applying(row, depth=row == "needs_one"):
-            if row == "replaces":
-                _changes.replace(PPOCritic, "forward", lambda self, *args: "body")
-            else:
-                _changes.wrap(PPOCritic, "forward", lambda original, self, *args, row=row: f"{row} {original(self)}")
+def test_rows_share_one_wrapper_which_goes_with_the_last_of_them():
+    def decorator(original):
+        return lambda self, *args: sorted({"one", "other"} & _changes.applied)
+
     try:
-        assert PPOCritic.forward(None) == "needs_one a b body"
+        for row in ("one", "other"):
+            with _changes.applying(row):
+                _changes.decorate(PPOCritic, "forward", decorator)
+        assert PPOCritic.forward(None) == ["one", "other"]
         assert PPOCritic.forward.__wrapped__.__globals__["__name__"] == "qlib.rl.order_execution.policy"
-        _changes.undo("a")
-        assert PPOCritic.forward(None) == "needs_one b body"
-        with pytest.raises(RuntimeError, match="forward is changed by b, needs_one"), _changes.applying("second"):
-            _changes.replace(PPOCritic, "forward", lambda self, *args: None)
+        _changes.undo("one")
+        assert PPOCritic.forward(None) == ["other"]
+        with pytest.raises(RuntimeError, match="forward is changed by other"), _changes.applying("second"):
+            _changes.wrap(PPOCritic, "forward", lambda original, self, *args: None)
     finally:
-        for row in rows:
-            _changes.undo(row)
+        _changes.undo("one")
+        _changes.undo("other")
     assert not hasattr(PPOCritic.forward, "__wrapped__")
 
 

@@ -14,7 +14,7 @@ from qlib.rl.utils.finite_env import (
 )
 from tianshou.data import Batch, Collector, VectorReplayBuffer
 from tianshou.env import DummyVectorEnv, VectorEnvWrapper
-from tianshou.env.worker import SubprocEnvWorker
+from tianshou.env.worker import DummyEnvWorker, SubprocEnvWorker
 
 import qlib_rl_compat
 from qlib_rl_compat import stack
@@ -228,3 +228,45 @@ def test_the_seed_reaches_an_env_wrappers_reset_and_costs_an_evaluation_no_state
     Trainer(finite_env_type="dummy", concurrency=2, loggers=recorder).test(task.make_vessel(cls=Seeding))
     assert [seed for seed in seeds if seed] == [5, 6, 7, 8]
     assert sorted(recorder.played) == games(6)
+
+
+@pytest.mark.parametrize("mode", ["dummy", "subproc"])
+def test_repeated_resets_cost_a_validation_no_state(mode):
+    class Restless(task.Vessel):
+        def validate(self, vector_env):
+            self.trainer.loggers[0].played.clear()
+            with vector_env.collector_guard():
+                collector = Collector(self.policy, vector_env)
+                while True:  # each collect ends with a reset of all the environments
+                    collector.reset()
+                    collector.collect(n_episode=2)
+
+    states, recorder = games(9, lambda n: 1 + n % 3), Recorder()
+    task.fit(task.make_vessel(states=states, cls=Restless), mode=mode, val_every_n_iters=1, loggers=[recorder])
+    assert sorted(recorder.played) == states
+
+
+def test_worker_fn_gets_what_the_user_passed_and_the_vector_env_serves_a_second_stage():
+    def worker_fn(description):
+        given.append(description)
+        return DummyEnvWorker(lambda: wrappers[description["number"]])
+
+    descriptions, given, recorder = [{"number": 0}, {"number": 1}], [], Recorder()
+    wrappers = [make_env(iter([])) for _ in descriptions]
+    env = FiniteVectorEnv(recorder, descriptions, worker_fn=worker_fn)
+    for count in (3, 5):
+        wrappers[0].seed_iterator = wrappers[1].seed_iterator = iter(games(count))
+        env._zombie = False
+        with env.collector_guard():
+            Collector(make_policy(), env).collect(n_step=10**6)
+    assert given == descriptions
+    assert sorted(recorder.played) == sorted(games(3) + games(5))
+
+
+def test_a_collector_that_stores_its_steps_in_another_way_is_an_error():
+    class Bypassed(VectorReplayBuffer):
+        add = property(lambda self: super().add)
+
+    env = vectorize_env(lambda: make_env(games(9)), "dummy", 1, [])
+    with pytest.raises(RuntimeError, match=r"did not call buffer\.add"), env.collector_guard():
+        Collector(make_policy(), env, Bypassed(9, 1)).collect(n_episode=1)

@@ -5,9 +5,6 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from qlib.rl import interpreter
 from qlib.rl.order_execution.policy import DQN, PPO
 from tianshou.data import Batch
 
@@ -107,35 +104,6 @@ def test_a_policy_can_be_called_on_observations_alone(cls):
 def test_spaces_convert_both_ways():
     assert families.convert(one_of_each(gym.spaces), "gymnasium") == one_of_each(gymnasium.spaces)
     assert families.convert(one_of_each(gymnasium.spaces), "gym") == one_of_each(gym.spaces)
-
-
-@pytest.mark.filterwarnings("ignore")
-@given(
-    st.sampled_from([gym.spaces, gymnasium.spaces]),
-    st.lists(st.sampled_from([-1, 0, 1, 2, 3, np.nan]), min_size=3, max_size=3),
-)
-def test_cheap_validation_agrees_with_qlibs(spaces, numbers):
-    def verdict(check, space, value):
-        try:
-            check(space, value)
-        except (interpreter.GymSpaceValidationError, TypeError) as error:  # the second from gym before 0.26
-            return type(error)
-        return None
-
-    whole = np.nan_to_num(numbers).astype(int)
-    values = [
-        np.array(numbers, np.float32),
-        np.array(numbers),
-        np.array(numbers[0], np.float32),
-        whole,
-        whole[0],
-        int(whole[0]),
-    ]
-    leaves = [spaces.Box(0, 2, (3,)), spaces.Box(0, 2, ()), spaces.Discrete(2), spaces.Discrete(2, start=1)]
-    for space in (*leaves, *(spaces.Dict({"x": leaf}) for leaf in leaves)):
-        for value in (*values, *({"x": value} for value in values), {"x": values[0], "y": 0}):
-            check = interpreter._gym_space_contains
-            assert verdict(check, space, value) == verdict(check.__wrapped__, space, value)
 
 
 @pytest.mark.core

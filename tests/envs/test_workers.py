@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from qlib.rl.trainer import TrainingVessel
 from qlib.rl.utils import vectorize_env
 from tianshou.data import Collector
 
@@ -53,6 +54,27 @@ class Awkward(Exception):
 
 def printed(error):
     return "".join(traceback.format_exception(type(error), error, error.__traceback__))
+
+
+def test_a_workers_recursion_error_reaches_the_caller():
+    class Endless(Lamps):
+        def step(self, action):
+            self.step(action)
+
+    with pytest.raises(RecursionError):
+        play(games(1), "subproc", 1, Endless)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    ("mode", "method"), [("dummy", "__init__"), ("dummy", "get_state"), ("dummy", "step"), ("subproc", "step")]
+)
+def test_at_most_half_of_the_frames_of_a_users_mistake_are_this_packages(mode, method):
+    faulty = type("Faulty", (Lamps,), {method: lambda *args: [][0]})
+    with pytest.raises(IndexError) as caught:
+        task.fit(task.make_vessel(simulator_fn=faulty, cls=TrainingVessel), mode=mode)
+    files = [frame.filename for frame in traceback.extract_tb(caught.tb)]
+    assert 2 * sum("qlib_rl_compat" in Path(file).parts for file in files) <= len(files), printed(caught.value)
 
 
 @pytest.mark.parametrize("mode", [*MODES, ON_RAY])

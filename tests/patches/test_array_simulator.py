@@ -10,12 +10,22 @@ import pytest
 import torch
 from qlib.rl import interpreter as validation
 from qlib.rl.contrib import train_onpolicy
-from qlib.rl.order_execution import AllOne, CurrentStepStateInterpreter, PAPenaltyReward, simulator_simple
+from qlib.rl.data.native import DataframeIntradayBacktestData
+from qlib.rl.order_execution import (
+    PPO,
+    AllOne,
+    CategoricalActionInterpreter,
+    CurrentStepStateInterpreter,
+    FullHistoryStateInterpreter,
+    PAPenaltyReward,
+    Recurrent,
+    simulator_simple,
+)
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.reward import RewardCombination
 from qlib.rl.trainer import Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
-from qlib.rl.utils import CsvWriter, EnvWrapper, LogCollector, LogLevel
+from qlib.rl.utils import CsvWriter, EnvWrapper, LogBuffer, LogCollector, LogLevel
 
 from qlib_rl_compat.engine.book import Book
 from tests.engine.test_batched import parts_for
@@ -163,3 +173,44 @@ def test_qlibs_code_takes_over_in_the_middle_of_training(own_market, reasons):
     np.testing.assert_allclose(weights, plain[0], atol=2e-5)
     for pair in zip(tables, plain[1]):
         pd.testing.assert_frame_equal(*pair, rtol=1e-6)
+
+
+def test_the_callback_of_a_log_buffer_sees_each_step(market, reasons):
+    def count_steps(on_episode, on_collect, buffer):
+        if on_episode:
+            steps.append(len(buffer.episode_logs[0]))
+
+    for mode in ("dummy", "batched"):
+        steps, writer = [], LogBuffer(count_steps)
+        vessel = TrainingVessel(test_initial_states=[order_for(market)], **parts_for(market))
+        Trainer(loggers=[writer], finite_env_type=mode, concurrency=1).test(vessel)
+        assert steps == [writer.global_step]
+        assert writer.global_step > 1
+    assert "a callback of your own" in reasons()[0]
+
+
+def test_a_changed_default_of_a_function_that_the_engine_skips_is_used(market, monkeypatch, engine_steps):
+    monkeypatch.setattr(DataframeIntradayBacktestData.__init__, "__defaults__", ("$volume0", "$volume0"))
+    table = rows(market, [order_for(market)])
+    assert not engine_steps
+    assert table["market_price"][0] == pytest.approx(table["market_volume"][0] / len(market.clock))
+
+
+def test_a_network_that_mixes_rows_gets_the_batches_of_qlibs_collector(market):
+    def table():
+        torch.manual_seed(0)
+        state, action = (
+            FullHistoryStateInterpreter(**market.agent()["state_interpreter"]["kwargs"]),
+            CategoricalActionInterpreter(4, 8),
+        )
+        policy = PPO(Recurrent(state.observation_space), state.observation_space, action.action_space, 0.1)
+        layers = policy.actor.layer_out
+        policy.actor.layer_out = torch.nn.Sequential(torch.nn.BatchNorm1d(32, track_running_stats=False), *layers)
+        parts = {"state_interpreter": state, "action_interpreter": action, "policy": policy}
+        return rows(
+            market, [order_for(market, day=day % 2, amount=1e4 * (day + 1), first=6 * day) for day in range(5)], **parts
+        )
+
+    on_engine = table()
+    with switched_to("-array_simulator"):
+        pd.testing.assert_frame_equal(on_engine, table(), rtol=1e-6)

@@ -4,8 +4,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-from gym import spaces
-from qlib.rl import interpreter
 from qlib.rl.order_execution import PPO, Recurrent
 from qlib.rl.utils import LogWriter
 from torch import nn
@@ -63,19 +61,6 @@ def test_numba_compiles_once_and_survives_a_damaged_or_unwritable_cache():
     """
     assert processes.run(code, NUMBA_CACHE_DIR=os.path.abspath("cache")).stdout.split() == ["0", "1", "0", "1", "True"]
     assert not list(Path().glob("__pycache__/*.nb?"))
-
-
-def test_a_plainly_valid_observation_is_not_checked_by_its_space():
-    with mock.patch.object(np, "can_cast", wraps=np.can_cast) as first_step_of_contains:
-        interpreter._gym_space_contains(spaces.Box(0, 1, (2,)), np.zeros(2, np.float32))
-    assert not first_step_of_contains.called
-
-
-def test_a_replaced_validation_is_reached_for_each_part_of_a_space(monkeypatch):
-    seen, usual = [], interpreter._gym_space_contains
-    monkeypatch.setattr(interpreter, "_gym_space_contains", lambda space, x: seen.append(x) or usual(space, x))
-    interpreter._gym_space_contains(spaces.Dict(a=spaces.Discrete(2)), {"a": 1})
-    assert seen == [{"a": 1}, 1]
 
 
 def test_writers_take_a_mean_without_np_mean():

@@ -1,71 +1,92 @@
-"""A quick yes for observations and actions that are plainly valid. Anything else gets Qlib's own verdict."""
+"""An interpreter's space is read once a stage, and the error for a value outside it names the cause."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Callable
+import contextlib
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
-import numpy as np
 from qlib.rl import interpreter as upstream
+from qlib.rl.interpreter import ActionInterpreter, GymSpaceValidationError, Interpreter, StateInterpreter
 
-from qlib_rl_compat.envs.spaces import FAMILIES
-from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.envs.validation import QuickCheck, cause_of_rejection, quick_check
+from qlib_rl_compat.patches._changes import decorate, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
 
 if TYPE_CHECKING:
-    from gym import spaces
+    from gym import Space
 
 
-def cheap_validation() -> None:
-    def contains(original: Callable[..., None], space: spaces.Space, x: object) -> None:
-        # Qlib's function calls itself for a space's parts, so a user's replacement must be reached from there.
-        if upstream._gym_space_contains is not installed or not _plainly_contains(space, x):
-            original(space, x)
-
-    require_known(upstream, "_gym_space_contains")
-    wrap(upstream, "_gym_space_contains", contains)
-    installed = upstream._gym_space_contains
+def cached_spaces() -> None:
+    require_known(upstream, "_gym_space_contains", "StateInterpreter.validate", "ActionInterpreter.validate")
+    decorate(StateInterpreter, "validate", _validate_observation)
+    decorate(ActionInterpreter, "validate", _validate_action)
 
 
-def _in_box(space: spaces.Box, value: object) -> bool:
-    if type(value) is not np.ndarray or value.dtype != space.dtype or value.shape != space.shape:
+def validation_errors() -> None:
+    wrap(GymSpaceValidationError, "__str__", _with_cause)
+
+
+class _ReadSpace(NamedTuple):
+    """An interpreter's space, as it was last read."""
+
+    interpreter: Interpreter
+    space: Space
+    check: QuickCheck
+
+
+def _validate_observation(original: Callable[..., None]) -> Callable[..., None]:
+    def validate(self: StateInterpreter, obs: object) -> None:
+        if not _fits_read_space(self, "observation_space", obs):
+            original(self, obs)
+            _forget(self, "observation_space")
+
+    return validate
+
+
+def _validate_action(original: Callable[..., None]) -> Callable[..., None]:
+    def validate(self: ActionInterpreter, action: object) -> None:
+        if not _fits_read_space(self, "action_space", action):
+            original(self, action)
+            _forget(self, "action_space")
+
+    return validate
+
+
+def _read_spaces(interpreter: Interpreter) -> dict[str, _ReadSpace] | None:
+    """They are kept on the environment, which a Trainer makes anew for each stage. None outside an environment."""
+    try:
+        spaces: dict[str, _ReadSpace] = interpreter.env.__dict__.setdefault("_read_spaces", {})
+    except (AttributeError, ReferenceError):
+        return None
+    return spaces
+
+
+def _fits_read_space(interpreter: Interpreter, name: str, value: object) -> bool:
+    """Whether the value is in the space that the interpreter's attribute `name` gave earlier in this stage."""
+    spaces = _read_spaces(interpreter)
+    if spaces is None:
         return False
-    if not value.ndim:
-        return bool(space.low.item() <= value.item() <= space.high.item())
-    return bool(np.count_nonzero((value >= space.low) & (value <= space.high)) == value.size)
-
-
-def _in_discrete(space: spaces.Discrete, value: object) -> bool:
-    if type(value) not in (int, np.int64) or space.dtype != np.int64:
+    read = spaces.get(name)
+    if read is None or read.interpreter is not interpreter:
+        space = getattr(interpreter, name)
+        is_qlibs_check = is_library_code(upstream._gym_space_contains)
+        read = spaces[name] = _ReadSpace(interpreter, space, quick_check(space) if is_qlibs_check else QuickCheck())
+    if read.check.holds(value):
+        return True
+    try:
+        upstream._gym_space_contains(read.space, value)
+    except GymSpaceValidationError:
         return False
-    start = getattr(space, "start", 0)
-    return bool(start <= value < start + space.n)  # type: ignore[operator]
+    return True
 
 
-def _in_dict(space: spaces.Dict, value: object) -> bool:
-    parts = space.spaces
-    return (
-        type(value) is dict
-        and len(value) == len(parts)
-        and all(key in value and _plainly_contains(part, value[key]) for key, part in parts.items())
-    )
+def _forget(interpreter: Interpreter, name: str) -> None:
+    """Qlib accepts a value that did not fit, so the space has changed."""
+    (_read_spaces(interpreter) or {}).pop(name, None)
 
 
-# By exact class: a subclass may have a `contains` of its own.
-_CHECKS = {
-    (f"{package}.spaces.{name.lower()}", name): check
-    for package in FAMILIES
-    for name, check in (("Box", _in_box), ("Discrete", _in_discrete), ("Dict", _in_dict))
-}
-_verified: dict[type, object] = {}
-
-
-def _plainly_contains(space: spaces.Space, value: object) -> bool:
-    cls = type(space)
-    check = _CHECKS.get((cls.__module__, cls.__name__))
-    if check is None or "contains" in vars(space):
-        return False
-    if _verified.get(cls) is not cls.contains:
-        if not is_library_code(cls.contains):
-            return False
-        _verified[cls] = cls.contains
-    return check(space, value)
+def _with_cause(original: Callable[..., str], self: GymSpaceValidationError) -> str:
+    cause = None
+    with contextlib.suppress(Exception):  # the value may be anything, and a message must not fail
+        cause = cause_of_rejection(self.space, self.x)
+    return f"{cause}\n  {original(self)}" if cause else original(self)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import time
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
@@ -17,13 +17,12 @@ from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.collectors_env import CollectorsEnv
 from qlib_rl_compat.envs.errors import exhaustion, is_exhaustion
 from qlib_rl_compat.envs.finite import as_vector_env
-from qlib_rl_compat.envs.fleet import fleet_of
 from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.envs.results import explain_unpacking
-from qlib_rl_compat.patches._changes import assign, wrap
+from qlib_rl_compat.envs.worker_group import WorkerGroup, group_of
+from qlib_rl_compat.patches._changes import applied, assign, decorate, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.policies.acting import State
-from qlib_rl_compat.policies.collected_steps import counting_steps
+from qlib_rl_compat.policies.collected_steps import CollectedSteps, counting_steps
 from qlib_rl_compat.policies.generation import is_classic, is_qlib_program, running
 from qlib_rl_compat.policies.transitions import LatestStep, keeping_infos, with_old_arguments
 from qlib_rl_compat.provenance import is_library_code
@@ -38,63 +37,62 @@ _KEEP_OLD_LOOP = 'To keep the code as it is, pip install "tianshou<1.1".'
 
 
 def old_collector() -> None:
-    wrap(Collector, "collect", _collect)
-    wrap(Collector, "reset_env", _reset_env)
+    wrap_collect()
+    decorate(Collector, "reset_env", _reset_env)
     if stack.has("stats_objects"):
         wrap(AsyncCollector, "__init__", _refuse_async)
     if not _REWRITTEN:
-        wrap(Collector, "_reset_env_with_ids", _reset_some)
+        decorate(Collector, "_reset_env_with_ids", _reset_some)
         return
     require(Collector, "_collect")
-    require(Collector, "_reset_hidden_state_based_on_type")
     require(Collector, "_compute_action_policy_hidden")
-    wrap(Collector, "__init__", _init)
-    wrap(Collector, "reset", _reset)
+    decorate(Collector, "__init__", _init)
+    decorate(Collector, "reset", _reset)
     assign(Collector, "data", property(_read_data, _write_data))
 
 
 def reset_override() -> None:
-    def init(original: Callable[..., None], self: Collector, *args: object, **kwargs: object) -> None:
-        if is_qlib_program() and hasattr(self, "_reset_env_with_ids"):
-            fix = f"Upgrade to {stack.first_release('collector_reset_options')} or later."
-            refuse_overrides(self, ["_reset_env_with_ids"], fix)
-        original(self, *args, **kwargs)
-
-    wrap(Collector, "__init__", init)
+    decorate(Collector, "__init__", _init)
 
 
 def single_env() -> None:
-    wrap(Collector, "__init__", _wrap_single_env)
+    decorate(Collector, "__init__", _init)
 
 
 def real_steps() -> None:
-    wrap(Collector, "collect", _collect_real_steps)
+    wrap_collect()
 
 
 def wrap_collect() -> None:
-    """For ``whole_buffer``."""
-    wrap(Collector, "collect", _finish_buffer)
+    """Install the wrapper that ``old_collector``, ``real_steps`` and ``whole_buffer`` share."""
+    decorate(Collector, "collect", _collect)
 
 
-def _finish_buffer(original: Callable[..., object], self: Collector, *args: object, **kwargs: object) -> object:
-    result = original(self, *args, **kwargs)
-    if type(self.buffer) is IterationBuffer:
-        self.buffer.finish()
-    return result
+def _init(original: Callable[..., None]) -> Callable[..., None]:
+    def init(self: Collector, policy: BasePolicy, env: BaseVectorEnv, *args: Any, **kwargs: Any) -> None:
+        if "reset_override" in applied and is_qlib_program() and hasattr(self, "_reset_env_with_ids"):
+            fix = f"Upgrade to {stack.first_release('collector_reset_options')} or later."
+            refuse_overrides(self, ["_reset_env_with_ids"], fix)
+        if "single_env" in applied:
+            env = _vectorised(env, policy)
+        if _REWRITTEN and "old_collector" in applied and is_classic(policy):
+            _init_as_in_04(original, self, policy, env, *args, **kwargs)
+            self.reset(False)
+        else:
+            original(self, policy, env, *args, **kwargs)
+
+    return init
 
 
-def _wrap_single_env(
-    original: Callable[..., None], self: Collector, policy: BasePolicy, env: BaseVectorEnv, *args: Any, **kwargs: Any
-) -> None:
-    vector_env = env
-    if is_qlib_program() and not (hasattr(env, "__len__") and hasattr(env, "reset")):
-        core = getattr(env, "unwrapped", env)
-        is_qlibs = any(cls.__module__.startswith("qlib.") for cls in type(core).__mro__)
-        if is_qlibs or (is_classic(policy) and not hasattr(env, "reset")):
-            vector_env = as_vector_env(env)
-        elif is_classic(policy):  # from 0.5 on, the collector wraps only a gymnasium.Env
-            vector_env = DummyVectorEnv([lambda: env])
-    original(self, policy, vector_env, *args, **kwargs)
+def _vectorised(env: Any, policy: BasePolicy) -> BaseVectorEnv:
+    """A single environment in a vector env, where the collector could not do that itself. Anything else as it is."""
+    if not is_qlib_program() or (hasattr(env, "__len__") and hasattr(env, "reset")):
+        return env
+    core = getattr(env, "unwrapped", env)
+    is_qlibs = any(cls.__module__.startswith("qlib.") for cls in type(core).__mro__)
+    if is_qlibs or (is_classic(policy) and not hasattr(env, "reset")):
+        return as_vector_env(env)
+    return DummyVectorEnv([lambda: env]) if is_classic(policy) else env  # from 0.5 on, it wraps only a gymnasium.Env
 
 
 def _refuse_async(
@@ -162,15 +160,6 @@ class _WithoutEpisodes:
         return len(self._buffer)
 
 
-def _init(
-    original: Callable[..., None], self: Collector, policy: BasePolicy, env: BaseVectorEnv, *args: Any, **kwargs: Any
-) -> None:
-    if is_classic(policy):
-        _init_as_in_04(original, self, policy, env, *args, **kwargs)
-    else:
-        original(self, policy, env, *args, **kwargs)
-
-
 def _init_as_in_04(
     original: Callable[..., None],
     self: Collector,
@@ -192,61 +181,135 @@ def _init_as_in_04(
     original(self, policy, env, buffer, exploration_noise=exploration_noise, **kwargs)
     self.preprocess_fn = preprocess_fn
     self._latest_step = LatestStep()
-    self.reset(False)
 
 
-def _reset(original: Callable[..., object], self: Collector, *args: Any, **kwargs: Any) -> object:
-    return (_reset_as_in_04 if is_classic(self.policy) else original)(self, *args, **kwargs)
+def _reset(original: Callable[..., object]) -> Callable[..., object]:
+    def reset(self: Collector, *args: Any, **kwargs: Any) -> object:
+        if not is_classic(self.policy):
+            return original(self, *args, **kwargs)
+        # The release's own would need a user's reset_env to return the observations.
+        reset_buffer, gym_reset_kwargs, reset_stats = _reset_arguments(*args, **kwargs)
+        start = self.reset_env(gym_reset_kwargs)
+        if reset_buffer:
+            self.reset_buffer()
+        if reset_stats:
+            self.reset_stat()
+        return start
+
+    return reset
 
 
-def _reset_as_in_04(
-    self: Collector, reset_buffer: bool = True, gym_reset_kwargs: object = None, *, reset_stats: bool = True
-) -> object:
-    """The release's own would need a user's ``reset_env`` to return the observations."""
-    start = self.reset_env(gym_reset_kwargs)
-    if reset_buffer:
-        self.reset_buffer()
-    if reset_stats:
-        self.reset_stat()
-    return start
+def _reset_arguments(
+    reset_buffer: bool = True, gym_reset_kwargs: object = None, *, reset_stats: bool = True
+) -> tuple[bool, object, bool]:
+    """Reads the arguments of ``reset`` in 0.4's order."""
+    return reset_buffer, gym_reset_kwargs, reset_stats
 
 
-def _reset_env(original: Callable[..., Any], self: Collector, *args: Any, **kwargs: Any) -> Any:
-    if not is_classic(self.policy):
-        return original(self, *args, **kwargs)
-    with _calling_as_in_04(self):
-        start = original(self, *args, **kwargs)
-        if _REWRITTEN:
-            self._latest_step.start(self, *start)
-    return start
+def _reset_env(original: Callable[..., Any]) -> Callable[..., Any]:
+    def reset_env(self: Collector, *args: Any, **kwargs: Any) -> Any:
+        if not is_classic(self.policy):
+            return original(self, *args, **kwargs)
+        with _calling_as_in_04(self):
+            start = original(self, *args, **kwargs)
+            if _REWRITTEN:
+                self._latest_step.start(self, *start)
+        return start
+
+    return reset_env
 
 
-def _reset_some(
-    original: Callable[..., None], self: Collector, local_ids: np.ndarray, *args: object, **kwargs: object
-) -> None:
-    with keeping_infos(self, local_ids) if isinstance(self.env, CollectorsEnv) else contextlib.nullcontext():
-        original(self, local_ids, *args, **kwargs)
+def _reset_some(original: Callable[..., None]) -> Callable[..., None]:
+    def reset_some(self: Collector, local_ids: np.ndarray, *args: object, **kwargs: object) -> None:
+        with keeping_infos(self, local_ids) if isinstance(self.env, CollectorsEnv) else contextlib.nullcontext():
+            original(self, local_ids, *args, **kwargs)
+
+    return reset_some
 
 
-def _clear_state(native: Callable[..., None], rows: np.ndarray, state: State) -> None:
-    if isinstance(state, torch.Tensor):
-        state[rows] = 0  # the native code zeroes a copy, and so carries the state into the next episode
-    else:
-        native(rows, state)
+def _collect(original: Callable[..., Any]) -> Callable[..., Any]:
+    def collect(
+        self: Collector, n_step: int | None = None, n_episode: int | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        is_04 = "old_collector" in applied and is_classic(self.policy)
+        group = group_of(self.env) if "real_steps" in applied else None
+        if _REWRITTEN and not is_04 and group_of(self.env) and self._pre_collect_obs_RO is None:
+            kwargs["reset_before_collect"] = True  # Qlib's vessel does not know that it has to
+        if not (is_04 or group):
+            result = original(self, n_step, n_episode, *args, **kwargs)
+            _finish_buffer(self.buffer)
+            return result
+        with counting_steps(self.buffer) as collected, _LeavingOutFiller(collected, group, n_episode):
+            result = None
+            with _calling_as_in_04(self) if is_04 else contextlib.nullcontext():
+                if is_04 and _REWRITTEN:
+                    with _looping_as_in_04(self, n_step, n_episode, *args, **kwargs) as options:
+                        self._collect(n_step=n_step, n_episode=n_episode, **options)
+                else:
+                    result = original(self, n_step, n_episode, *args, **kwargs)
+            collected.require_used()
+        _finish_buffer(self.buffer)
+        if result is None or is_04:
+            return collected.statistics()
+        if isinstance(result, dict):
+            result["n/st"] = collected.steps
+        else:
+            result.n_collected_steps = collected.steps
+        return result
+
+    return collect
 
 
-def _collect_as_in_04(
+def _finish_buffer(buffer: ReplayBuffer) -> None:
+    if type(buffer) is IterationBuffer:
+        buffer.finish()
+
+
+class _LeavingOutFiller:
+    """Around a collect: only a finite vector env's real steps are stored, and running out may end it with a result.
+
+    Not a generator: contextlib treats a StopIteration that passes through one specially.
+    """
+
+    def __init__(self, collected: CollectedSteps, group: WorkerGroup | None, n_episode: int | None) -> None:
+        self._collected, self._group, self._n_episode = collected, group, n_episode
+
+    def _episodes_wanted(self) -> int:
+        return (self._n_episode or 0) - len(self._collected.episodes)
+
+    def __enter__(self) -> None:
+        if self._group is None:
+            return
+        if not self._group.alive:  # it ran out just as the previous collect had all its episodes
+            raise exhaustion()
+        self._collected.filler_from = self._group
+        self._group.episodes_wanted = self._episodes_wanted if self._n_episode else None
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        if self._group is None:
+            return False
+        self._group.episodes_wanted = None
+        has_all = bool(self._n_episode) and self._episodes_wanted() <= 0
+        # Left to the guard, running out would skip the update that follows a collect.
+        return error is not None and is_exhaustion(error) and (self._group.ends_quietly or has_all)
+
+
+@contextlib.contextmanager
+def _looping_as_in_04(
     self: Collector,
-    n_step: int | None = None,
-    n_episode: int | None = None,
+    n_step: int | None,
+    n_episode: int | None,
     random: bool = False,
     render: float | None = None,
     no_grad: bool = True,
     gym_reset_kwargs: dict[str, Any] | None = None,
     *,
     reset_before_collect: bool = False,
-) -> None:
-    """The release's own loop, without the evaluation mode that its `collect` forces on the policy."""
+) -> Iterator[dict[str, object]]:
+    """Around the release's own loop, which is called directly: its ``collect`` would force evaluation mode.
+
+    Takes the arguments of 0.4's ``collect``, and yields the loop's options.
+    """
     if (n_step is None) == (n_episode is None) or (n_step or n_episode or 0) <= 0:
         raise TypeError(f"Give one of n_step and n_episode, above zero; got {n_step} and {n_episode}.")
     refuse_overrides(self, _DROPPED_METHODS, _KEEP_OLD_LOOP)
@@ -254,58 +317,14 @@ def _collect_as_in_04(
         self.reset(False, gym_reset_kwargs)
     began, reset_env = time.monotonic(), self.reset_env
     with contextlib.ExitStack() as changes:
-        changes.enter_context(shadowing(self, "reset_env", lambda *_: reset_env()))  # 0.4 passes no options at the end
+        # 0.4 passes nothing to the reset that ends a collect, so a user's reset_env may take nothing.
+        changes.enter_context(shadowing(self, "reset_env", lambda *_, **__: reset_env()))
         changes.enter_context(torch.no_grad() if no_grad else contextlib.nullcontext())
-        clear_state = functools.partial(_clear_state, self._reset_hidden_state_based_on_type)
-        changes.enter_context(shadowing(self, "_reset_hidden_state_based_on_type", clear_state))
         changes.enter_context(self._latest_step.following(self))
-        if stack.has("collector_hooks"):
+        if stack.has("collector_hooks"):  # these two only save time, so it does no harm if they are never used
             changes.enter_context(shadowing(self, "collect_stats_class", _NoStatistics))
             if is_library_code(self.run_on_episode_done) and not self.get_on_episode_done_hook():
                 changes.enter_context(shadowing(self, "buffer", _WithoutEpisodes(self.buffer)))
-        self._collect(
-            n_step=n_step, n_episode=n_episode, random=random, render=render, gym_reset_kwargs=gym_reset_kwargs
-        )
+        yield {"random": random, "render": render, "gym_reset_kwargs": gym_reset_kwargs}
     self.collect_time += time.monotonic() - began
     self.collect_episode = int(self.collect_episode)
-
-
-def _collect(original: Callable[..., Any], self: Collector, *args: Any, **kwargs: Any) -> Any:
-    if is_classic(self.policy):
-        with _calling_as_in_04(self), counting_steps(self.buffer) as collected:
-            (_collect_as_in_04 if _REWRITTEN else original)(self, *args, **kwargs)
-        return collected.statistics()
-    if _REWRITTEN and fleet_of(self.env) and self._pre_collect_obs_RO is None:
-        kwargs["reset_before_collect"] = True  # Qlib's vessel does not know that it has to
-    return original(self, *args, **kwargs)
-
-
-def _collect_real_steps(
-    collect: Callable[..., Any],
-    self: Collector,
-    n_step: int | None = None,
-    n_episode: int | None = None,
-    *args: object,
-    **kwargs: object,
-) -> Any:
-    fleet = fleet_of(self.env)
-    if fleet is None:
-        return collect(self, n_step, n_episode, *args, **kwargs)
-    if not fleet.alive:  # it ran out just as the previous collect had all its episodes
-        raise exhaustion()
-    with counting_steps(self.buffer) as collected:
-        collected.filler_from = fleet
-        wanted = (lambda: (n_episode or 0) - len(collected.episodes)) if n_episode else None
-        try:
-            with shadowing(fleet, "episodes_wanted", wanted):
-                result = collect(self, n_step, n_episode, *args, **kwargs)
-        except StopIteration as stop:
-            # Left to the guard, this would skip the update that follows a collect.
-            if not (is_exhaustion(stop) and (fleet.ends_quietly or (wanted and wanted() <= 0))):
-                raise
-            return collected.statistics()
-    if isinstance(result, dict):
-        result["n/st"] = collected.steps
-    else:
-        result.n_collected_steps = collected.steps
-    return result

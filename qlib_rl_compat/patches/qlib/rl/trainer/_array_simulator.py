@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
 from qlib.data.dataset.handler import DataHandlerLP
@@ -15,49 +14,40 @@ from qlib.rl.utils import EnvWrapper, LogLevel, finite_env
 from qlib_rl_compat.envs import finite, workers
 from qlib_rl_compat.patches._upstream import is_library_code, runs_library_code_only
 from qlib_rl_compat.patches.qlib.rl.trainer import _batched, vessel
+from qlib_rl_compat.patches.qlib.rl.trainer._why_not_engine import cause_of, say_why
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-_METHODS = {"on_train_start": "train", "on_validate_start": "validate", "on_test_start": "test"}
 _SKIPPED_FUNCTIONS = (
     (trainers, "vectorize_env"),
     (validation, "_gym_space_contains"),
     (finite_env, "check_nan_observation"),
     (finite_env, "is_invalid"),
 )
-_starting: dict[int, str] = {}
-"""By a trainer's id: the method of its vessel that will get the next vector env. A callback's own gets Qlib's."""
 
 
-def note_stage(original: Callable[..., None], self: Trainer, hook_name: str, *args: object, **kwargs: object) -> None:
-    """Wraps ``Trainer._call_callback_hooks``."""
-    _starting.pop(id(self), None)
-    original(self, hook_name, *args, **kwargs)
-    if hook_name in _METHODS:
-        _starting[id(self)] = _METHODS[hook_name]
+def vector_env(
+    trainer: Trainer, method: str, iterator: Iterable[object] | None, qlibs_venv_fn: Callable[[], FiniteVectorEnv]
+) -> FiniteVectorEnv | None:
+    """A stage's vector env on the engine, or None if Qlib's code must run it.
 
-
-def venv_from_iterator(
-    original: Callable[..., FiniteVectorEnv], self: Trainer, iterator: Iterable[object] | None
-) -> FiniteVectorEnv:
-    """Wraps the trainer's method."""
-    method = _starting.pop(id(self), None)
-    if method is None or self.finite_env_type not in workers.MODES or iterator is None:
-        return original(self, iterator)
-    from qlib_rl_compat.patches.qlib.rl.trainer import _hand_over, _on_engine
-
-    reason = next(_obstacles(self, method), None)
+    `method` names the vessel's method that gets it, and `qlibs_venv_fn` makes Qlib's own vector env.
+    """
+    if trainer.finite_env_type not in workers.MODES or iterator is None:
+        return None
+    reason = next(_obstacles(trainer, method), None)
     if reason is None:
+        from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
+
         try:
             _batched.require_reproduced()
-            fleet_fn = functools.partial(_hand_over.HandingOverFleet, lambda: original(self, ()))
-            return _on_engine.vector_env(self, iterator, fleet_fn)
+            return _on_engine.vector_env(trainer, iterator, qlibs_venv_fn)
         except Exception as error:  # whether that is a fault is for Qlib's code to say
-            reason = _hand_over.cause_of(error)
-    _hand_over.say_why(reason)
-    return original(self, iterator)
+            reason = cause_of(error)
+    say_why(reason)
+    return None
 
 
 def _rewards(reward: Reward | None) -> Iterator[object]:
@@ -71,12 +61,12 @@ def _rewards(reward: Reward | None) -> Iterator[object]:
 
 def _obstacles(trainer: Trainer, method: str) -> Iterator[str]:
     """The code of a user's that the engine would skip, or that could see a difference."""
-    from qlib_rl_compat.engine.days import is_qlibs_provider
-
     own, state = trainer.vessel, trainer.vessel.state_interpreter
     for part in (state, own.action_interpreter, *_rewards(own.reward)):
         if type(part) not in _batched.PARTS or not runs_library_code_only(part):
             yield f"this {type(part).__name__} is not exactly one of Qlib's order-execution parts"
+    from qlib_rl_compat.engine.days import is_qlibs_provider  # only now: most tasks are declined above
+
     if type(state) is FullHistoryStateInterpreter and not is_qlibs_provider(state.processed_data_provider):
         yield "the data provider is not exactly HandlerProcessedDataProvider"
     if getattr(own.simulator_fn, "func", SingleAssetOrderExecutionSimple) is not SingleAssetOrderExecutionSimple:
@@ -88,6 +78,8 @@ def _obstacles(trainer: Trainer, method: str) -> Iterator[str]:
     for writer in trainer.loggers:
         if not runs_library_code_only(writer) or writer.loglevel <= LogLevel.DEBUG:
             yield f"the writer {type(writer).__name__} is your own, or at the DEBUG level"
+        if not is_library_code(getattr(writer, "callback", None)):
+            yield f"the writer {type(writer).__name__} has a callback of your own"
     vector_envs = map(finite.class_for, ("dummy", trainer.finite_env_type))
     for cls in (EnvWrapper, trainers.LogCollector, DataHandlerLP, *vector_envs):
         if not runs_library_code_only(cls):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Callable, Iterable
+from typing import TYPE_CHECKING, Iterable
 
 from qlib.rl import reward as combinations
 from qlib.rl.data import native
@@ -10,7 +10,7 @@ from qlib.rl.order_execution import interpreter, reward, simulator_simple
 from qlib.rl.trainer import trainer as trainers
 from qlib.rl.utils import EnvWrapper
 
-from qlib_rl_compat.patches._upstream import Owner, ShapeError, is_library_code, require_known
+from qlib_rl_compat.patches._upstream import Owner, ShapeError, require_known
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
@@ -68,12 +68,8 @@ def require_reproduced() -> None:
             raise ShapeError(f"{module.__name__}.{name} has been replaced")
 
 
-def venv_from_iterator(
-    original: Callable[..., FiniteVectorEnv], self: Trainer, iterator: Iterable[object] | None
-) -> FiniteVectorEnv:
-    """Under ``batched``, raises ValueError for anything that the engine does not reproduce."""
-    if self.finite_env_type != "batched" or not is_library_code(trainers.vectorize_env):
-        return original(self, iterator)
+def vector_env(trainer: Trainer, iterator: Iterable[object] | None) -> FiniteVectorEnv:
+    """A stage's vector env under ``batched``. Raises ValueError for anything that the engine does not reproduce."""
     from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
 
     try:
@@ -81,4 +77,4 @@ def venv_from_iterator(
     except ShapeError as error:
         remedy = 'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'
         raise ValueError(f"parallel_mode batched cannot run here: {error}. {remedy}") from None
-    return _on_engine.vector_env(self, iterator)
+    return _on_engine.vector_env(trainer, iterator)

@@ -3,108 +3,109 @@
 from __future__ import annotations
 
 import itertools
-import logging
-from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 from qlib.rl.order_execution import CurrentStepStateInterpreter
+from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-from qlib_rl_compat.engine.vector_env import BookFleet, Stepped
-from qlib_rl_compat.envs.fleet import Fleet, Steps
+from qlib_rl_compat.engine.order_env import OrderEnv
+from qlib_rl_compat.envs import finite
+from qlib_rl_compat.envs.array_vector_env import ArrayVectorEnv
+from qlib_rl_compat.patches.qlib.rl.trainer._why_not_engine import cause_of, say_why
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl.utils import LogWriter
-    from qlib.rl.utils.finite_env import FiniteVectorEnv
     from tianshou.data import Batch
 
-_logger = logging.getLogger("qlib_rl_compat.array_simulator")
-
-
-def say_why(reason: str) -> None:
-    """The one debug line."""
-    _logger.debug("This stage runs Qlib's own simulator, and not the array engine: %s", reason)
-
-
-def cause_of(error: BaseException) -> str:
-    """Without the engine's advice, which is meant for ``batched``."""
-    part = getattr(error, "part", "")
-    return f"the engine cannot run {part}" if part else str(error)
+    from qlib_rl_compat.envs.array_env import ArrayStep
 
 
 class _EngineError(Exception):
     """The engine met an order, a day or an action that it cannot run."""
 
 
-class HandingOverFleet(BookFleet):
-    """At the engine's first error, Qlib's environments repeat the episodes under way, and run the rest of the stage."""
+class RecordingOrderEnv(OrderEnv):
+    """Keeps what Qlib's environments need to repeat the episodes under way."""
 
-    def __init__(self, qlibs_venv_fn: Callable[[], FiniteVectorEnv], *args: Any) -> None:
+    def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self._qlibs_venv_fn = qlibs_venv_fn
-        self._qlibs_venv: FiniteVectorEnv | None = None
-        self._episodes: dict[int, tuple[Order, list[object]]] = {}
+        self.episodes: dict[int, tuple[Order, list[object]]] = {}
         """Of each row that has one under way: its order, and its actions so far."""
-        self._just_dealt: list[object] = []
 
-    def reset(self, slots: list[int], options: dict[str, Any], loggers: Sequence[LogWriter]) -> tuple[Any, list[Any]]:
-        self._just_dealt = []
-        if self._qlibs_venv is None:
-            try:
-                return super().reset(slots, options, loggers)
-            except _EngineError as error:
-                say_why(str(error))
-            self._hand_over(self._just_dealt)
-        return Fleet.reset(self, slots, options, loggers)
-
-    def step(self, slots: list[int], action: np.ndarray, loggers: Sequence[LogWriter]) -> Steps:
-        if self._qlibs_venv is None:
-            try:
-                return super().step(slots, action, loggers)
-            except _EngineError as error:
-                say_why(str(error))
-            self._hand_over([])
-        return Fleet.step(self, slots, action, loggers)
-
-    def _deal(self, indices: list[int]) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        for index, dealt in super()._deal(indices):
-            self._episodes.pop(index, None)
-            self._just_dealt += dealt
-            yield index, dealt
-
-    def _orders(self, states: list[Any]) -> list[Order]:
-        orders = super()._orders(states)
+    def _orders(self, initial_states: list[Any]) -> list[Order]:
+        orders = super()._orders(initial_states)
         shows_amounts = type(self._parts.state) is CurrentStepStateInterpreter
         if shows_amounts and not all(isinstance(getattr(order, "amount", None), float) for order in orders):
             raise _EngineError("CurrentStepStateInterpreter shows an order's amount in its own type, which is no float")
         return orders
 
-    def _start(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
+    def _begin(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
         try:
-            observations = super()._start(rows, orders)
+            observations = super()._begin(rows, orders)
         except Exception as error:
             raise _EngineError(cause_of(error)) from None
-        self._episodes.update((row, (order, [])) for row, order in zip(rows.tolist(), orders))
+        self.episodes.update((row, (order, [])) for row, order in zip(rows.tolist(), orders))
         return observations
 
-    def _advance(self, rows: np.ndarray, actions: np.ndarray) -> Stepped:
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> ArrayStep:
         try:
-            stepped = super()._advance(rows, actions)
+            stepped = super().step(rows, actions)
         except Exception as error:
             raise _EngineError(cause_of(error)) from None
         for row, action in zip(rows.tolist(), actions):
-            self._episodes[row][1].append(action)
+            self.episodes[row][1].append(action)
         for row in rows[stepped.done].tolist():
-            del self._episodes[row]
+            del self.episodes[row]
         return stepped
 
-    def _hand_over(self, dealt_again: list[object]) -> None:
-        assert self.initial_states is not None
-        self.initial_states = map(self.read, itertools.chain(list(dealt_again), self.initial_states))
+
+class HandingOverVectorEnv(ArrayVectorEnv):
+    """At the engine's first error, Qlib's environments repeat the episodes under way, and run the rest of the stage."""
+
+    env: RecordingOrderEnv
+
+    def __init__(
+        self, env: RecordingOrderEnv, size: int, writers: list[LogWriter], qlibs_venv_fn: Callable[[], FiniteVectorEnv]
+    ) -> None:
+        super().__init__(env, size, writers)
+        self._qlibs_venv_fn = qlibs_venv_fn
+        self._qlibs_venv: FiniteVectorEnv | None = None
+        self._just_assigned: list[object] = []
+
+    def reset(self, id: finite.Ids = None, *, env_id: finite.Ids = None, **kwargs: object) -> Any:
+        if self._qlibs_venv is None:
+            try:
+                return super().reset(id, env_id=env_id, **kwargs)
+            except _EngineError as error:
+                say_why(str(error))
+            self._hand_over(self._just_assigned)
+        return FiniteVectorEnv.reset(self, id, env_id=env_id, **kwargs)
+
+    def step(self, action: np.ndarray, id: finite.Ids = None) -> Any:
+        if self._qlibs_venv is None:
+            try:
+                return super().step(action, id)
+            except _EngineError as error:
+                say_why(str(error))
+            self._hand_over([])
+        return FiniteVectorEnv.step(self, action, id)
+
+    def _assign_states(self, indices: list[int]) -> dict[int, Any]:
+        assigned = super()._assign_states(indices)
+        for row in assigned:
+            self.env.episodes.pop(row, None)
+        self._just_assigned = list(assigned.values())
+        return assigned
+
+    def _hand_over(self, to_assign_again: list[object]) -> None:
+        group = self._group
+        group.initial_states = map(self.env.read, itertools.chain(to_assign_again, group.initial_states))
         self._qlibs_venv = self._qlibs_venv_fn()
-        self.workers, self._filler = self._qlibs_venv.workers, ()
-        for row, (order, actions) in self._episodes.items():
-            self._note_start(row, self.workers[row].call("reset", (order,), {}))
+        group.use_workers(self._qlibs_venv.workers)
+        for row, (order, actions) in self.env.episodes.items():
+            finite.note_start(group, row, group.workers[row].call("reset", (order,), {}))
             for action in actions:
-                self._unplayed.pop(row, None)
-                self.workers[row].call("step", action)
+                group.unplayed.pop(row, None)
+                group.workers[row].call("step", action)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import platform
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
 
 from qlib.rl.trainer.trainer import Trainer
 
@@ -26,8 +27,6 @@ def wrap_trainer() -> None:
     require_calls_in_fit()
     wrap(Trainer, "state_dict", _state_dict)
     wrap(Trainer, "load_state_dict", _load_state_dict)
-    wrap(Trainer, "fit", _fit)
-    wrap(Trainer, "_call_callback_hooks", _call_callback_hooks)
 
 
 def require_calls_in_fit() -> None:
@@ -57,15 +56,13 @@ def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: d
     original(self, portable.restored(state_dict))  # The user may have opened the file with torch.load.
 
 
-def _fit(
-    original: Callable[..., None], self: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None = None
-) -> None:
-    with resume.starting_from(ckpt_path, self, vessel):
-        original(self, vessel)
+@contextlib.contextmanager
+def around_fit(trainer: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None) -> Iterator[Path | None]:
+    """Entered by the wrapper of ``Trainer.fit``. Yields the ``ckpt_path`` that Qlib's own code gets."""
+    with resume.starting_from(ckpt_path, trainer, vessel):
+        yield None
 
 
-def _call_callback_hooks(
-    original: Callable[..., None], self: Trainer, hook_name: str, *args: object, **kwargs: object
-) -> None:
-    with resume.around_hooks(self, hook_name):
-        original(self, hook_name, *args, **kwargs)
+def around_hooks(trainer: Trainer, hook_name: str) -> ContextManager[None]:
+    """Entered by the wrapper of ``Trainer._call_callback_hooks``."""
+    return resume.around_hooks(trainer, hook_name)

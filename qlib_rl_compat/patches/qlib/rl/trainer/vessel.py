@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 from qlib.rl.trainer import vessel as upstream
 from qlib.rl.trainer.vessel import TrainingVessel, TrainingVesselBase
 from tianshou.data import Batch
+from torch import nn
 
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs.finite import as_vector_env
-from qlib_rl_compat.envs.fleet import fleet_of
-from qlib_rl_compat.patches._changes import assign, wrap
+from qlib_rl_compat.envs.worker_group import group_of
+from qlib_rl_compat.patches._changes import applied, assign, decorate, wrap
 from qlib_rl_compat.patches._torch import has_hooks
 from qlib_rl_compat.patches._upstream import require, require_known, runs_library_code_only
 from qlib_rl_compat.patches.tianshou.data import collector
@@ -26,29 +26,29 @@ if TYPE_CHECKING:
     from qlib.rl.utils.finite_env import FiniteVectorEnv
     from tianshou.policy import BasePolicy
 
+_ROW_WISE = (nn.Sequential, nn.Linear, nn.ReLU, nn.Tanh, nn.Dropout, nn.RNN, nn.GRU, nn.LSTM)
+"""What Qlib's own networks are made of. Some of torch's other layers mix rows: a quantised one scales by its batch."""
+
 
 def native_algorithms() -> None:
     require_known(TrainingVessel, "train")
-    wrap(TrainingVessel, "train", _train_any_policy)
+    decorate(TrainingVessel, "train", _train)
 
 
 def whole_buffer() -> None:
     require(upstream, "VectorReplayBuffer")
     assign(upstream, "VectorReplayBuffer", IterationBuffer)
     collector.wrap_collect()
-    wrap(TrainingVessel, "train", _warn_of_overflow)
+    decorate(TrainingVessel, "train", _train)
 
 
 def light_collection() -> None:
     require_known(TrainingVessel, "train", "validate", "test")
-    wrap(TrainingVessel, "train", _train_lightly)
-    wrap(TrainingVessel, "validate", _evaluate_lightly)
-    wrap(TrainingVessel, "test", _evaluate_lightly)
+    _wrap_stages()
 
 
 def vessel_single_env() -> None:
-    for stage in ("train", "validate", "test"):
-        wrap(TrainingVessel, stage, lambda original, self, vector_env: original(self, as_vector_env(vector_env)))
+    _wrap_stages()
 
 
 def vessel_weights() -> None:
@@ -60,51 +60,63 @@ def wrap_log() -> None:
     wrap(TrainingVesselBase, "log", _log)
 
 
-def _train_any_policy(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    return original(self, vector_env) if is_classic(self.policy) else native.train(self, as_vector_env(vector_env))
+def _wrap_stages() -> None:
+    decorate(TrainingVessel, "train", _train)
+    decorate(TrainingVessel, "validate", _evaluate)
+    decorate(TrainingVessel, "test", _evaluate)
 
 
-def _warn_of_overflow(
-    original: Callable[..., dict[str, Any] | None], self: TrainingVessel, vector_env: FiniteVectorEnv
-) -> object:
-    result = original(self, vector_env)
-    steps = (result or {}).get("n/st", 0)
-    if steps > self.buffer_size and not vars(self).get("_warned_of_overflow"):
-        self._warned_of_overflow = True
+def _train(original: Callable[..., Any]) -> Callable[..., object]:
+    def train(self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
+        is_native = "native_algorithms" in applied and not is_classic(self.policy)
+        if is_native or "vessel_single_env" in applied:
+            vector_env = as_vector_env(vector_env)
+        with _lightened(self, vector_env, is_training=True):
+            result = native.train(self, vector_env) if is_native else original(self, vector_env)
+        if "whole_buffer" in applied:
+            _warn_of_overflow(self, (result or {}).get("n/st", 0))
+        return result
+
+    return train
+
+
+def _evaluate(original: Callable[..., object]) -> Callable[..., object]:
+    def evaluate(self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
+        if "vessel_single_env" in applied:
+            vector_env = as_vector_env(vector_env)
+        with _lightened(self, vector_env, is_training=False) as is_all_library_code:
+            if is_all_library_code and hasattr(vector_env, "evaluate"):  # nobody can see the collector's buffer
+                return vector_env.evaluate(self.policy, _judges_each_alone(self.policy))
+            return original(self, vector_env)
+
+    return evaluate
+
+
+def _warn_of_overflow(vessel: TrainingVessel, steps: int) -> None:
+    if steps > vessel.buffer_size and not vars(vessel).get("_warned_of_overflow"):
+        vessel._warned_of_overflow = True
         warnings.warn(
-            f"This iteration collected {steps} steps, but buffer_size is {self.buffer_size}, so the earliest "
+            f"This iteration collected {steps} steps, but buffer_size is {vessel.buffer_size}, so the earliest "
             f"were not trained on. Raise buffer_size to at least {steps}, or lower episode_per_iter.",
             UserWarning,
             stacklevel=3,
         )
-    return result
-
-
-def _train_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    with _lightened(self, vector_env) as is_all_library_code:
-        if not is_all_library_code:
-            return original(self, vector_env)
-        with shadowing(vector_env._fleet, "only_collect", self.trainer.fast_dev_run or self.episode_per_iter):
-            return original(self, vector_env)
-
-
-def _evaluate_lightly(original: Callable[..., object], self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-    with _lightened(self, vector_env) as is_all_library_code:
-        if is_all_library_code and hasattr(vector_env, "evaluate"):  # nobody can see the collector's buffer
-            return vector_env.evaluate(self.policy, _judges_each_alone(self.policy))
-        return original(self, vector_env)
 
 
 @contextlib.contextmanager
-def _lightened(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> Iterator[bool]:
-    """Yields whether all the code that handles a step is the libraries' own."""
-    fleet = fleet_of(vector_env)
-    if not (fleet and runs_library_code_only(vector_env) and collects_with_library_code()):
+def _lightened(vessel: TrainingVessel, vector_env: FiniteVectorEnv, is_training: bool) -> Iterator[bool]:
+    """Spares the collector what nobody would read. Yields whether only the libraries' code handles a step."""
+    group = group_of(vector_env) if "light_collection" in applied else None
+    if not (group and runs_library_code_only(vector_env) and collects_with_library_code()):
         yield False
         return
-    drops_infos = never_reads_infos(vessel.policy)
-    with shadowing(fleet, "batches_observations", True), shadowing(fleet, "drops_infos", drops_infos):
-        yield drops_infos
+    group.batches_observations, group.drops_infos = True, never_reads_infos(vessel.policy)
+    if is_training and group.drops_infos:
+        group.only_collect = vessel.trainer.fast_dev_run or vessel.episode_per_iter
+    try:
+        yield group.drops_infos
+    finally:
+        group.batches_observations, group.drops_infos, group.only_collect = False, False, None
 
 
 def collects_with_library_code() -> bool:
@@ -124,9 +136,14 @@ def never_reads_infos(policy: BasePolicy) -> bool:
 
 
 def _judges_each_alone(policy: BasePolicy) -> bool:
-    """In evaluation mode: it draws no random numbers, and has no layer of a user's that could mix a batch's rows."""
-    is_plain = all(runs_library_code_only(module) and not has_hooks(module) for module in policy.modules())
-    return is_plain and getattr(policy, "_deterministic_eval", True)
+    """In evaluation mode: it draws no random numbers, and has only layers that keep a batch's rows apart."""
+
+    def keeps_rows_apart(module: nn.Module) -> bool:
+        is_qlibs = type(module).__module__.startswith(("qlib.rl.order_execution.", "qlib_rl_compat.", "tianshou."))
+        is_known = is_qlibs or type(module) in _ROW_WISE or (type(module) is nn.Softmax and module.dim == -1)
+        return is_known and runs_library_code_only(module) and not has_hooks(module)
+
+    return all(map(keeps_rows_apart, policy.modules())) and getattr(policy, "_deterministic_eval", True)
 
 
 def _load_state_dict(original: Callable[..., None], self: TrainingVesselBase, state_dict: dict[str, Any]) -> None:

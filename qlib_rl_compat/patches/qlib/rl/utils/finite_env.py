@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Iterable
 
 import numpy as np
 from qlib.rl.utils import finite_env as upstream
@@ -24,8 +24,8 @@ def finite_env() -> None:
     replace(FiniteVectorEnv, "collector_guard", lambda self: finite.CollectorGuard(self))
     replace(upstream, "vectorize_env", _vectorize_env)
     assign(FiniteVectorEnv, "num_envs", property(len))
-    assign(FiniteVectorEnv, "_alive_env_ids", property(lambda self: self._fleet.alive))
-    assign(FiniteVectorEnv, "_zombie", property(lambda self: not self._fleet.alive))
+    assign(FiniteVectorEnv, "_alive_env_ids", property(lambda self: self._group.alive, _set_alive))
+    assign(FiniteVectorEnv, "_zombie", property(lambda self: not self._group.alive, _set_zombie))
     on_ray = type("FiniteRayVectorEnv", (FiniteVectorEnv, RayVectorEnv), {"__module__": upstream.__name__})
     assign(upstream, on_ray.__name__, on_ray)
 
@@ -33,6 +33,15 @@ def finite_env() -> None:
 def any_marker() -> None:
     wrap(upstream, "fill_invalid", _fill_invalid)
     replace(upstream, "check_nan_observation", lambda obs: markers.looks_like_marker(obs))
+
+
+def _set_alive(self: FiniteVectorEnv, ids: Iterable[int]) -> None:
+    self._group.revive(set(ids))
+
+
+def _set_zombie(self: FiniteVectorEnv, has_ended: bool) -> None:
+    """A program clears this mark to use a vector env again. Qlib then takes all its environments to be alive."""
+    self._group.revive(set() if has_ended else self._group.alive or set(range(len(self))))
 
 
 def _vectorize_env(

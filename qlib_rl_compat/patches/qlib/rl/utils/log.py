@@ -11,14 +11,15 @@ import numpy as np
 from qlib.rl.utils import log as upstream
 from qlib.rl.utils.log import ConsoleWriter, CsvWriter, LogBuffer, LogCollector, LogWriter
 
-from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.patches._changes import record, wrap
+from qlib_rl_compat.patches._changes import decorate, record, wrap
 from qlib_rl_compat.patches._upstream import ShapeError, label, require, require_known
 from qlib_rl_compat.training.logs import as_float, spreadsheet_safe
 
+_SEEN_AS_THEY_ARE = {float, str}
+
 
 def any_number() -> None:
-    wrap(LogCollector, "add_scalar", _add_scalar)
+    decorate(LogCollector, "add_scalar", _add_scalar)
     for writer in (LogBuffer, ConsoleWriter, CsvWriter):
         wrap(writer, "log_episode", _log_episode)
 
@@ -52,17 +53,19 @@ def writers() -> None:
         writer.__bases__ = (base,)
 
 
-def _add_scalar(
-    original: Callable[..., None], self: LogCollector, name: str, scalar: object, *args: object, **kwargs: object
-) -> None:
-    original(self, name, scalar if isinstance(scalar, float) else as_float(scalar), *args, **kwargs)
+def _add_scalar(original: Callable[..., None]) -> Callable[..., None]:
+    def add_scalar(self: LogCollector, name: str, scalar: object, *args: object, **kwargs: object) -> None:
+        original(self, name, scalar if isinstance(scalar, float) else as_float(scalar), *args, **kwargs)
+
+    return add_scalar
 
 
 def _log_episode(
     original: Callable[..., None], self: LogWriter, length: int, rewards: list[float], contents: list[dict[str, Any]]
 ) -> None:
-    steps = [{name: v if type(v) is float else as_float(v) for name, v in step.items()} for step in contents]
-    original(self, length, rewards, steps)
+    if {type(value) for step in contents for value in step.values()} - _SEEN_AS_THEY_ARE:
+        contents = [{name: as_float(value) for name, value in step.items()} for step in contents]
+    original(self, length, rewards, contents)
 
 
 def _aggregation(original: Callable[..., object], array: Sequence[Any], name: str | None = None) -> object:
@@ -83,8 +86,12 @@ def _make_folder(
 
 def _write_table(original: Callable[..., None], self: CsvWriter) -> None:
     self.output_dir.mkdir(parents=True, exist_ok=True)
-    with shadowing(self, "all_records", [spreadsheet_safe(row) for row in self.all_records]):
+    records = self.all_records
+    self.all_records = [spreadsheet_safe(row) for row in records]
+    try:
         original(self)
+    finally:
+        self.all_records = records
 
 
 def _writer_state(original: Callable[..., dict[str, Any]], self: LogWriter) -> dict[str, Any]:
