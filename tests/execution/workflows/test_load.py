@@ -1,6 +1,7 @@
 """A loaded policy gives the report's figures, and sees nothing of the future."""
 
 import ast
+import gc
 import os
 import random
 import re
@@ -113,6 +114,7 @@ def test_bars_of_any_shape_give_the_same_amount(project, policy, shape):
     assert load(project).next_amount(SHAPES[shape](pd.concat([old, bars])), **ORDER, filled=9000) == expected > 0
 
 
+@pytest.mark.filterwarnings("ignore:S1 at")  # of mended ticks
 @given(st.integers(0, 7), st.integers(0, 2**31), st.sampled_from(["buy", "sell"]))
 def test_later_bars_move_no_earlier_decision(policy, step, seed, direction):
     order = {**ORDER, "direction": direction, "date": LAST_DAY - pd.offsets.BDay()}
@@ -396,6 +398,18 @@ def test_loading_leaves_the_random_generators_alone(project):
         return random.random(), np.random.rand(), torch.rand(()).item()
 
     assert draws(lambda: load(project).schedule(BARS, date=LAST_DAY, **ORDER)) == draws(lambda: None)
+
+
+def test_loading_leaves_the_garbage_collector_as_it_was(project):
+    with pytest.raises(ValueError, match="no finished run"):
+        load(project, "ppo")
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        load(project)
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
 
 
 def test_the_seed_is_chosen_on_validation_days(project):

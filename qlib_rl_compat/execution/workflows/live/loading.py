@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterator
 
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.later_bars import LaterBars
@@ -15,6 +17,8 @@ from qlib_rl_compat.execution.workflows import needed_patches
 
 if TYPE_CHECKING:
     from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy
+
+_MANY_OBJECTS = 100_000
 
 
 def load(
@@ -41,7 +45,7 @@ def load(
         ValueError: There is no such run, there is more than one config to choose from, or a file is damaged.
     """
     root = Path(project)
-    with locks.for_opening(root):
+    with locks.for_opening(root), _garbage_collected_once():
         manifest = folder.read_manifest(root)
         reader = LaterBars(manifest, folder.read_reading(root), reading)
         result = _best_result(root, _only_config(root) if config is None else config, seed)
@@ -49,6 +53,21 @@ def load(
         from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy
 
         return TrainedPolicy(result, manifest, reader, new_symbols)
+
+
+@contextlib.contextmanager
+def _garbage_collected_once() -> Iterator[None]:
+    """Importing torch and Qlib makes so many objects that walking them again and again takes a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            new_objects = gc.get_count()[0]
+            if new_objects > _MANY_OBJECTS:
+                gc.collect()  # now, and not in the first live call
+            gc.enable()
 
 
 def _only_config(project: Path) -> str:
