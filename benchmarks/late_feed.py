@@ -1,7 +1,7 @@
 """How far live calls stray from the schedule on real bars, when the feed is late or a window opens within a step.
 
 Each order is traded step by step with `next_amount`, and compared with its `schedule` on the whole day's bars.
-docs/verdict.md names the two sets of bars. Prints a Markdown table.
+It takes any bars, such as the sets that docs/verdict.md names. Prints a Markdown table.
 """
 
 import argparse
@@ -81,8 +81,8 @@ def main():
     windows = [window.split("-") for window in options.windows]
     columns = {"volume": options.volume_column} if options.volume_column else None
     warnings.simplefilter("ignore", UserWarning)  # of the late feed
-    print("| Objective | Window | On time: mean, largest | One bar late: mean, 95th percentile, largest |")
-    print("|---|---|---|---|")
+    print(f"| Objective | Window | Feed | Mean | 95th percentile | Largest | Orders over {MOST_MOVED:.0%} |")
+    print("|---" * 7 + "|")
     largest = 0.0
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "project")
@@ -92,10 +92,10 @@ def main():
             changes = {"simulator.objective": objective, "trainer.floor": False}
             execution.train(project, "direct", changes=changes, name=objective)
             for window, moved in zip(options.windows, measure(project, objective, windows, options.orders)):
-                on_time, late = moved.T
-                cells = [on_time.mean(), on_time.max()], [late.mean(), np.percentile(late, 95), late.max()]
-                texts = [", ".join(f"{share:.1%}" for share in cell) for cell in cells]
-                print(f"| {' | '.join([objective, window, *texts])} |", flush=True)
+                for feed, shares in zip(("On time", "One bar late"), moved.T):
+                    figures = shares.mean(), np.percentile(shares, 95), shares.max(), (shares > MOST_MOVED).mean()
+                    cells = [objective, window, feed, *(f"{figure:.1%}" for figure in figures)]
+                    print(f"| {' | '.join(cells)} |", flush=True)
                 largest = max(largest, moved.mean(axis=0).max())
     return 0 if largest <= MOST_MOVED else f"On average, over {MOST_MOVED:.0%} of an order trades in another step."
 

@@ -367,6 +367,8 @@ def test_other_mistakes(project, policy):
         policy.next_amount(BARS, **ORDER, filled=50_000)
     with pytest.raises(ValueError, match="must be a date and a time"):
         policy.next_amount(BARS, **ORDER, now="10:30")
+    with pytest.raises(ValueError, match="Too little history"):
+        policy.next_amount(BARS, **ORDER, now="2023-01-18 10:30")
     with pytest.raises(ValueError, match="no bars with trades for S1 on 2024-01-13"):
         policy.schedule(BARS, date="2024-01-13", **ORDER)
     with pytest.raises(ValueError, match=r"no finished run of 'ppo'.*\nIt has runs of opds"):
@@ -444,8 +446,26 @@ def test_a_night_session_with_a_signal_and_windows():
     monday = policy.schedule(bars, "AU", "2024-01-15", 100, "buy")
     assert list(monday.index) == list(bars["datetime"][days == "2024-01-15"])
     assert_amounts_agree(policy, bars, rows[:2])
+    plan = policy.schedule(bars[days < "2024-01-15"], "AU", "2024-01-15", 100, "buy")
+    assert list(plan.index) == list(monday.index)
+    # Some vendors give a night's bars the date of their trading day.
+    dated = bars.assign(datetime=days + (bars["datetime"] - bars["datetime"].dt.normalize()))[days <= "2024-01-17"]
+    order = {"symbol": "AU", "amount": 100, "direction": "buy"}
+    expected = policy.schedule(bars, date="2024-01-17", **order)
+    assert policy.schedule(dated, date="2024-01-17", **order)["amount"].tolist() == expected["amount"].tolist()
+    order.update(filled=10, now="2024-01-17 09:30")
+    assert policy.next_amount(dated, **order) == policy.next_amount(bars, **order)
     with pytest.raises(ValueError, match="no column 'alpha'"):
         policy.next_amount(bars.drop(columns="alpha"), "AU", 100, "buy")
+
+
+def test_at_midnight_a_market_that_never_closes_begins_its_next_day():
+    bars = random_walk(5, symbols=1, days=12, minutes=np.r_[0:1440:60])
+    policy, order = load(lively_project(bars, "p")), {**ORDER, "symbol": "S0"}
+    fills = policy.schedule(bars, date="2024-01-11", **order)["amount"]
+    first_step = fills[: policy.step // policy.bar_size].sum()
+    assert policy.next_amount(bars, **order, now="2024-01-11 00:00") == pytest.approx(first_step)
+    assert first_step > policy.next_amount(bars, **order, filled=100, now="2024-01-11 00:00") == 0
 
 
 def test_bars_are_read_as_the_projects_were():

@@ -10,7 +10,7 @@ from qlib_rl_compat.execution.market.bars import VOLUME, Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, clock, date_text, stamp_text
 from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY
 from qlib_rl_compat.execution.market.errors import InputError, counted
-from qlib_rl_compat.execution.market.live.times import NoTrades
+from qlib_rl_compat.execution.market.live.times import NoTrades, last_end
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
 
 UNLIKELY = 1e-4  # a gap's chance, given the share of the stock's other bars that are missing
@@ -93,8 +93,8 @@ class Feed:
         Nothing is known of that share, unless the caller says that it had no trades. Today, `ended` bars have ended.
         """
         shape = self._shape
-        last_end = int(shape.ends(self._bars.stamp[-1:])[0])
-        last_day, whole = self._calendar.position(last_end)
+        seen_until = last_end(self._bars, shape)
+        last_day, whole = self._calendar.position(seen_until)
         places = np.arange(len(shape.minutes))
         shares = np.zeros((2, len(places)))
         for share, day in zip(shares, (yesterday, today)):
@@ -103,8 +103,8 @@ class Feed:
             elif day == last_day and whole < len(places):
                 share[whole:] = 1.0
                 # Shorter bars that are merged may have arrived for a part of one.
-                minute = (last_end / 60 - shape.origin) % MINUTES + shape.origin
-                share[whole] -= max(minute - shape.minutes[whole], 0) / shape.bar_size % 1
+                minute = (seen_until / 60 - shape.origin) % MINUTES + shape.origin
+                share[whole] -= np.clip((minute - shape.minutes[whole]) / shape.bar_size, 0, 1)
             first, stop = self._calendar.open_bars(day)
             share[(places < first) | (places >= stop) | self._no_trades.on(day)] = 0.0
         if self._no_trades.everywhere:

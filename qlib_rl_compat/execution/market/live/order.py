@@ -9,7 +9,7 @@ from typing import NamedTuple, Union
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.clock import MINUTES, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, clock, date_text, hours_text
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.order_file import BUY, DIRECTIONS, LARGEST_AMOUNT
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
@@ -94,8 +94,13 @@ class NextStep(NamedTuple):
     warnings: list[str]
 
 
-def next_step(order: LiveOrder, calendar: Calendar, moment: int, bars_per_step: int) -> NextStep:
-    """The step that starts at the moment, or next after it. Within the order's last step, that one."""
+def next_step(order: LiveOrder, calendar: Calendar, moment: int, bars_per_step: int, may_begin: bool) -> NextStep:
+    """The step that starts at the stamp `moment`, or next after it. Within the order's last step, that one.
+
+    Where a market never closes, one day ends at the moment that the next begins. `may_begin` chooses the next.
+    """
+    if may_begin and (moment - calendar.trading_day.origin * 60) % DAY_SECONDS == 0:
+        moment += 1
     day, ended = calendar.position(moment)
     order = order.on_day(calendar, day)
     opening, _ = calendar.open_bars(day)

@@ -14,6 +14,7 @@ from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
+from qlib_rl_compat.execution.market.trading_day import TradingDay
 
 Time = Union[str, datetime.date]
 Period = Union[Time, Tuple[Time, Time]]
@@ -101,6 +102,25 @@ class NoTrades:
             return ((day_number("did_not_trade", time) or 0) + is_end) * self._width
         day, ended = self._calendar.position(self._clock.seconds("a time in did_not_trade", time, self._bars))
         return day * self._width + ended
+
+
+def _in_time_order(stamps: np.ndarray, bars: Bars, day: TradingDay) -> np.ndarray:
+    """Numbers that rise with time. Stamps do not, where an evening carries the date of the trading day after it."""
+    if not (bars.dated_by_trading_day and day.clock_shift > 0):
+        return stamps
+    is_evening = (stamps - 1) % DAY_SECONDS >= day.origin * 60 % DAY_SECONDS
+    return np.asarray(stamps - is_evening * DAY_SECONDS)
+
+
+def last_end(bars: Bars, day: TradingDay) -> int:
+    """The stamp at which the latest bar ends."""
+    ends = day.ends(bars.stamp)
+    return int(ends[_in_time_order(ends, bars, day).argmax()])
+
+
+def have_ended(bars: Bars, day: TradingDay, moment: int) -> np.ndarray:
+    """For each bar, whether it has ended by the stamp `moment`."""
+    return np.asarray(_in_time_order(day.ends(bars.stamp), bars, day) <= _in_time_order(np.array(moment), bars, day))
 
 
 def _is_date(time: object) -> bool:

@@ -27,7 +27,7 @@ from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.live.missing_bars import Feed, UsualDays, refuse_long_gaps
 from qlib_rl_compat.execution.market.live.order import LiveOrder, TimeOfDay, check_order, next_step
-from qlib_rl_compat.execution.market.live.times import BarsClock, DidNotTrade, NoTrades
+from qlib_rl_compat.execution.market.live.times import BarsClock, DidNotTrade, NoTrades, have_ended, last_end
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
 from qlib_rl_compat.execution.project import stored_data
@@ -128,7 +128,8 @@ class TrainedPolicy:
             raise InputError(f"filled is {filled!r}, but must be a number from 0 to the amount, {amount}.")
         if amount - filled <= 1e-9 * amount:
             return 0.0
-        step = next_step(order, read.calendar, read.moment, self._agent.bars_per_step)
+        may_begin = now is not None and not filled
+        step = next_step(order, read.calendar, read.moment, self._agent.bars_per_step, may_begin)
         stock = day_so_far(read.bars, read.calendar, step.day)
         yesterday = int(stock.days[-2])
         if now is None and not filled and step.ended >= read.calendar.open_bars(step.day)[1]:
@@ -196,8 +197,9 @@ class TrainedPolicy:
         last_day, last_bar = calendar.position(read.moment)
         has_begun = today < last_day or (today == last_day and last_bar > calendar.open_bars(today)[0])
         if has_begun and today not in calendar.days:
-            days = f" They run from {date_text(calendar.days[0])} to {date_text(calendar.days[-1])}."
-            raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}.{days}")
+            first_day = int(calendar.locate(read.bars.stamp)[0].min())
+            days = f"{date_text(first_day)} to {date_text(last_day)}"
+            raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}. They run from {days}.")
         if not has_begun and calendar.exchange is None and today not in self._usual_days:
             raise InputError(f"{date_text(today)} is not a day on which the project's market trades.")
         order = order.on_day(calendar, today)
@@ -271,9 +273,8 @@ class TrainedPolicy:
         _warn(bars.bad_rows, depth=1)
         calendar = Calendar(bars, trading_day, self._reader.exchange, infer_short_days=False)
         no_trades = NoTrades(did_not_trade, clock, bars, calendar)
-        ends = trading_day.ends(bars.stamp)
-        moment = int(ends[-1]) if stamp_of_now is None else stamp_of_now(bars)
-        past = _only(bars, ends <= moment)
+        moment = last_end(bars, trading_day) if stamp_of_now is None else stamp_of_now(bars)
+        past = _only(bars, have_ended(bars, trading_day, moment))
         return _Reading(past, calendar, moment, Feed(past, calendar, self._usual_days, no_trades))
 
     def _order(
