@@ -46,6 +46,12 @@ def test_the_notebook_learns_in_a_real_kernel_without_importing_this_package():
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
+def test_a_task_on_arrays_trains_the_weights_of_its_scalar_version():
+    are_equal, profit = example("from_scalar_to_arrays.py")["main"](iterations=3)
+    assert are_equal
+    assert profit > 4
+
+
 def test_daily_bars():
     policy, buy_and_hold = example("daily_bars.py")["main"]()
     assert policy > max(buy_and_hold, 0) + 30
