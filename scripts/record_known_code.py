@@ -1,4 +1,4 @@
-"""Add this stack's Qlib to ``patches/known_code.json``, after reading what changed in each function that it prints.
+"""Add this stack's code to ``patches/known_code.json``, after reading what changed in each function that it prints.
 
 Rows that replace or skip one of Qlib's functions apply only to the sources listed there.
 """

@@ -104,6 +104,10 @@ PATCHES: tuple[Patch, ...] = (
           "reset_returns_info"),
     Patch("trainer_errors", "repair", "tianshou.trainer",
           "tianshou's trainers fail on 0.4's names and policies, and do not say what to use.", "keyword_policies"),
+    Patch("quick_batches", "speed", "tianshou.data.batch",
+          "Building, indexing and recognising a Batch take longer than a small network does."),
+    Patch("quick_buffers", "speed", "tianshou.data.buffer",
+          "A vector buffer counts each ring's step through several slow calls.", "buffer_has_truncated"),
     Patch("numba_cache", "speed", "tianshou",
           "numba compiles the same functions in every process."),
     # Environments

@@ -60,6 +60,8 @@ EVIDENCE = {
     "old_networks": trains("layers_by_position"),
     "plain_vector_envs": trains("plain_dummy"),
     "trainer_errors": case("policies.test_old_api", "tianshous_trainers_name_qlibs"),
+    "quick_batches": case("policies.test_quick_data", "arrays_are_stored_without_being_parsed"),
+    "quick_buffers": case("policies.test_quick_data", "a_usual_step_is_counted_without_asking_each_ring"),
     "numba_cache": case("patches.test_speed", "tianshous_compiled_functions_are_cached"),
     # Environments
     "gym_banner": case(

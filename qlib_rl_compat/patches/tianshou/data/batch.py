@@ -11,6 +11,7 @@ from tianshou.data import Batch, to_numpy, to_torch
 from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
 from qlib_rl_compat.patches.tianshou._caller import calling_module, is_old_call
+from qlib_rl_compat.patches.tianshou.data._quick_batch import speed_up_batches
 from qlib_rl_compat.policies.generation import means_04
 
 
@@ -23,6 +24,10 @@ def old_batches() -> None:
     wrap(Batch, "__eq__", _equals)
     assign(Batch, "__hash__", _OnlyIn04(object.__hash__))
     assign(Batch, "is_empty", _OnlyIn04(_is_empty))
+
+
+def quick_batches() -> None:
+    speed_up_batches()
 
 
 def _convert(batch: Batch, convert: Callable[[Any], object]) -> Batch:

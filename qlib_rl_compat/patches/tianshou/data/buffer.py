@@ -12,6 +12,7 @@ from qlib_rl_compat.envs.overrides import refuse_overrides
 from qlib_rl_compat.patches._changes import applied, assign, wrap
 from qlib_rl_compat.patches._upstream import UnknownCodeError
 from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
+from qlib_rl_compat.patches.tianshou.data import _quick_add
 from qlib_rl_compat.policies.generation import means_04
 from qlib_rl_compat.provenance import is_library_code
 
@@ -42,6 +43,11 @@ def buffer_numbers() -> None:
     wrap(PrioritizedReplayBuffer, "update_weight", _update_weight)
 
 
+def quick_buffers() -> None:
+    _quick_add.require()
+    wrap(ReplayBufferManager, "add", _add_to_rings)
+
+
 def _add(original: Callable[..., object], self: ReplayBuffer, batch: Batch, *args: object, **kwargs: object) -> object:
     if means_04() and "old_buffers" in applied:
         # 0.4 stores no keys but its own. A stored weight would scale the losses.
@@ -53,14 +59,17 @@ def _add(original: Callable[..., object], self: ReplayBuffer, batch: Batch, *arg
 def _add_to_rings(
     original: Callable[..., object], self: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None = None
 ) -> object:
-    return original(self, _with_wide_rewards(batch, 1), buffer_ids)
+    """For the rows ``buffer_numbers`` and ``quick_buffers``."""
+    batch = _with_wide_rewards(batch, 1)
+    added = _quick_add.add(self, batch, buffer_ids) if "quick_buffers" in applied else None
+    return added or original(self, batch, buffer_ids)
 
 
 def _with_wide_rewards(batch: Batch, ndim: int) -> Batch:
     """NumPy 1 sums an episode's float32 rewards in float64, if each is a single number: if they have `ndim` axes."""
     rewards = batch.get("rew")
-    is_narrow = getattr(rewards, "dtype", None) in (np.float32, np.float16) and rewards.ndim == ndim
-    if is_narrow and "buffer_numbers" in applied and means_04():
+    is_narrow = isinstance(rewards, (np.ndarray, np.floating)) and rewards.dtype.type in (np.float32, np.float16)
+    if is_narrow and rewards.ndim == ndim and "buffer_numbers" in applied and means_04():
         return Batch(batch, rew=rewards.astype(np.float64))
     return batch
 

@@ -80,18 +80,24 @@ def _init(
     original(self, network, obs_space, action_space, *args, **kwargs)
 
 
-def _to_torch(original: Callable[..., object], x: object, *args: object, **kwargs: object) -> object:
-    if isinstance(x, Batch):
-        converted = Batch()
+def _to_torch(
+    original: Callable[..., object], x: Any, dtype: torch.dtype | None = None, device: torch.device | str | int = "cpu"
+) -> object:
+    if not isinstance(x, Batch):
+        is_text = isinstance(x, np.ndarray) and x.size and isinstance(x.flat[0], str)
+        return x if is_text else original(x, dtype, device)
+    converted = Batch()
+    for key, part in x.items():
         # tianshou hands the network a copy of a Batch, which it may therefore change.
-        vars(converted).update({key: _to_torch(original, _copy(part), *args, **kwargs) for key, part in x.items()})
-        return converted
-    is_text = isinstance(x, np.ndarray) and x.size and isinstance(x.flat[0], str)
-    return x if is_text else original(x, *args, **kwargs)
+        if type(part) is np.ndarray and part.dtype.kind in "biufc" and dtype is None:
+            vars(converted)[key] = torch.from_numpy(part.copy("K")).to(device)
+        else:
+            vars(converted)[key] = _to_torch(original, _copy(part), dtype, device)
+    return converted
 
 
 def _copy(part: Any) -> object:
-    return part.copy() if isinstance(part, np.ndarray) else part.clone() if hasattr(part, "clone") else part
+    return part.copy("K") if isinstance(part, np.ndarray) else part.clone() if hasattr(part, "clone") else part
 
 
 def _set_weight(policy: nn.Module, loaded_weight: Mapping[str, Any]) -> None:

@@ -1,0 +1,117 @@
+"""The commonest calls of a Batch, with the same results sooner. Whatever is unusual goes to tianshou's own code.
+
+These functions are assigned and not wrapped, since a wrapper would cost more than most of the calls do.
+"""
+
+from __future__ import annotations
+
+import functools
+from abc import ABCMeta
+from typing import Any, Callable, ItemsView, KeysView, ValuesView
+
+import numpy as np
+import torch
+from tianshou.data import Batch
+from tianshou.data import batch as upstream
+from torch.distributions import Categorical, Independent, Normal
+
+from qlib_rl_compat.patches._changes import assign, record
+from qlib_rl_compat.patches._upstream import require_known
+
+_STORED_AS_THEY_ARE = {Batch, torch.Tensor, type(None), Categorical, Independent, Normal}
+_NUMERIC = "biufc"
+"""The kinds of dtype."""
+
+
+def speed_up_batches() -> None:
+    """Raises UnknownCodeError on a release whose Batch is built or indexed in another way."""
+    require_known(Batch, "__init__", "__getitem__", "__getattr__")
+    require_known(upstream, "_parse_value")
+    assign(Batch, "__init__", _quick_init(Batch.__init__))
+    assign(Batch, "__getitem__", _quick_getitem(Batch.__getitem__))
+    for method in (keys, values, items):
+        assign(Batch, method.__name__, method)
+    if isinstance(Batch, ABCMeta):
+        _skip_protocol_checks()
+
+
+def _skip_protocol_checks() -> None:
+    """From 1.0 on, Batch derives from a Protocol without being one, and ``isinstance`` finds that out at each call."""
+    protocols = type(Batch)
+    Batch.__class__ = type(protocols.__name__, (protocols,), {"__instancecheck__": ABCMeta.__instancecheck__})
+    record("tianshou.data.batch.Batch.__class__", functools.partial(setattr, Batch, "__class__", protocols))
+
+
+# tianshou leaves these three to __getattr__, which Python asks only after a search has failed.
+def keys(self: Batch) -> KeysView[str]:
+    return vars(self).keys()
+
+
+def values(self: Batch) -> ValuesView[Any]:
+    return vars(self).values()
+
+
+def items(self: Batch) -> ItemsView[str, Any]:
+    return vars(self).items()
+
+
+def _quick_init(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def init(self: Batch, batch_dict: Any = None, copy: bool = False, **kwargs: object) -> None:
+        if copy or type(self) is not Batch:
+            original(self, batch_dict, copy, **kwargs)
+            return
+        if batch_dict is not None:
+            given = vars(batch_dict) if type(batch_dict) is Batch else batch_dict
+            if type(given) is dict and set(map(type, given)) <= {str}:
+                _store(self, given)
+            elif type(given) not in (np.ndarray, list, tuple):
+                original(self, batch_dict)
+            elif upstream._is_batch_set(given):  # tianshou would first test for a Protocol, method by method
+                self.stack_(given)
+        if kwargs:
+            _store(self, kwargs)
+
+    return init
+
+
+def _store(batch: Batch, given: dict[str, Any]) -> None:
+    stored = vars(batch)
+    for key, value in given.items():
+        kind = type(value)
+        if kind in _STORED_AS_THEY_ARE or (kind is np.ndarray and value.dtype.kind in _NUMERIC):
+            stored[key] = value
+        else:
+            stored[key] = Batch(value) if kind is dict else upstream._parse_value(value)
+
+
+def _quick_getitem(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def getitem(self: Batch, index: Any) -> Any:
+        if type(index) is str:
+            return vars(self)[index]
+        is_rows = type(index) is np.ndarray and index.strides == (8,) and index.dtype == np.int64
+        taken = _take_rows(self, index) if is_rows and type(self) is Batch and vars(self) else None
+        return original(self, index) if taken is None else taken
+
+    return getitem
+
+
+def _take_rows(batch: Batch, rows: np.ndarray) -> Batch | None:
+    """These rows of the batch. None if it holds anything but arrays, tensors and batches."""
+    taken = Batch.__new__(Batch)
+    stored, tensor_rows = vars(taken), None
+    for key, value in vars(batch).items():
+        kind = type(value)
+        if kind is np.ndarray:
+            # take is quicker, but would not keep another order in memory, on which a product's last bits depend.
+            stored[key] = value.take(rows, 0) if value.ndim > 1 and value.flags.c_contiguous else value[rows]
+        elif kind is Batch:
+            stored[key] = value[rows] if vars(value) else Batch()
+        elif kind is torch.Tensor:
+            if tensor_rows is None:  # torch would convert them for each tensor
+                tensor_rows = torch.from_numpy(rows.copy())
+            stored[key] = value[tensor_rows]
+        else:
+            return None
+    return taken
