@@ -13,6 +13,7 @@ from qlib.contrib.strategy.signal_strategy import TopkDropoutStrategy
 
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._upstream import require_known
 
 if TYPE_CHECKING:
     from qlib.backtest.signal import Signal
@@ -36,4 +37,5 @@ def tied_scores() -> None:
         with shadowing(self, "signal", _ScoresAsObjects(self.signal)):
             return original(self, *args, **kwargs)
 
+    require_known(TopkDropoutStrategy, "generate_trade_decision")  # it ranks what `self.signal.get_signal` gives
     wrap(TopkDropoutStrategy, "generate_trade_decision", decide)

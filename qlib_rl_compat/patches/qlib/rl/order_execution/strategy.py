@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Callable
 
 import pandas as pd
+from qlib.backtest.decision import BaseTradeDecision
 from qlib.data.data import Cal
 from qlib.rl.order_execution import strategy as upstream
 from qlib.rl.order_execution.strategy import SAOEIntStrategy, SAOEStateAdapter, SAOEStrategy
@@ -29,6 +30,10 @@ def one_bar_steps() -> None:
 
 
 def portfolio_orders() -> None:
+    # The wrappers lend these functions other values for the attributes that they are known to read.
+    require_known(SAOEStrategy, "reset", "get_data_cal_avail_range")
+    require_known(BaseTradeDecision, "get_data_cal_range_limit")
+    require_known(SAOEIntStrategy, "_generate_trade_decision")
     require_known(SAOEStateAdapter, "update")
     wrap(SAOEStrategy, "reset", _portfolio.reset)
     wrap(SAOEStrategy, "get_data_cal_avail_range", _portfolio.available_bars)
