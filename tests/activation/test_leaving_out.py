@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from qlib.rl.contrib.backtest import backtest
 from qlib.rl.order_execution.policy import DQN
+from qlib.rl.reward import Reward
 from qlib.rl.trainer import Checkpoint
 from qlib.rl.utils import CsvWriter
 
@@ -20,6 +21,7 @@ from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.patches import _changes
 from tests import task
 from tests.activation import evidence
+from tests.activation.expected_errors import ERROR_WITHOUT, describe, is_evidence
 from tests.market import Market
 from tests.patches.scenarios import evaluate
 from tests.processes import run
@@ -90,8 +92,9 @@ def test_one_row_left_out(patch, small_market, expected, request):
         assert not any(out.intersection(rows) for rows in _changes.changed().values())
         with contextlib.ExitStack() as cleanup:
             shows_the_row = evidence.prepare(patch.name, request, cleanup)
-            with pytest.raises((Exception, pytest.fail.Exception)):
+            with pytest.raises((Exception, pytest.fail.Exception)) as caught:
                 shows_the_row()
+        assert is_evidence(patch.name, caught.value), describe(caught.value)
         try:
             numbers = run_programs(small_market, patch)
         except Exception as error:
@@ -114,4 +117,24 @@ def test_an_error_that_follows_leaving_a_row_out_names_the_variable():
 
 
 def test_the_evidence_names_no_row_that_is_gone():
-    assert set(evidence.EVIDENCE) <= {patch.name for patch in PATCHES}
+    assert {*evidence.EVIDENCE, *ERROR_WITHOUT} <= {patch.name for patch in PATCHES}
+
+
+def test_an_unrelated_error_is_no_evidence():
+    def is_evidence_for_last_day(test):
+        with pytest.raises((Exception, pytest.fail.Exception)) as caught:
+            test()
+        return is_evidence("last_day", caught.value)
+
+    def wrong_value():
+        assert len(PATCHES) == 0
+
+    def unrelated_error_where_another_is_expected():
+        with pytest.raises(KeyError, match="a clear message"):
+            {}["key"]
+
+    assert is_evidence_for_last_day(wrong_value)
+    assert not is_evidence_for_last_day(lambda: task.no_such_name)
+    assert not is_evidence_for_last_day(lambda: [][0])
+    assert not is_evidence_for_last_day(lambda: Reward().log("name", 1.0))  # an assertion of Qlib's
+    assert not is_evidence_for_last_day(unrelated_error_where_another_is_expected)
