@@ -1,7 +1,9 @@
 """The rows that differ from stock Qlib on purpose, and the differences that each may explain.
 
-`explains` is given one difference and the facts that the program stated under stock. Where it is None, the row explains
-nothing: its effect would spread to every later number, so the generator stays clear of it.
+docs/compatibility.md has the same entries in the same order, with what stock does and who meets each.
+
+`explains` is given one difference and the facts that the program stated under stock. Where it is None, the entry
+excuses nothing: the generator stays clear of it, or has stock reach the intended result by another route.
 """
 
 import re
@@ -11,7 +13,6 @@ from typing import Callable, NamedTuple, Optional
 class Intended(NamedTuple):
     name: str
     what: str
-    why: str
     explains: Optional[Callable] = None
 
 
@@ -72,6 +73,11 @@ def _no_marker(difference, facts):
     return difference.what == "missing" and _at(difference, r"^calls of EnvWrapper\.observation_space ")
 
 
+def _space_is_read_less(difference, facts):
+    is_count = _at(difference, r"^calls of \w+Interpreter\.(observation|action)_space [^/]*/count$")
+    return is_count and difference.what == "value" and difference.patched < difference.stock
+
+
 def _space_is_consulted(difference, facts):
     is_read = _at(difference, r"^calls of (CurrentStep)?StateInterpreter\.observation_space [^/]*$")
     gained = set(difference.patched or ()) - set(difference.stock or ()) if is_read else ()
@@ -127,133 +133,140 @@ def _widened(fact):
 
 INTENDED = (
     Intended(
+        "data_queue",
+        "From the second pass over the training states on, their order follows the first pass's seed.",
+        _one_pass_draws,
+    ),
+    Intended("unfilled_metrics", "An order that is left unfilled has metrics, and logs them."),
+    Intended("dealt_states", "Validation and test states run once each, in the dataset's order.", _each_state_once),
+    Intended(
         "dealt_states",
-        "Validation and test states run once each, in the dataset's order. A plain iterable is shared out.",
-        "Stock shuffles them, loses some in a race, and repeats a list in every worker.",
+        "A list or another plain iterable of initial states is shared out among the workers.",
         _each_state_once,
     ),
     Intended(
         "dealt_states",
-        "At the end of the data, the environment is not reset and its observation_space is not read.",
-        "Stock samples it to make the marker of the end.",
+        "At the end of the data, the environment is not reset and its `observation_space` is not read.",
         _no_marker,
     ),
+    Intended("finite_env", "An observation of only NaN is an observation like any other."),
+    Intended("finite_env", "Workers after the first get their own seeds, and so does `random` in all workers."),
+    Intended("finite_env", "A writer's `on_env_reset` gets that environment's observation.", _own_observation),
+    Intended("real_steps", "A worker that has run out of initial states adds no steps.", _no_fake_steps),
+    Intended("whole_buffer", "No step is overwritten while an iteration's total fits `buffer_size`."),
+    Intended("stray_stop", "A `StopIteration` from your simulator is an error."),
+    Intended("reward_values", "A reward that is NaN or infinite is an error.", _nan_reward_raises),
     Intended(
-        "policy_package",
-        "From tianshou 0.4.11 on, an actor whose forward takes info is given it. So it is under old_policy_calls.",
-        "Those releases pass it, and 0.4.10 leaves the default.",
-        _actor_gets_infos,
+        "cached_spaces",
+        "An interpreter's space is read once a stage, and again when a value does not fit.",
+        _space_is_read_less,
+    ),
+    Intended("validation_errors", "The message for a value outside its space begins with the key and the cause."),
+    Intended("policy_package", "From tianshou 0.4.11 on, an actor's `forward` can be given `info`.", _actor_gets_infos),
+    Intended(
+        "any_number", "Numbers of any type that are logged with `add_any` reach the metrics.", _numbers_of_any_type
+    ),
+    Intended("csv_writer", "`CsvWriter` puts an apostrophe before text that a spreadsheet would run as a formula."),
+    Intended("metrics_writer", "`MetricsWriter` does the same with the names of metrics."),
+    Intended("logger_list", "The trainer leaves your list of loggers as it is."),
+    Intended("writers", "`TensorboardWriter`, `MlflowWriter` and `PickleWriter` write."),
+    Intended(
+        "exact_resume",
+        "A [rerun](checkpoints.md#resuming-and-branching) from a checkpoint ends as the unbroken run does. A "
+        "branch takes what stock takes.",
     ),
     Intended(
-        "checked_backtest",
-        "The caller's config keeps cash_limit and generate_report.",
-        "Stock removes them, so that a second call with that config fails.",
-        _config_is_kept,
+        "resumed_callbacks", "A rerun keeps `EarlyStopping`'s best result, and `MetricsWriter` keeps its earlier rows."
     ),
     Intended(
-        "strategy_history_types",
-        "A history's column that begins with NaN holds floats. So it does under simulator_history_types.",
-        "pandas 1.5 makes objects of it, with the same values, until the first number arrives.",
-        _floats_stay_floats,
+        "exact_resume",
+        "A NumPy scalar comes back from a checkpoint as a Python number, so that the file opens on NumPy 1 and 2.",
+        _plain_numbers,
+    ),
+    Intended("plain_log_state", "A writer's saved state leaves out the episodes under way."),
+    Intended(
+        "safe_weights", "A checkpoint that holds your own classes opens only if [you name them](checkpoints.md#trust)."
+    ),
+    Intended("atomic_checkpoints", "`latest.pth` is a relative link, [with one exception](checkpoints.md#saving)."),
+    Intended(
+        "short_recurrence",
+        "Qlib's `Recurrent` stops at the current bar, so its outputs agree only to float32 rounding.",
     ),
     Intended(
-        "finite_env",
-        "on_env_reset gets that env's observation. Workers after the first, and `random` in all, get their own seeds.",
-        "Stock passes the list of all observations, and its forked workers all draw the same noise.",
-        _own_observation,
+        "shared_trunk",
+        "PPO runs a `Recurrent` that actor and critic share once, so its gradients agree only to float32 rounding.",
     ),
-    Intended(
-        "real_steps",
-        "A worker that has run out of states adds no steps.",
-        "Stock counts made-up steps.",
-        _no_fake_steps,
-    ),
-    Intended(
-        "whole_buffer",
-        "No step is overwritten while the total fits the buffer.",
-        "Stock gives each worker an equal ring, however unevenly they share the steps.",
-    ),
-    Intended(
-        "any_number",
-        "Numbers of any type that are logged with add_any reach the metrics.",
-        "Stock drops all but Python floats.",
-        _numbers_of_any_type,
-    ),
-    Intended(
-        "unfilled_metrics",
-        "An order that is left unfilled has metrics, and logs them.",
-        "Stock leaves it out, so that the mean fill rate is always 1.",
-    ),
+    Intended("array_simulator", "The logged `market_price` and `market_volume` are added up in float64."),
     Intended(
         "last_step_observation",
-        "CurrentStepStateInterpreter's cur_step stops at max_step - 1.",
-        "Stock's last observation is outside its own space.",
+        "`CurrentStepStateInterpreter` stops `cur_step` at `max_step - 1`.",
         _last_step_inside_space,
     ),
     Intended(
         "last_step_observation",
-        "At that step it reads its own observation_space.",
-        "A subclass that has widened the space keeps its number.",
+        "At that step it reads its own `observation_space`, so that a subclass with a wider space keeps its number.",
         _space_is_consulted,
     ),
     Intended(
-        "reward_values",
-        "A NaN reward that reaches the env raises.",
-        "In stock it turns every weight and every mean into NaN.",
-        _nan_reward_raises,
-    ),
-    Intended(
         "handler_caches",
-        "A second data set with the same symbols gets its own prices.",
-        "Stock's cache ignores the folder.",
+        "A second data set with the same symbols, or a changed file, gives its own prices.",
         _second_data_set,
     ),
+    Intended("pickle_caches", "So it does in Qlib's older format of pickled DataFrames."),
+    Intended("data_folders", "`init_qlib` forgets the previous folder's calendar and prices."),
+    Intended("simulator_errors", "A duplicated bar before an order's end is an error in Qlib's own simulator."),
     Intended(
-        "exact_resume",
-        "A resumed run ends as the unbroken one does. The judge compares it with stock's unbroken run.",
-        "Stock loses the optimizer, the statistics and the generators.",
+        "feature_errors",
+        "A day whose features are missing or duplicated is an error in Qlib's own `FullHistoryStateInterpreter`.",
     ),
-    Intended(
-        "exact_resume",
-        "A NumPy scalar comes back from a checkpoint as a Python number.",
-        "NumPy 1 and 2 pickle them under different names.",
-        _plain_numbers,
-    ),
-    Intended(
-        "data_queue",
-        "Only a queue's first pass draws from torch's global generator.",
-        "Stock's thread draws again at each pass, in a race with the learner.",
-        _one_pass_draws,
-    ),
-    Intended(
-        "resumed_callbacks",
-        "The same for EarlyStopping and MetricsWriter.",
-        "Stock resets the one and overwrites the other's rows.",
-    ),
+    Intended("order_list_errors", "In `train_onpolicy`, an order whose amount is not positive is an error."),
     Intended(
         "order_amounts",
-        "On NumPy 2, an order's float32 amount is widened.",
-        "NumPy 1 widened it in the first sum; NumPy 2 would not.",
+        "On NumPy 2, an order's float32 amount becomes a float64 at once.",
         _widened("an order's amount was float32"),
     ),
     Intended(
         "simulator_amounts",
-        "The same for an amount given to the simulator.",
-        "As above.",
+        "So does a float32 amount that is given to the simulator's `step`.",
         _widened("a step's amount was float32"),
     ),
-    Intended("action_amounts", "The same for a policy's action.", "As above.", _widened("an action was float32")),
     Intended(
-        "bar_positions",
-        "A strategy's history places trades by the data's calendar.",
-        "Stock goes by China's hours, so after an extra bar it books each trade on another bar than the account.",
-        _trades_on_their_bars,
+        "action_amounts",
+        "So does a float32 action that is given to an order-execution interpreter.",
+        _widened("an action was float32"),
     ),
-    Intended("one_bar_steps", "A step may be one bar long.", "Stock fails an assertion."),
+    Intended(
+        "simulator_history_types",
+        "From pandas 2 on, a column of the simulator's history that begins with NaN holds floats.",
+        _floats_stay_floats,
+    ),
+    Intended("strategy_history_types", "So does such a column of a strategy's history.", _floats_stay_floats),
+    Intended("checked_backtest", "In `contrib.backtest`, an order that cannot run is an error before any work starts."),
+    Intended(
+        "checked_backtest",
+        "Two orders for one stock on one day each get a result. Under a `cash_limit` they are an error.",
+    ),
+    Intended("checked_backtest", "Your config keeps `cash_limit` and `generate_report`.", _config_is_kept),
+    Intended("order_symbols", "The symbols in a CSV of orders stay text."),
+    Intended("backtest_warnings", "`contrib.backtest` does not log two false alarms."),
+    Intended("market_hours", "After `init_qlib`, bars are grouped into steps by their own hours."),
+    Intended("bar_positions", "An RL strategy's history places trades by the data's calendar.", _trades_on_their_bars),
+    Intended("order_bars", "An RL strategy sees each bar of its own order once."),
+    Intended("one_bar_steps", "An RL strategy records a step that is one bar long."),
     Intended(
         "twap_step_count",
-        "On bars longer than a minute, the steps left are counted in bars.",
-        "Stock takes bars for minutes.",
+        "On bars longer than a minute, `TwapRelativeActionInterpreter` counts the steps left in bars.",
     ),
-    Intended("market_hours", "After init_qlib, bars are grouped by their own hours.", "Stock uses China's."),
+    Intended("portfolio_orders", "Under a portfolio, an RL strategy's history has each stock's own price advantage."),
+    Intended(
+        "portfolio_orders",
+        "Two orders for one stock in one direction, or an order shorter than its step with no trade range to "
+        "match, are an error.",
+    ),
 )
+
+# These repairs change nothing for a program that stock Qlib runs to its end. Every other repair needs an entry above.
+ONLY_CURE_ERRORS = {
+    *("any_marker", "backtest_report", "benchmark_bars", "cash_limit", "combined_rewards", "fitting_period"),
+    *("last_day", "missing_fields", "quick_start_training", "text_observations", "trainer_errors"),
+}

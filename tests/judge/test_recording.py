@@ -1,6 +1,7 @@
 """Generated programs give the values that stock Qlib gave."""
 
 import multiprocessing
+import re
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from qlib_rl_compat.activation.table import PATCHES
 from tests.judge import live, recording
 from tests.judge.comparison import first_of_each, judge
 from tests.judge.families import FAMILIES
-from tests.judge.intended import INTENDED
+from tests.judge.intended import INTENDED, ONLY_CURE_ERRORS
 from tests.judge.listed import LISTED
 from tests.judge.side import ROOT, Side
 
@@ -110,6 +111,22 @@ def test_a_live_run_prints_its_counts_when_a_side_breaks(capsys):
 
 def test_intended_differences_name_rows_of_the_table():
     assert {row.name for row in INTENDED} - {patch.name for patch in PATCHES} == set()
+
+
+def test_every_repair_is_an_intended_difference_or_only_cures_errors():
+    repairs = {patch.name for patch in PATCHES if patch.kind == "repair"}
+    assert repairs - {row.name for row in INTENDED} == ONLY_CURE_ERRORS
+
+
+def test_the_manual_lists_the_intended_differences_and_their_switches():
+    manual = (ROOT / "docs/compatibility.md").read_text(encoding="utf-8")
+    _, *listed = re.findall(r"(?m)^\| (.+) \| .+ \| .+ \| (.+) \|$", manual)
+    assert [what for what, _ in listed] == [row.what for row in INTENDED]
+    patches = {patch.name: patch for patch in PATCHES}
+    for (_, switch), row in zip(listed, INTENDED):
+        names = re.findall(r"-(\w+)", switch)
+        assert row.name in names or (switch == "None" and patches[row.name].vital), row.what
+        assert set(names) <= set(patches)
 
 
 def test_programs_import_nothing_of_this_package():

@@ -109,7 +109,8 @@ def checks():
         try:
             task.Observer(space).validate(sample)
         except Exception as error:
-            return f"{type(error).__name__}: {str(error).splitlines()[0]}"
+            message = str(error).partition("\n  Space:")[0].splitlines()[-1]  # Qlib's own, after the cause
+            return f"{type(error).__name__}: {message.strip()}"
         return "fits"
 
     return {name: [verdict(space, sample) for sample in SAMPLES[name]] for name, space in SPACES.items()}
