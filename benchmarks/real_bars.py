@@ -7,32 +7,34 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.own_orders import one_sided, orders_of
 from qlib_rl_compat import execution
 
 READING = {
     "us100": {"exchange": "XNYS", "end": "2026-03-09"},
     "dow30": {"exchange": "XNYS", "bar_size": 5, "columns": {"date": "date_event", "time": "ts_event"}},
 }
-# The config, the orders' size as a multiple of the generated 1%, and the objective.
+# The config, the kind of orders, and the objective.
 ROWS = {
-    "direct": ("direct", 1, "cost"),
-    "large": ("direct", 10, "cost"),
-    "tracking": ("direct", 1, "tracking"),
-    "shortfall": ("direct", 1, "shortfall"),
-    "opds": ("opds", 1, "cost"),
+    "direct": ("direct", "generated", "cost"),
+    "large": ("direct", "large", "cost"),
+    "tracking": ("direct", "generated", "tracking"),
+    "shortfall": ("direct", "generated", "shortfall"),
+    "opds": ("opds", "generated", "cost"),
+    "one_sided": ("direct", "one_sided", "cost"),
+    "one_sided_shortfall": ("direct", "one_sided", "shortfall"),
 }
 RIVALS = ("dynamic_vwap", "volume_almgren_chriss")
 
 
-def project_for(bars, name, multiple, folder):
-    """Prepared once for each size of order."""
-    project = folder / f"{name}-{multiple}"
+def project_for(bars, name, kind, folder):
+    """Prepared once for each kind of orders. Large ones are ten times the generated 1%."""
+    project = folder / f"{name}-{kind}"
     if not project.exists():
         orders = None
-        if multiple != 1:
-            generated = pd.concat(map(pd.read_pickle, project_for(bars, name, 1, folder).glob("data/orders/*/*.pkl")))
-            orders = generated.reset_index().assign(amount=generated["amount"].to_numpy() * multiple)
-            orders["direction"] = orders.pop("order_type").map({0: "sell", 1: "buy"})
+        if kind != "generated":
+            orders = orders_of(project_for(bars, name, "generated", folder))
+            orders = one_sided(orders) if kind == "one_sided" else orders.assign(amount=10 * orders["amount"])
         execution.prepare(bars, out=project, orders=orders, **READING[name])
     return project
 
@@ -57,6 +59,8 @@ def measure(project, row, seeds):
     cells.append(share((runs[0]["vwap_penalty_bp"] - sum(run["penalty_bp"] for run in runs) / len(runs)).mean(), loss))
     errors = [(run[name] ** 2).mean() ** 0.5 for run in runs for name in ("vwap_tracking_bp", "tracking_bp")]
     cells.append(f"{errors[0]:.1f} to " + ", ".join(f"{error:.1f}" for error in errors[1::2]))
+    for gain in ("net", "costs_and_risk"):
+        cells.append("{:+.3f} ({:+.3f} to {:+.3f})".format(*found[[f"{gain}_gain", f"{gain}_low", f"{gain}_high"]]))
     return [*cells, f"{seconds:.0f}"]
 
 
@@ -68,7 +72,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
     headings = ["Bars", "Row", "VWAP's loss, bp", "Saved, with its interval", "By seed", *RIVALS]
-    headings += ["Avoided penalty", "Tracking error, bp", "CPU seconds a seed"]
+    headings += ["Avoided penalty", "Tracking error, bp", "Gain, bp", "In costs and risk", "CPU seconds a seed"]
     print(f"| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
     with tempfile.TemporaryDirectory() as folder:
         for row in options.rows:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import scipy.stats
 
+from benchmarks.own_orders import one_sided, orders_of
 from benchmarks.random_walk import random_walk
 from qlib_rl_compat import execution
 from qlib_rl_compat.engine.intervals import FEWEST_DAYS, estimate
@@ -54,6 +55,9 @@ def standings(label, seed, options, **source):
     """How each config stands against VWAP, with the default settings. Prints a row for each."""
     with tempfile.TemporaryDirectory() as folder:
         project = execution.prepare(out=Path(folder, "project"), costs=options.costs, **source).path
+        if options.one_sided:
+            orders = one_sided(orders_of(project), seed)
+            project = execution.prepare(out=Path(folder, "own"), costs=options.costs, orders=orders, **source).path
         for config in options.configs:
             execution.train(project, config, seeds=[seed])
         table = execution.report(project).table
@@ -87,6 +91,7 @@ def main():
     add = parts.add_parser("walks", help="prepare, train and report on random walks and on the sample").add_argument
     add("--configs", nargs="+", default=["direct", "opds"])
     add("--seeds", type=int, nargs="+", default=range(1, 21), help="of the market and of the training")
+    add("--one-sided", action="store_true", help="a buy or a sell for each symbol and day, in place of both")
     add("--no-costs", dest="costs", action="store_false", help="Qlib's free trading and rewards")
     options = parser.parse_args()
     return {"intervals": intervals, "walks": walks}[options.part](options)
