@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import itertools
-import numbers
 
 import numpy as np
 from qlib.constant import EPS
@@ -13,7 +12,7 @@ from qlib.constant import EPS
 from qlib_rl_compat.engine import objectives
 from qlib_rl_compat.engine.arrays import between
 from qlib_rl_compat.engine.costs import Costs, check_number, price_advantage
-from qlib_rl_compat.engine.fills import fills, in_lots, whole_lots
+from qlib_rl_compat.engine.fills import LotSize, check_lot_size, fills, in_lots, lot_sizes, whole_lots
 from qlib_rl_compat.engine.orders import Orders, put_rows
 
 DUST = 1e-6
@@ -23,19 +22,21 @@ _serial_numbers = itertools.count(1)
 
 @dataclasses.dataclass(frozen=True)
 class Rules:
+    """How orders are filled and scored: the ``simulator`` section of a config."""
+
     bars_per_step: int
     vol_limit: float | None = None
     costs: Costs | None = None
     objective: str = "cost"
     risk_aversion: float = 1.0
-    lot_size: int | None = None
+    lot_size: LotSize | None = dataclasses.field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if self.objective not in objectives.OBJECTIVES:
             raise ValueError(f"objective is {self.objective!r}, but must be one of {', '.join(objectives.OBJECTIVES)}.")
         check_number("risk_aversion", self.risk_aversion)
-        if self.lot_size is not None and not (isinstance(self.lot_size, numbers.Integral) and self.lot_size > 0):
-            raise ValueError(f"lot_size is {self.lot_size!r}, but must be a whole number above 0.")
+        if self.lot_size is not None:
+            check_lot_size(self.lot_size)
 
 
 def ratio(total: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -49,12 +50,14 @@ def tradable(price: np.ndarray, volume: np.ndarray) -> np.ndarray:
 
 
 class Book:
-    """Methods take `rows`, an array of positions in `orders`."""
+    """A batch of orders and what each has filled so far. Methods take `rows`, an array of positions in `orders`."""
 
     def __init__(self, orders: Orders, rules: Rules) -> None:
         self.orders, self.rules = orders, rules
         count = len(orders)
         self.twap = _means(orders.price, orders.first, orders.stop)
+        self.lot_size = None if rules.lot_size is None else lot_sizes(rules.lot_size, orders.symbol).astype(float)
+        """The shares in a lot of each order, if there are lots."""
         self.caps = self._caps()
         self.fixed_bp = np.zeros(count)
         self.penalty_bp = np.zeros(count)
@@ -89,13 +92,15 @@ class Book:
         """The position after each step."""
 
     def _caps(self) -> np.ndarray:
+        """The most shares that each bar can fill."""
         orders, limit = self.orders, self.rules.vol_limit
         caps = np.full(orders.volume.shape, np.inf)
         if limit is not None:
+            # Qlib multiplies in the data's own type, so float32 volumes give float32 limits.
             narrow = np.float32(limit) * orders.volume.astype(np.float32)
             caps = np.where(orders.float32_volume[:, None], narrow, limit * orders.volume)
-        if self.rules.lot_size is not None:
-            caps = whole_lots(caps, self.rules.lot_size)
+        if self.lot_size is not None:
+            caps = whole_lots(caps, self.lot_size[:, None])
         return caps if self.rules.costs is None else np.where(tradable(orders.price, orders.volume), caps, 0.0)
 
     def restarted(self) -> Book:
@@ -153,17 +158,17 @@ class Book:
 
     def split(self, rows: np.ndarray, amounts: np.ndarray, bars: int) -> np.ndarray:
         """What each of the next step's bars is asked for. With lots, this notes what the rounding owes."""
-        if self.rules.lot_size is None:
+        if self.lot_size is None:
             return np.asarray((amounts / bars)[:, None])
         position = self.position[rows]
         # The amount is a share of a position that includes what is owed, so that share of it is in the amount.
         amounts = amounts + self.owed[rows] * (1 - amounts / position)
-        wanted = in_lots(amounts.clip(min=0), position, bars, self.rules.lot_size)
+        wanted = in_lots(amounts.clip(min=0), position, bars, self.lot_size[rows])
         self.owed[rows] = amounts - wanted.sum(axis=1)
         return wanted
 
     def stakes(self, rows: np.ndarray) -> objectives.Stakes[np.ndarray]:
-        """Under the rules' objective."""
+        """What the day's prices mean to these orders under the rules' objective."""
         rules = self.rules
         return objectives.stakes(rules.objective, self.orders.take(rows), self.twap[rows], rules.risk_aversion)
 
@@ -174,7 +179,7 @@ class Book:
         return figures if self.rules.costs is None else {**figures, "score": self.score(rows)}
 
     def score(self, rows: np.ndarray) -> np.ndarray:
-        """Of orders that have ended, under costs."""
+        """The objective's figure in bp, for orders that have ended. Higher is better."""
         stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
         risk = np.zeros(len(rows)) if self.rules.objective == "cost" else stakes.risk(shares)
         price = stakes.price(shares)
@@ -185,7 +190,7 @@ class Book:
         return self.stakes(rows).price(self.dealt[rows] / self.orders.amount[rows, None])
 
     def step_metrics(self, rows: np.ndarray, step: np.ndarray | None = None) -> dict[str, np.ndarray]:
-        """The same without the score, for one step that each order has taken: by default, its latest."""
+        """`metrics` without the score, for one step that each order has taken: by default, its latest."""
         step = self.steps[rows] - 1 if step is None else step
         bars = self.start_of(step, rows), self.start_of(step + 1, rows)
         return self._figures(rows, *bars, self.asked[rows, step], self.left[rows, step])

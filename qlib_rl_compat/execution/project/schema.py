@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any, Dict, List, Literal, Mapping, Optional, Type, Union, get_args
 
 from qlib_rl_compat.engine.costs import Costs
+from qlib_rl_compat.engine.fills import check_lot_size
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.extras import import_extra
 
@@ -76,12 +77,19 @@ class SimulatorSection(Section):
     """A `Costs`, which checks its own values, or None."""
     objective: Literal["cost", "tracking", "shortfall"] = Field("cost", description="cost, tracking or shortfall")
     risk_aversion: StrictFloat = Field(1.0, ge=0, description="a number from 0")
-    lot_size: Optional[StrictInt] = _count(None, " or null")
+    lot_size: Any = None
 
     @pydantic.field_validator("costs", mode="before")
     @classmethod
     def _build_costs(cls, given: Any) -> Optional[Costs]:
         return None if given is None else Costs.of(given)
+
+    @pydantic.field_validator("lot_size")
+    @classmethod
+    def _check_lot_size(cls, given: object) -> object:
+        if given is not None:
+            check_lot_size(given)
+        return given
 
 
 class SourceSection(Section):
@@ -232,7 +240,7 @@ def _message(fault: Mapping[str, Any]) -> str:
         field = _fields(section).get(key)
         if field is not None:
             section, expected = _section_in(field) or section, field.description
-    if fault["type"] == "value_error":  # from Costs, which names its keys without their section
+    if fault["type"] == "value_error":  # from the engine's checks, which name a key without its section
         return str(fault["ctx"]["error"]).replace(fault["loc"][-1], where, 1)
     if fault["loc"][-1:] == ("[key]",):
         return f"{'.'.join(map(str, fault['loc'][:-2]))} has the key {fault['input']!r}, which is not text. Quote it."
@@ -246,7 +254,7 @@ def _message(fault: Mapping[str, Any]) -> str:
 
 
 def _hint(key: object, section: Type[Section]) -> str:
-    if key in (field.name for field in dataclasses.fields(Costs)):
+    if key in [field.name for field in dataclasses.fields(Costs)]:
         return "It belongs under 'costs' in 'simulator'."
     for name, field in _fields(Settings).items():
         home = _section_in(field)

@@ -10,6 +10,7 @@ from typing import Any, Iterable
 import numpy as np
 import pandas as pd
 
+from qlib_rl_compat.engine.fills import OTHER_SYMBOLS, lot_sizes
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.project import features, migration, qlib_data
 from qlib_rl_compat.execution.project.settings import Config
@@ -27,11 +28,6 @@ def check_pickles(paths: Iterable[Path]) -> None:
             raise
         except Exception as error:  # Damage can make a pickle fail in any way.
             raise InputError(f"{path} is damaged. {fix}") from error
-
-
-def check_history(project: Path) -> None:
-    """The stored quotes, from which later bars take their earlier days."""
-    check_pickles(sorted((project / "data" / "pickle" / "backtest").glob("*.pkl")))
 
 
 def check_for_training(config: Config, project: Path, manifest: dict[str, Any], splits: Iterable[str]) -> None:
@@ -54,13 +50,26 @@ def check_for_training(config: Config, project: Path, manifest: dict[str, Any], 
     start = config["policy"].get("kwargs", {}).get("weight_file")
     if start and not Path(start).is_file():
         raise InputError(f"policy.kwargs.weight_file: there is no file {start}.")
-    for symbol in (config["simulator"].get("costs") or {}).get("by_symbol", {}):
-        if symbol not in manifest["symbols"]:
-            warnings.warn(
-                f"simulator.costs.by_symbol: the project has no symbol {symbol!r}, so those costs count only on later "
-                f"bars that have it. {did_you_mean(symbol.upper(), manifest['symbols'])}",
-                stacklevel=5,
-            )
+    _check_symbols(config["simulator"], manifest["symbols"])
+
+
+def _check_symbols(simulator: Config, symbols: list[str]) -> None:
+    """Settings by symbol must cover the project's symbols, and a misspelt one must not pass unnoticed."""
+    named = {"costs.by_symbol": list((simulator.get("costs") or {}).get("by_symbol", {}))}
+    if isinstance(lots := simulator.get("lot_size"), dict):
+        try:
+            lot_sizes(lots, np.array(symbols, object))
+        except ValueError as error:
+            raise InputError(f"simulator.{error}") from None
+        named["lot_size"] = [name for name in lots if name != OTHER_SYMBOLS]
+    for key, names in named.items():
+        for name in names:
+            if name not in symbols:
+                warnings.warn(
+                    f"simulator.{key}: the project has no symbol {name!r}, so that entry counts only on later bars "
+                    f"that have it. {did_you_mean(name.upper(), symbols)}",
+                    stacklevel=6,
+                )
 
 
 def _check_simulator(config: Config, manifest: dict[str, Any]) -> None:
@@ -77,7 +86,7 @@ def _check_simulator(config: Config, manifest: dict[str, Any]) -> None:
 
 
 def _check_observations(state: Config, own: Path, manifest: dict[str, Any]) -> None:
-    """`state` has the state interpreter's kwargs."""
+    """The state interpreter's kwargs, `state`, must name columns and sizes that the project's features have."""
     provider = state.get("processed_data_provider")
     if not isinstance(provider, dict) or provider.get("class") != "HandlerProcessedDataProvider":
         return
@@ -105,7 +114,7 @@ def _check_columns(columns: list[str], known: list[str], where: str) -> None:
 
 
 def trading_days(project: Path) -> set[int]:
-    """The project's, as days since 1970."""
+    """The project's trading days, as days since 1970."""
     calendars = (path for path in project.glob("data/bin/calendars/*.txt") if not path.stem.endswith("_future"))
     dates = {date for path in calendars for date in re.findall(r"\d{4}-\d\d-\d\d", path.read_text("utf-8"))}
     return set(np.array(sorted(dates), "datetime64[D]").astype(int).tolist())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Callable, Iterator, NamedTuple, Sequence
 
 from qlib_rl_compat.engine.costs import Costs
+from qlib_rl_compat.engine.fills import OTHER_SYMBOLS
 from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.project.schema import SimulatorSection
 from qlib_rl_compat.execution.project.settings import Config
@@ -111,7 +112,11 @@ def limits(group: Group) -> str:
         text += "no limit on the share of a bar's volume."
     else:
         text += f"at most {exact(100 * simulator.vol_limit)}% of each bar's volume."
-    return text + (f" Amounts are whole lots of {simulator.lot_size:,}." if simulator.lot_size else "")
+    lots = simulator.lot_size
+    if isinstance(lots, dict):
+        sizes = (f"{shares:,} for {'others' if name == OTHER_SYMBOLS else name}" for name, shares in lots.items())
+        return f"{text} Amounts are whole lots: {some(sizes, 12)}."
+    return f"{text} Amounts are whole lots of {lots:,}." if lots else text
 
 
 def alike(groups: Sequence[Group], *aspects: Callable[[Group], object]) -> list[list[Group]]:

@@ -15,7 +15,7 @@ from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.order_file import read_orders
-from qlib_rl_compat.execution.project import folder, locks, qlib_data, stored_data
+from qlib_rl_compat.execution.project import folder, locks, qlib_data
 from qlib_rl_compat.execution.project.orders import generate
 from qlib_rl_compat.execution.project.results import Result, finished_runs, read_result
 from qlib_rl_compat.execution.project.runs import Run
@@ -67,7 +67,6 @@ def evaluate(
             raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
         attempts = Attempts()
         results = attempts.on_each(newest, read_result)
-        stored_data.check_history(root)
         last_seen = max(result.period("valid", manifest)["last"] for result in results)
 
         reader = LaterBars(manifest, folder.read_reading(root), reading, may_select=True)

@@ -140,6 +140,21 @@ def test_a_risk_averse_order_trades_earlier_in_whole_lots():
 
 
 @slow
+def test_lots_differ_by_symbol():
+    project = prepare(foreseeable(14), out="p").path
+    edit(project, "direct", episode_per_collect=64, max_epoch=1)
+    with pytest.raises(ValueError, match=r"simulator\.lot_size has no entry for S1"):
+        train(project, "direct", changes={"simulator.lot_size": {"S0": 100}})
+    with pytest.warns(UserWarning, match="lot_size: the project has no symbol 's1'.*Did you mean 'S1'"):
+        train(project, "direct", changes={"simulator.lot_size": {"S0": 100, "s1": 5, "default": 700}}, name="lots")
+    orders = reported(project, "lots/seed-1").assign(first=lambda table: table["step_1"] * table["amount"])
+    for symbol, lot in (("S0", 100), ("S1", 700)):
+        lots = orders.loc[orders["symbol"] == symbol, "first"] / lot
+        assert list(lots) == pytest.approx(list(lots.round()), abs=1e-2) and lots.min() > 1
+    assert "100 for S0, 5 for s1, 700 for others" in report(project).path.read_text("utf-8")
+
+
+@slow
 def test_walk_forward_and_one_order_at_a_time():
     project = prepare(foreseeable(14), out="p").path
     edit(project, "direct", episode_per_collect=64, max_epoch=1, floor=False)
