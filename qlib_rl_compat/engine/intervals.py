@@ -30,12 +30,18 @@ class Estimate(NamedTuple):
 
     @property
     def is_loss(self) -> bool:
-        """The same below 0."""
+        """Whether a difference in bp is below 0, beyond the luck of the days and beyond float noise."""
         return self.high < 0 and self.mean < -NOISE_BP
 
 
 def estimate(values: np.ndarray, days: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
-    """The mean of the orders' values. The orders of one day share its market, so each day is one observation."""
+    """The mean of the orders' values, with its 95% interval.
+
+    Args:
+        values: One for each order.
+        days: Each order's day. The orders of one day share its market, so each day is one observation.
+        weights: How much each order counts. By default all count alike.
+    """
     weights = np.ones(len(values)) if weights is None else weights
     mean = float(np.average(values, weights=weights))
     day = np.unique(days, return_inverse=True)[1]

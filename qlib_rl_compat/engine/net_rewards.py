@@ -26,8 +26,13 @@ class NetPAReward(Reward):
     """Pays price advantage less costs, in basis points of the order. By default an order's rewards add up to `net_pa`.
 
     Price advantage is paid as prices move, so a schedule that keeps to TWAP's earns and loses none on the way.
-    `price_weight` multiplies it: below 1, a policy needs more evidence of a price pattern before it pays more impact.
-    `penalty` and `scale` are those of Qlib's ``PAPenaltyReward``. The objective's charge for risk counts as a cost.
+    The objective's charge for risk counts as a cost.
+
+    Args:
+        penalty: The charge for trading much in one bar, as in Qlib's ``PAPenaltyReward``.
+        scale: Multiplies the whole reward.
+        price_weight: Multiplies the price advantage. Below 1, a policy needs more evidence of a price pattern before
+            it pays more impact.
     """
 
     def __init__(self, penalty: float = 0.0, scale: float = 1.0, price_weight: float = 1.0) -> None:

@@ -48,19 +48,34 @@ class Stakes(Generic[Array]):
         return distance
 
     def risk(self, shares: Array) -> Array:
-        """Of the whole order."""
+        """The whole charge for risk, of an order that filled these shares of itself in each bar."""
         charge: Array = self.holding_risk(shares).sum(1) + self.tracking_risk(shares)
         return charge
 
 
 def score(price: Array, shares: Array, cost_bp: Array, penalty_bp: Array, risk: Array) -> Array:
-    """`cost_bp` is that of each bar's fill, and `penalty_bp` that of an unfilled share."""
+    """An order's score in bp: what the prices gave, less its costs, its penalty and its charge for risk.
+
+    Args:
+        price: From `Stakes.price`.
+        shares: The part of its order that each bar filled, shaped (order, bar).
+        cost_bp: The cost of each of those fills.
+        penalty_bp: The charge for a share that stays unfilled.
+        risk: From `Stakes.risk`.
+    """
     total: Array = price - (shares * cost_bp).sum(1) - (1 - shares.sum(1)) * penalty_bp - risk
     return total
 
 
 def stakes(objective: str, orders: Orders, twap: np.ndarray, aversion: float) -> Stakes[np.ndarray]:
-    """`aversion` is for the orders that have none of their own."""
+    """The terms of an objective for these orders.
+
+    Args:
+        objective: One of OBJECTIVES.
+        orders: With their days' prices.
+        twap: The mean price of each order's window.
+        aversion: The risk aversion of the orders that have none of their own.
+    """
     price, none = window_prices(orders), np.zeros((len(orders), 1))
     if objective == "tracking":
         return Stakes(none, none[:, 0], none, advantage_over(market_vwap(orders), orders))
@@ -81,13 +96,13 @@ def aversions(orders: Orders, default: float) -> np.ndarray:
 
 
 def window_prices(orders: Orders) -> np.ndarray:
-    """NaN outside each order's window, and where there is no price."""
+    """Each bar's price. NaN outside the order's window, and where there is none."""
     priced = between(orders.first, orders.stop, orders.price.shape[1]) & (orders.price > 0)
     return np.where(priced, orders.price, np.nan)
 
 
 def advantage_over(benchmark: np.ndarray, orders: Orders) -> np.ndarray:
-    """Of each bar's price. It is 0 outside the order's window."""
+    """The advantage of each bar's price over the order's benchmark, in bp. It is 0 outside the order's window."""
     return price_advantage(window_prices(orders), benchmark[:, None], orders.buying[:, None])
 
 
@@ -105,7 +120,7 @@ def arrival_price(orders: Orders) -> np.ndarray:
 
 
 def market_vwap(orders: Orders) -> np.ndarray:
-    """Over each order's window. NaN if nothing traded there."""
+    """The market's volume-weighted price over each order's window. NaN if nothing traded there."""
     price = window_prices(orders)
     volume = np.where(np.isnan(price), 0.0, np.nan_to_num(orders.volume))
     return divided(np.nansum(price * volume, axis=1), volume.sum(axis=1), np.nan)

@@ -58,7 +58,7 @@ class Orders:
         return len(self.amount)
 
     def name(self, row: int) -> str:
-        """For a message."""
+        """How a message speaks of the order in this row."""
         return f"the order for {self.symbol[row]} on {pd.Timestamp(self.times[row, 0]).date()}"
 
     def take(self, rows: np.ndarray) -> Orders:

@@ -24,7 +24,7 @@ def run(book: Book, decide: Decide, after_step: Callable[[np.ndarray], None] | N
 
 
 def evenly(states: States) -> np.ndarray:
-    """TWAP."""
+    """TWAP's amounts: what is left, spread evenly over the bars that are left."""
     return np.asarray(states.position * states.twap_share)
 
 

@@ -23,7 +23,7 @@ _OF_A_STEP = ("on_env_reset", "on_env_step", "log_step")
 
 
 class Summary(NamedTuple):
-    """Of a book whose orders have ended."""
+    """The steps, logs and rewards of each order of a book, once all have ended."""
 
     steps: np.ndarray
     of_ended: logs.Columns

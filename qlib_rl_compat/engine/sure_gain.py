@@ -14,7 +14,14 @@ LEAST_GAIN = 0.002
 
 
 def is_sure_gain(scores: np.ndarray, present: np.ndarray, days: np.ndarray, objective: str) -> bool:
-    """Whether these scores of the validation orders beat the `present` ones beyond noise, and by enough to matter."""
+    """Whether a candidate beats the present schedule beyond noise, and by enough to matter.
+
+    Args:
+        scores: The candidate's score on each validation order, in bp.
+        present: The present schedule's, on the same orders.
+        days: Each order's day.
+        objective: The one that the scores are of.
+    """
     gain = estimate(scores - present, days)
     margin = 1.0 if objective == "tracking" else MARGIN
     is_beyond_noise = gain.is_gain and gain.mean > margin * (gain.mean - gain.low)

@@ -25,7 +25,7 @@ _SMALLEST_FILL = 1e-9  # of the order: the impact of a smaller one has no gradie
 
 
 class Outcome(NamedTuple):
-    """Of each order, in basis points."""
+    """How each order of a tape ended, in basis points."""
 
     score: torch.Tensor
     price: torch.Tensor
@@ -33,7 +33,10 @@ class Outcome(NamedTuple):
 
 
 class Tape:
-    """Amounts are shares of the order. Observations are shaped (order, step of the day, ...). Lots are not kept to."""
+    """A batch of orders as tensors: their observations, and all that their score depends on.
+
+    Amounts are shares of the order. Observations are shaped (order, step of the day, ...). Lots are not kept to.
+    """
 
     def __init__(self, tensors: dict[str, torch.Tensor], rules: Rules) -> None:
         self.tensors, self.rules = tensors, rules
@@ -43,7 +46,7 @@ class Tape:
 
     @classmethod
     def of(cls, books: Iterable[Book], parts: Parts, device: torch.device) -> Tape:
-        """The observations are those that the orders meet under VWAP."""
+        """Record the books' orders, with the observations that they meet under VWAP."""
         recorded = []
         for book in books:
             rules = dataclasses.replace(book.rules, lot_size=None)
@@ -104,7 +107,7 @@ def _record(book: Book, parts: Parts) -> dict[str, np.ndarray]:
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Batches differ in width if their days do."""
+    """The arrays one below another, padded with zeros, since batches differ in width if their days do."""
     shape = np.max([each.shape for each in arrays], axis=0)
     return np.concatenate(
         [np.pad(each, [(0, 0), *((0, more) for more in (shape - each.shape)[1:])]) for each in arrays]

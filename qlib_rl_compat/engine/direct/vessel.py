@@ -77,7 +77,10 @@ class DirectVessel(TrainingVessel):
             group["lr"] = rate * factor
 
     def _update(self, tape: Tape) -> float:
-        """Each network has its own loss, so that the noise in prices never reaches the one for costs."""
+        """Take one optimizer step on these orders, and return their mean score under the cost network alone.
+
+        Each network has its own loss, so that the noise in prices never reaches the one for costs.
+        """
         policy, seen = self.policy, tape.tensors
         tilt = policy.cost_tilt(seen)
         plain = tape.play(policy.share(seen["vwap_share"], tilt))
@@ -95,7 +98,7 @@ class DirectVessel(TrainingVessel):
         return float(plain.score.mean().detach())
 
     def validate(self, vector_env: FiniteVectorEnv) -> dict[str, object]:
-        """First decides whether the policy takes on its price term."""
+        """Switch the price network on if it adds a sure gain, and off if not. Then validate as Qlib does."""
         policy, tape = self.policy, self._validation
         seen = tape.tensors
         with torch.no_grad():

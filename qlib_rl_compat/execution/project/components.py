@@ -110,7 +110,7 @@ def _find(component: Config, where: str) -> Callable[..., object]:
 
 
 def _check_value(factory: Callable[..., object], key: str, value: object, where: str) -> None:
-    """Only if the argument reaches a library's class. A user's own may mean something else by its name."""
+    """Check an argument's value if it reaches a library's class. A user's own may mean something else by its name."""
     for owner in getattr(factory, "__mro__", ()):
         parameter = inspect.signature(owner.__init__).parameters.get(key) if "__init__" in vars(owner) else None
         if parameter is not None:

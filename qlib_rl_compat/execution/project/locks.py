@@ -80,7 +80,7 @@ def _alone_in(project: Path) -> Iterator[list[runs.Run]]:
 
 
 def _has_readers(project: Path, timeout: float) -> bool:
-    """Removes the locks of those that have ended or were killed."""
+    """Whether a command is reading the project. The locks of readers that were killed are removed."""
     found = False
     for path in list(project.glob(READER_LOCKS)):
         try:

@@ -28,12 +28,12 @@ class Plan(NamedTuple):
     changes: dict[str, object]
 
     def json_text(self) -> str:
-        """As it is stored."""
+        """The text of config.json."""
         return folder.json_text(self._asdict())
 
 
 def read_plan(run: Run) -> Plan:
-    """Raises InputError if the file is damaged."""
+    """What the run was trained with. Raises InputError if its config.json is damaged."""
     stored = migration.plan(folder.read_json(run.config, ["config"]))
     if not isinstance(stored["config"], dict) or not {"trainer", "simulator", "data", "env"} <= set(stored["config"]):
         raise folder.damaged(run.config)

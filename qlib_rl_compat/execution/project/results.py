@@ -44,7 +44,7 @@ class Result:
         return float(self.record["best"].get("val/score", -math.inf))
 
     def changed_settings(self) -> list[str]:
-        """Those in which the project's config file now differs from what the run was trained with."""
+        """The settings in which the project's config file now differs from what the run was trained with."""
         try:
             now = settings.read_config(settings.find_config(self.run.project, self.run.config_name))
         except InputError:  # The run is a trial, or the file is gone or is being edited.
@@ -76,7 +76,7 @@ def _csv_text(orders: pd.DataFrame) -> str:
 
 
 def read_result(run: Run) -> Result:
-    """In today's format, whichever it was stored in. Raises InputError if a file is damaged."""
+    """A finished run's results, in today's format. Raises InputError if a file is damaged."""
     if run.arriving.exists():
         raise InputError(f"The results in {run.path} are half replaced. Try again, with the right to write there.")
     config = read_plan(run).config

@@ -174,5 +174,5 @@ def find_runs(project: Path) -> list[Run]:
 
 
 def find_traces(project: Path) -> list[Run]:
-    """The same, with the runs of which only a lock or a leftover exists."""
+    """Every run in the project, and those of which only a lock or a leftover exists."""
     return _find(project, r"\.?seed-(\d+)(\.lock|\.new|\.old)?")

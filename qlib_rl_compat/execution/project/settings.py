@@ -81,12 +81,12 @@ def checked(config: Config) -> Config:
 
 
 def as_stored(config: Config) -> Config:
-    """As it comes back from a run's JSON."""
+    """The config as it would come back from a run's JSON, to be compared with a stored one."""
     return dict(json.loads(json.dumps(config, default=str)))
 
 
 def plain_changes(changes: Mapping[str, object]) -> dict[str, object]:
-    """With the values that a YAML could hold, in place of NumPy's, tuples and paths."""
+    """The changes with values that a YAML could hold, in place of NumPy's, tuples and paths."""
 
     def plain(value: object) -> object:
         if isinstance(value, (np.generic, np.ndarray)):

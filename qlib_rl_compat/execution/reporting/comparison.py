@@ -51,7 +51,10 @@ class Comparison(Group):
         return self.config["simulator"].get("costs") is not None or bool(self.test["cost_bp"].any())
 
     def standing(self, lead: Lead) -> Standing:
-        """Without costs nothing is charged for unfilled shares, so a gain can be bought with a lower fill rate."""
+        """How the policy stands against a baseline.
+
+        Without costs nothing is charged for unfilled shares, so a gain that comes with a lower fill rate is no gain.
+        """
         if lead.is_equal:
             return "equal"
         if lead.gain.plain.is_gain and (self.has_costs or lead.fill_gain > -LEAST_FILL_GAP):
@@ -67,7 +70,7 @@ class Comparison(Group):
         return float((seed.test["score"] - self.test["baseline_score"]).mean())
 
     def mean(self, figure: str, baseline: Baseline | None = None, by_value: bool = False) -> float:
-        """Of the policy, or of a baseline."""
+        """A figure's mean over the test orders, of the policy or of a baseline."""
         values = column(self.test, f"{baseline.name}_{figure}" if baseline else figure)
         return float(np.average(values, weights=column(self.test, "value") if by_value else None))
 

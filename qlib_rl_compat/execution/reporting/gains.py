@@ -62,7 +62,7 @@ def named(prefix: str, found: Estimate) -> dict[str, float]:
 
 
 def column(orders: pd.DataFrame, name: str) -> np.ndarray:
-    """NaN if the run has not stored it."""
+    """A column as floats, or NaN for each order if the run has not stored it."""
     return np.asarray(orders[name] if name in orders else np.full(len(orders), math.nan), dtype=float)
 
 
@@ -92,7 +92,7 @@ class Pairs:
         self._losses = (charged + penalty)[1] if objective == "cost" else -score[1]
 
     def lead(self, rows: np.ndarray | slice = slice(None)) -> Lead:
-        """On all orders, or on those at these positions."""
+        """The policy's lead on all orders, or on those at these positions."""
         gains = self._gains[rows]
         return Lead(
             gain=Gain.of(gains, self._days[rows], self._values[rows]),

@@ -82,7 +82,7 @@ class Group:
 
     @property
     def best_seed(self) -> Seed:
-        """On validation days."""
+        """The seed with the highest score on validation days."""
         return max(self.seeds, key=lambda seed: seed.valid_score)
 
     @property
@@ -194,6 +194,9 @@ def _are_alike(one: Seed, other: Seed) -> bool:
 
 
 def rank(group: Group) -> tuple[bool, float]:
-    """A report opens with the highest. Walk-forward runs come second: they are validated on others' test days."""
+    """The key by which a report sorts its groups, with the highest first.
+
+    Walk-forward runs come second, since they are validated on other runs' test days.
+    """
     lead = group.best_seed.valid_score if math.isnan(group.valid_gain) else group.valid_gain
     return group.results[0].run.fold is None, lead

@@ -39,7 +39,7 @@ class Contestant(abc.ABC):
         self.parts = {name: build(config[name]) for name in ("state_interpreter", "action_interpreter")}
         """The arguments that Qlib's vessel and its backtest have in common."""
         self.baselines: list[Baseline] = []
-        """The config's own."""
+        """Those that the config lists."""
         for each in config.get("baselines") or ():
             with same_random_state(), blaming_baseline(each["class"]):
                 self.baselines.append(build(each))
@@ -50,12 +50,12 @@ class Contestant(abc.ABC):
         return Engine(self.simulator, self.parts["state_interpreter"])
 
     def interpreters(self) -> Parts:
-        """Without the reward, which no score needs."""
+        """The two interpreters, without the reward, which no score needs."""
         return Parts(self.parts["state_interpreter"], self.parts["action_interpreter"])
 
     @abc.abstractmethod
     def decider(self) -> Decide:
-        """For one book."""
+        """A function that gives each step's amounts. It may keep a memory, so it serves one book."""
 
     def orders(self, split: str) -> OrderList:
         """The orders of train, valid or test."""
@@ -67,7 +67,7 @@ class Contestant(abc.ABC):
 
 
 class Agent(Contestant):
-    """With the config's own reward and policy."""
+    """All the parts of a config, with its reward and its policy."""
 
     def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         super().__init__(config, seed, fold)
@@ -119,7 +119,10 @@ def same_random_state() -> Iterator[None]:
 
 @contextlib.contextmanager
 def torch_threads(count: int | None) -> Iterator[None]:
-    """torch's threads wait for one another after each small operation, which is very slow when a core is busy."""
+    """In the block, torch uses this many threads, or with None as many as before.
+
+    They wait for one another after each small operation, which is very slow when a core is busy.
+    """
     before = torch.get_num_threads()
     torch.set_num_threads(count or before)
     try:

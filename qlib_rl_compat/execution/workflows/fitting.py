@@ -84,7 +84,7 @@ def _vessel(
 
 
 def _record(run: Run, agent: Agent, config: settings.Config, afresh: bool) -> Record:
-    """With a floor, the policy that training starts from is the first best."""
+    """The callback that keeps the best weights. With a floor, the starting policy is the first best."""
     record = Record(run.next_best, monitor(config["simulator"], config["trainer"]), Validation(agent))
     if config["trainer"].get("floor"):
         if not config["policy"].get("kwargs", {}).get("weight_file"):

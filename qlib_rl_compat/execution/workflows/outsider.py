@@ -20,7 +20,7 @@ from qlib_rl_compat.execution.workflows.agent import Contestant
 
 
 class Outsider(Contestant):
-    """An interpreter that is None is the config's."""
+    """A policy that `train` did not make, among a config's parts. An interpreter that is None is the config's."""
 
     def __init__(
         self, config: Config, policy: object, state: StateInterpreter | None, action: ActionInterpreter | None

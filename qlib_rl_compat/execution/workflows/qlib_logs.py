@@ -11,7 +11,7 @@ LOGGERS = ("trainer.trainer", "trainer.vessel", "trainer.callbacks", "utils.data
 
 @contextlib.contextmanager
 def only_warnings() -> Iterator[None]:
-    """Each of Qlib's loggers has a level of its own, so their parent's would change nothing."""
+    """Hide Qlib RL's lesser messages. Each of its loggers has a level of its own, so their parent's would not do."""
 
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING

@@ -39,7 +39,7 @@ class Scores(NamedTuple):
 
 
 def score(agent: Contestant, clock_shift: int, test: bool = True) -> Scores:
-    """Without `test`, no test order is looked at."""
+    """Run the policy and the baselines on the validation orders and, with `test`, on the test orders."""
     orders = {split: agent.orders(split) for split in ("train", "valid", *["test"] * test)}
     with same_random_state():
         rivals = fitted_baselines(agent, orders["train"], orders["valid"])
