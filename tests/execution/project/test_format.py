@@ -2,7 +2,7 @@
 
 format_1/ was prepared from `make_bars(days=5)` and trained with a tiny network on the reference stack.
 format_2/ was prepared from `night_project`'s bars and orders, and trained with a tiny network.
-format_3/ was written by write_sample.py.
+format_3/ and format_4/ were written by write_sample.py, as it was at the time.
 Never regenerate them.
 """
 
@@ -23,6 +23,7 @@ from tests.execution.project.bars import NIGHT_HOURS, contents, edit, futures, m
 STORED = Path(__file__).with_name("format_1")
 SECOND = STORED.with_name("format_2")
 THIRD = STORED.with_name("format_3")
+FOURTH = STORED.with_name("format_4")
 RUN = "runs/opds/seed-1"
 
 
@@ -41,14 +42,15 @@ def own_results(project="."):
 
 
 def without_openings(files):
-    """Those that every format has."""
+    """The files that every format has."""
     return {name: data for name, data in files.items() if not name.startswith("pickle/opening/")}
 
 
 def test_every_stack_writes_the_same_data():
     prepare(save(make_bars(days=5)), out="p")
-    new, stored = without_openings(contents("p/data")), contents(STORED / "data")
-    assert new.keys() == stored.keys()
+    new, stored = contents("p/data"), contents(FOURTH / "data")
+    assert new.keys() == stored.keys() and without_openings(new).keys() == contents(STORED / "data").keys()
+    stored.update(contents(STORED / "data"))
     # Logarithms may differ in the last bit between processors.
     assert [name for name in new if new[name] != stored[name] and not name.startswith("pickle/feature/")] == []
     pd.testing.assert_frame_equal(table("p", "feature", "000001"), table(STORED, "feature", "000001"), rtol=1e-6)
@@ -139,3 +141,15 @@ def test_a_stored_project_of_format_3_works():
     with pytest.warns(UserWarning, match="goes on with its copy"):
         further = train(project, "own", resume=True, changes={"trainer.max_epoch": 2}).table
     assert further.loc[1, "iterations"] == 2 and further["test_score"].notna().all()
+
+
+def test_a_stored_project_of_format_4_works():
+    project = Path(shutil.copytree(FOURTH, "p"))
+    stored = pd.read_csv(project / "runs/shortfall/seed-1/test.csv", dtype={"symbol": str})
+    assert report(project).table.loc["shortfall", "score"] == pytest.approx(stored["score"].mean())
+    again = evaluate(project, make_bars(days=5), config="shortfall").orders
+    train(project, "shortfall", resume=True)
+    for found in (again, report(project).orders):
+        for name in ("score", "shortfall_bp", "risk_bp", "step_1"):
+            assert list(found[name]) == pytest.approx(list(stored[name]), abs=1e-5)
+    assert load(project, "own").seed == 1

@@ -1,6 +1,7 @@
 """Writes the sample of a format before its release: python -m tests.execution.project.write_sample"""
 
 import shutil
+import tempfile
 from pathlib import Path
 
 from qlib_rl_compat.execution import prepare, train
@@ -22,8 +23,9 @@ def write(project):
     prepare(make_bars(days=5), out=project)
     save(OWN_REWARD, project / "mine.py")
     save("* -text\n", project / ".gitattributes")
-    desk = {"simulator.objective": "tracking", "simulator.lot_size": 10, "policy.kwargs.hidden_dim": 2}
-    train(project, "direct", changes={**BRIEF, **desk}, name="tracking")
+    lots = {"default": 10, "600000": 50}
+    desk = {"simulator.objective": "shortfall", "simulator.lot_size": lots, "policy.kwargs.hidden_dim": 2}
+    train(project, "direct", changes={**BRIEF, **desk}, name="shortfall")
     tiny = {"network.kwargs": {"hidden_dim": 2, "output_dim": 2}, "reward": {"class": "Mine", "module_path": "mine"}}
     train(project, "opds", changes={**BRIEF, **tiny}, name="own", test=False)
     for leftover in [*project.glob("runs/*/*/tensorboard"), *project.rglob("__pycache__")]:
@@ -31,4 +33,6 @@ def write(project):
 
 
 if __name__ == "__main__":
-    write(SAMPLE)
+    with tempfile.TemporaryDirectory() as scratch:  # A checkpoint holds the path of the data.
+        write(Path(scratch, "project"))
+        shutil.copytree(Path(scratch, "project"), SAMPLE)
