@@ -10,29 +10,16 @@ import numpy as np
 from qlib_rl_compat.execution.market import auctions
 from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text, parse_hours
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text
 from qlib_rl_compat.execution.market.clock_changes import TIME_ZONE_SHIFTS, minutes_late
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.exchange import Exchange
 from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.start_or_end import find_stamp
+from qlib_rl_compat.execution.market.start_or_end import WELL_KNOWN, find_stamp
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 
 FEWEST_BARS = 4
 USUAL_STEP = 30  # minutes
-# Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
-WELL_KNOWN = (
-    "09:30-11:30,13:00-15:00",
-    "09:30-12:00,13:00-16:00",
-    "09:00-11:30,12:30-15:00",
-    "09:00-11:30,12:30-15:30",
-    "09:30-16:00",
-    "08:00-16:30",
-    "09:00-17:30",
-    "09:15-15:30",
-    "18:00-17:00",
-    *(f"21:00-{close},09:00-11:30,13:30-15:00" for close in ("23:00", "01:00", "02:30")),
-)
 
 
 def find_trading_day(
@@ -41,10 +28,11 @@ def find_trading_day(
     """Work out from the bars whatever is not given, and add to their notes what they suggest."""
     source, size = _sizes(bars, options.bar_size)
     check_clock(bars, options, hours is not None)
-    sessions = hours
+    official = None
     if exchange is not None:
         exchange.load(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
-        sessions = hours or _in_whole_bars(exchange.usual_hours, source)
+        official = _in_whole_bars(exchange.usual_hours, source)
+    sessions = hours or official
     activity = Activity(bars, source)
     if bars.are_trades:
         stamp = "start"
@@ -57,8 +45,7 @@ def find_trading_day(
     readings = {name: activity.coverage(name) for name in ("start", "end")}
     assumed = False
     if stamp is None:
-        known = [sessions] if sessions else []
-        stamp, assumed = find_stamp(activity, readings, known if exchange else [*known, *map(parse_hours, WELL_KNOWN)])
+        stamp, assumed = find_stamp(activity, readings, hours, official)
     sessions = sessions or _inferred(bars, readings[stamp])
 
     named = _hours_of(exchange) if exchange and not hours else f"The hours {hours_text(sessions)}"
@@ -175,7 +162,7 @@ def _misplaced_lunch_break(activity: Activity, given: Sessions | None) -> tuple[
     (opening, noon), (afternoon, closing) = seen
     start, end = noon + width, afternoon + width
     moved = [(opening, start), (end, closing)]
-    is_round = width < 15 and opening % 30 == start % 30 == end % 30 == 0
+    is_round = width < 15 and not any(edge % 30 for edge in (opening, start, end, closing))
     at_end, after_it = (activity.bars[(end * 60 + seconds) % DAY_SECONDS] for seconds in (0, activity.source))
     is_extra = after_it >= at_end / 2  # Otherwise it is the afternoon's first.
     return (start, end) if is_extra and (is_round or moved == given or hours_text(moved) in WELL_KNOWN) else None

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from typing import Mapping
 
 from qlib_rl_compat.execution.market.activity import Activity, Coverage
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, hours_text, parse_hours
 from qlib_rl_compat.execution.market.errors import InputError
 
+# Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
+WELL_KNOWN = (
+    "09:30-11:30,13:00-15:00",
+    "09:30-12:00,13:00-16:00",
+    "09:00-11:30,12:30-15:00",
+    "09:00-11:30,12:30-15:30",
+    "09:30-16:00",
+    "08:00-16:30",
+    "09:00-17:30",
+    "18:00-17:00",
+    *(f"21:00-{close},09:00-11:30,13:30-15:00" for close in ("23:00", "01:00", "02:30")),
+)
 
-def find_stamp(activity: Activity, readings: Mapping[str, Coverage], known: Sequence[Sessions]) -> tuple[str, bool]:
+
+def find_stamp(
+    activity: Activity, readings: Mapping[str, Coverage], chosen: Sessions | None, official: Sessions | None
+) -> tuple[str, bool]:
     """Return "start" or "end", and whether that is only assumed.
 
-    `readings` are the hours that the bars cover under each stamp, and `known` are hours that they may have, best
-    first. Raises InputError if the sessions do not settle it.
+    `readings` are the hours that the bars cover under each stamp. `chosen` are the user's hours, and `official` the
+    exchange's. Raises InputError if the sessions do not settle it.
     """
     start, end = readings["start"], readings["end"]
     if start.sessions == end.sessions:  # A market that never closes has no edges to tell by.
         return "start", True
-    lead, sessions = _compare(start, end, known)
+    lead, sessions = _compare(start, end, chosen, official)
     opening = sessions[0][0] * 60 % DAY_SECONDS
     has_first_bar = _is_full_bar(activity, opening)
     is_usual = activity.traded[opening] >= activity.traded[opening + activity.source] / 2
@@ -34,7 +49,9 @@ def find_stamp(activity: Activity, readings: Mapping[str, Coverage], known: Sequ
 
     # Many feeds add a bar at the close. The one at the opening is no auction if it has more than one price.
     has_range = activity.ranged[opening] >= activity.traded[opening] / 2
-    if has_first_bar and is_usual and has_range and sessions[0][0] != end.busy[0][0] and len(sessions) == 1:
+    # Where long bars have round times either way, only known hours show that those are the opening and the close.
+    are_edges = activity.width < 15 or sessions in (chosen, official) or hours_text(sessions) in WELL_KNOWN
+    if has_first_bar and is_usual and has_range and are_edges and len(sessions) == 1:
         return "start", True
     raise InputError(
         f"The sessions do not show whether a bar's time is its start, which gives the hours {hours_text(start.busy)}, "
@@ -42,15 +59,18 @@ def find_stamp(activity: Activity, readings: Mapping[str, Coverage], known: Sequ
     )
 
 
-def _compare(start: Coverage, end: Coverage, known: Sequence[Sessions]) -> tuple[int, Sessions]:
+def _compare(
+    start: Coverage, end: Coverage, chosen: Sessions | None, official: Sessions | None
+) -> tuple[int, Sessions]:
     """By how much start stamps fit better than end stamps, and the likeliest sessions."""
-    for hours in known:
-        if lead := (hours in (start.sessions, start.busy)) - (hours in (end.sessions, end.busy)):
-            return lead, hours
-    stated = {edge for session in known[0] for edge in session} if len(known) == 1 else set()
+    for known in ([chosen], [official] if official else [*map(parse_hours, WELL_KNOWN)]):
+        by_start, by_end = ([hours for hours in (each.sessions, each.busy) if hours in known] for each in (start, end))
+        if bool(by_start) != bool(by_end):
+            return (1, by_start[-1]) if by_start else (-1, by_end[-1])
+    official_edges = {edge for session in official or () for edge in session}
 
-    def roundness(edge: int) -> tuple[int, bool]:
-        return sum(edge % unit == 0 for unit in (5, 15, 30)), edge in stated
+    def roundness(edge: int) -> tuple[bool, int]:
+        return edge in official_edges, sum(edge % unit == 0 for unit in (5, 15, 30))
 
     def edges(sessions: Sessions) -> list[int]:
         """Vendors are least careful around breaks, so the day's opening and close count twice."""

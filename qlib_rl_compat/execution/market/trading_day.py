@@ -33,8 +33,6 @@ class TradingDay:
     """Its start and end, if the morning's last bar is stamped with the latter."""
     volume_in_hours: float = 1.0
     """The share of the input's volume that lies within the sessions."""
-    has_shifted_days: bool = False
-    """Whether the project's bars had days that trade an hour early or late."""
     trust_prices: bool = False
 
     @functools.cached_property

@@ -68,8 +68,9 @@ TOKYO_AFTERNOON = range(750, 925, 5)
         [*range(545, 691, 5), *TOKYO_AFTERNOON],
         [*range(545, 691, 5), *TOKYO_AFTERNOON, 930],
         [*range(540, 690, 5), *TOKYO_AFTERNOON, 930],
+        [*range(545, 690, 5), *TOKYO_AFTERNOON],
     ],
-    ids=["a rare first bar", "no first bar", "a closing auction", "no bar at the morning's close"],
+    ids=["a rare first bar", "no first bar", "a closing auction", "no bar at the morning's close", "neither"],
 )
 def test_stamps_that_the_sessions_do_not_settle(minutes, options):
     bars = make_bars(["A"], 9, minutes, first="2025-06-02")
@@ -79,6 +80,19 @@ def test_stamps_that_the_sessions_do_not_settle(minutes, options):
     data(bars, stamp="start", **options)
     given = bars.set_index("datetime")["close"]
     assert table("p", "backtest", "A").loc["2025-06-03 13:00", "$close0"] == given["2025-06-03 13:00"]
+
+
+@pytest.mark.parametrize(
+    ("minutes", "options"),
+    [
+        (range(570, 961, 15), {}),
+        (range(555, 931, 15), {"exchange": "XBOM"}),
+        (range(600, 961, 30), {"exchange": "XASX"}),
+    ],
+)
+def test_long_start_stamped_bars_with_one_at_the_close(minutes, options):
+    bars = make_bars(["A"], 5, minutes, first="2025-06-02")
+    assert data(bars, **options) == data(bars, stamp="start", **options)
 
 
 def test_long_bars_with_unknown_hours_need_their_stamp():
