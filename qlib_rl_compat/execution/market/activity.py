@@ -26,6 +26,7 @@ class Coverage:
     thin_share: float
     """The share of the volume that lies in those."""
     is_padded: bool
+    """Whether other hours usually have bars too, but no trades."""
     rounded: Sessions
     regular: Sessions
     """`sessions` and `busy` as an exchange would state them, without the odd bars that vendors add or lose."""
@@ -87,7 +88,7 @@ class Activity:
         return np.concatenate([present[:0], *long])
 
     def _runs(self, count: np.ndarray) -> Sessions:
-        """In order from midnight. A last one that ends past 24:00 has taken in the first."""
+        """The sessions that the bars per minute show, in order from midnight. The last may end past 24:00."""
         busy = _busy(count)
         usual = np.flatnonzero(count >= busy / 2)
 
@@ -105,6 +106,7 @@ class Activity:
         return sessions
 
     def _without_thin_ends(self, sessions: Sessions, count: np.ndarray, volume: np.ndarray) -> tuple[Sessions, float]:
+        """The sessions without a quiet beginning and end, such as extended hours, and the share of volume in those."""
         minutes = np.concatenate([np.arange(*session) for session in sessions])
         # Futures and currencies are quiet at night, and those hours are regular all the same.
         if len(minutes) >= 20 * 60 or (sessions[0][0] < 0 and len(sessions) > 1):
@@ -125,6 +127,7 @@ class Activity:
 
 
 def _busy(count: np.ndarray) -> float:
+    """The number of bars in a well-covered minute."""
     return float(np.percentile(count[count > 0], 90)) if count.any() else 0.0
 
 

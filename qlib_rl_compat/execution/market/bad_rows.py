@@ -84,6 +84,7 @@ def sort_without_duplicates(bars: Bars, where: Callable[[int], str], spellings: 
 
 
 def _cure(bars: Bars, spellings: set[str]) -> str:
+    """The likeliest fix for a symbol with many pairs of bars at one time."""
     if not (bars.stamp % DAY_SECONDS).any():
         return "No bar has a time of day: name that column with --column time=NAME."
     if len(spellings) > 1:

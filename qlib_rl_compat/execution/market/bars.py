@@ -43,8 +43,9 @@ class Bars:
     lots_column: str | None = None
     """The name of a volume column which says that it counts lots."""
     running_totals: bool = False
+    """Whether the input's volumes were the day's totals so far. `values` has each bar's own."""
     volume_units: Mapping[str, float] = field(default_factory=dict)
-    """These two are what the check of the volumes found, and has undone."""
+    """By symbol, the shares in one unit of the input's volume. `values` has shares."""
     notes: list[str] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""The checks of what the numbers mean. `prepare`, `evaluate` and `load` all run these and no others."""
+"""The checks of what the numbers mean. `prepare`, `evaluate` and `load` all run these."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def check_volumes(
 
 @dataclass
 class Findings:
-    """About one symbol's days. Each day has its reason."""
+    """What the checks found in one symbol's bars: days since 1970, each with a sentence for the user."""
 
     unusable: dict[int, str]
     """The days that cannot even serve as yesterday."""

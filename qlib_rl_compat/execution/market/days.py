@@ -35,7 +35,7 @@ class Stock:
     tradable: np.ndarray
     """Those of them whose previous position can serve as yesterday."""
     warnings: list[str] = field(default_factory=list)
-    """Of a `day_so_far`: what was mended or assumed for that day and the one before."""
+    """In a live call: what was mended or assumed for the order's day and the one before."""
 
     def today(self) -> np.ndarray:
         """The bars of the tradable days."""
@@ -85,7 +85,7 @@ class _SymbolDays:
         self.days, self.grid = self.days[chosen], self.grid[chosen]
 
     def stock(self, whole: np.ndarray, tradable: np.ndarray) -> Stock:
-        """Fills the gaps."""
+        """The days with their gaps filled. `whole` and `tradable` are positions among them, as in `Stock`."""
         _fill_gaps(self.grid)
         if self._adjusted:
             return Stock(self.symbol, self.days, self.grid[:, :, :-1], self.grid[:, -1, -1].copy(), whole, tradable)
@@ -196,6 +196,7 @@ def _grid(day: np.ndarray, place: np.ndarray, values: np.ndarray, width: int) ->
 
 
 def _halted(days: np.ndarray, grid: np.ndarray, max_missing: float | None) -> dict[int, str]:
+    """The days that lack too many bars, each with its reason."""
     present = ~np.isnan(grid[:, :, CLOSE])
     count, width = present.sum(axis=1), grid.shape[1]
     too_few = long_gaps(present) if max_missing is None else width - count > max_missing * width + 1e-9
@@ -203,6 +204,7 @@ def _halted(days: np.ndarray, grid: np.ndarray, max_missing: float | None) -> di
 
 
 def _fill_gaps(grid: np.ndarray) -> None:
+    """Give each missing bar the last price and no volume, in place."""
     flat = grid.reshape(-1, grid.shape[2])
     gaps = np.isnan(flat[:, CLOSE])
     if gaps.any():

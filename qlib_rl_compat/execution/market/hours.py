@@ -149,7 +149,7 @@ def check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
 
 
 def _in_whole_bars(sessions: Sessions, source: int) -> Sessions:
-    """A vendor's last hourly bar of 09:30-16:00 is a short one."""
+    """The sessions, lengthened to whole bars of `source` seconds: hourly bars of 09:30-16:00 end with a short one."""
     size = math.ceil(source / 60)
     return [(start, end + (start - end) % size) for start, end in sessions]
 
@@ -169,7 +169,7 @@ def _misplaced_lunch_break(activity: Activity, given: Sessions | None) -> tuple[
 
 
 def move_last_morning_bar(bars: Bars, lunch_break: tuple[int, int]) -> None:
-    """From the end of the break to its start."""
+    """Restamp the bars that carry the end of the lunch break with its start, and add a note."""
     start, end = lunch_break
     is_late = bars.stamp % DAY_SECONDS == end * 60
     bars.stamp[is_late] -= (end - start) * 60
@@ -226,7 +226,7 @@ def _hours_of(exchange: Exchange) -> str:
 
 
 def _step(sessions: Sessions, size: int, chosen: int | None) -> int:
-    """About half an hour, and if possible a round time that divides each session."""
+    """The minutes between decisions: about 30, and if possible a round time that divides each session."""
     lengths = [end - start for start, end in sessions]
     possible = range(size, sum(lengths) // 2 + 1, size)
     if chosen is not None and chosen not in possible:

@@ -65,6 +65,8 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
 
 
 class _OrderReader:
+    """Checks orders against the market's days, and collects those that can be traded."""
+
     def __init__(self, market: Market, options: Options) -> None:
         self.calendar, self.day, self.options = market.calendar, market.calendar.trading_day, options
         self.minutes, self.open_days = self.day.minutes, set(market.calendar.days.tolist())

@@ -102,6 +102,7 @@ class Calendar:
         return {day: self._short[day] for day in days.tolist() if day in self._short}
 
     def _traded(self, bars: Bars) -> np.ndarray:
+        """Whether any symbol has trades, shaped (day, bar)."""
         traded = np.zeros_like(self._open)
         for _, rows in bars.by_symbol():
             day, place = self.locate(bars.stamp[rows][bars.values[rows, VOLUME] > 0])
@@ -118,6 +119,7 @@ class Calendar:
                 self._owner[day] = following + self._first
 
     def _close_as(self, exchange: Exchange) -> None:
+        """Mark the bars of the exchange's holidays and short days as closed."""
         usual = exchange.usual_hours
         for row in range(len(self._open)):
             own = exchange.hours.get(row + self._first)
@@ -127,6 +129,7 @@ class Calendar:
                 self._short[row + self._first] = f"a short day on {exchange.name}, {hours_text(own)}"
 
     def _bars_within(self, own: Sessions | None, usual: Sessions) -> tuple[int, int]:
+        """The first bar and one past the last on a day with its `own` hours, which are None on a holiday."""
         if own is None:
             return 0, 0
         minutes = self.trading_day.minutes
@@ -138,6 +141,7 @@ class Calendar:
         return first, stop
 
     def _find_short_days(self, traded: np.ndarray) -> None:
+        """Note the days on which no symbol trades for a long first or last part."""
         since_first, until_last = np.maximum.accumulate(traded, 1), np.maximum.accumulate(traded[:, ::-1], 1)[:, ::-1]
         for row in np.flatnonzero(long_gaps(since_first & until_last, usual=traded)):
             first, last = self.trading_day.minutes[traded[row]][[0, -1]]

@@ -158,6 +158,7 @@ def _shown(bars: Bars, symbol: str, rows: slice) -> np.ndarray | None:
 
 
 def _power_of_ten(symbol: str, power: float) -> int | None:
+    """The exponent of the lot size, given that of turnover over price times volume. None if it shows no lot."""
     nearest = round(power)
     if nearest >= 0 and abs(power - nearest) < NEAR:
         return nearest

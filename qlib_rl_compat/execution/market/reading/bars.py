@@ -60,9 +60,12 @@ def read_bars(sources: Sequence[Source], options: Options) -> Bars:
 
 
 class _Reader:
+    """Fills one set of arrays from all tables, a chunk at a time, and collects the notes."""
+
     def __init__(self, tables: list[InputTable], options: Options, wanted: Iterable[str]) -> None:
         self.tables, self.options, self.wanted = tables, options, set(map(symbols.tidy, wanted))
-        adjusted, room = any("factor" in table.at for table in tables), sum(table.rows for table in tables)
+        adjusted = any("factor" in table.at for table in tables)
+        room = sum(table.rows for table in tables)
         self.fields = [*FIELDS, *(f"+{name}" for name in options.signals)]
         if adjusted:
             self.fields.append("factor")
@@ -167,6 +170,7 @@ class _Reader:
         table.first = []
 
     def _note_latest(self, stamps: np.ndarray, offsets: np.ndarray) -> None:
+        """Keep the offset from UTC of the latest bar, to which a live call converts its `now`."""
         if len(stamps) and stamps.max() >= self.latest:
             self.latest, offset = int(stamps.max()), int(offsets[stamps.argmax()])
             self.bars.last_offset = None if offset == ABSENT else offset
@@ -196,7 +200,8 @@ class _Reader:
                 bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)[:60]!r}, {cause}. {remedy}.")
             keep[rows] &= remedy != bad_rows.DROPPED
 
-        when, beyond = "time" if "time" in at else "date", chunk.iloc[:, len(table.header) :].to_numpy(bool).any(axis=1)
+        when = "time" if "time" in at else "date"
+        beyond = chunk.iloc[:, len(table.header) :].to_numpy(bool).any(axis=1)
         name(beyond, when, f"in a row with more than the header's {len(table.header)} fields")
         name(day == ABSENT, when, "which gives no date and time like 2024-01-31 09:30 (--column date=NAME)")
         name(np.array([*map(symbols.is_unusable, names)])[codes], "symbol", "which cannot be a symbol")

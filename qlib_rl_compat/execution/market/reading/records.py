@@ -51,7 +51,7 @@ def parquet_table(name: str, opener: Opener) -> InputTable:
 
 
 def feather_table(name: str, opener: Opener) -> InputTable:
-    """An Arrow file, which is Feather since its version 2."""
+    """An Arrow file, which is Feather since its version 2. `pd.read_feather` cannot count it, or read it in parts."""
     import pyarrow.dataset
     import pyarrow.ipc
 
@@ -102,7 +102,7 @@ def json_table(name: str, opener: Opener, encoding: str | None, limit: int) -> I
 
 
 def _records(name: str, text: io.TextIOBase) -> Iterator[object]:
-    """The values up to the end of the list or of the text."""
+    """The values up to the end of the list or of the text. pandas and pyarrow can only load a JSON list whole."""
     decoder, buffer, position = json.JSONDecoder(), "", 0
     while True:
         if len(buffer) - position < BLOCK and (block := text.read(BLOCK)):

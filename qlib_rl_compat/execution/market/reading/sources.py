@@ -83,10 +83,8 @@ class Sources:
             elif magic in (workbook.XLSX, workbook.XLS):
                 sheets = workbook.sheets(name, opener, magic, self.limit)
                 for title, cells in sheets.items():
-                    own, sheet = (
-                        path if len(sheets) == 1 else path / f"{title}.csv",
-                        functools.partial(io.BytesIO, cells),
-                    )
+                    own = path if len(sheets) == 1 else path / f"{title}.csv"  # The title may be the symbol.
+                    sheet = functools.partial(io.BytesIO, cells)
                     yield from self._checked(own, as_text, f"{name}, sheet {title}", sheet, "utf_8")
             elif magic in BY_MAGIC:
                 yield from self._checked(path, BY_MAGIC[magic], name, opener)

@@ -89,6 +89,7 @@ def _count(name: str, opener: Opener, limit: int) -> tuple[int, int]:
 
 
 def _encoding(opener: Opener) -> str:
+    """The encoding of the file's first megabyte."""
     with opener() as file:
         head = file.read(BLOCK)
     if len(head) == BLOCK:  # Cut it between two characters.
