@@ -17,13 +17,15 @@ from qlib_rl_compat import execution
 MOST_MOVED = 0.05
 ORDER_SIZE = 0.01  # of the volume in the order's window on an average day
 VOLUME_LIMIT = 0.25  # as in the configs that `prepare` writes
-BARS_LATE = (0, 1)
+# By how many bars the feed is late, and whether the first call waits for the window to open.
+FEEDS = {"On time": (0, False), "One bar late": (1, False), "One bar late, first call as the window opens": (1, True)}
 
 
-def traded_live(policy, bars, order, steps, bars_late):
-    """The fills of each step. Each call is made at the step's start, and filled under the schedule's volume limit."""
+def traded_live(policy, bars, order, steps, bars_late, waits):
+    """The fills of each step. What a call asks for is filled under the schedule's volume limit."""
     filled = []
-    for now, step in steps:
+    for start, step in steps:
+        now = step.index[0] if waits else start
         arrived = bars[bars["datetime"] < now - pd.Timedelta(bars_late * policy.bar_size, "min")]
         wanted = policy.next_amount(arrived, **order, filled=sum(filled), now=now)
         limits = VOLUME_LIMIT * step["volume"].to_numpy(float)
@@ -35,7 +37,7 @@ def traded_live(policy, bars, order, steps, bars_late):
 
 
 def moved_shares(policy, bars, symbol, date, window):
-    """For each of BARS_LATE, the share of an order that trades in another step than in its schedule."""
+    """For each of FEEDS, the share of an order that trades in another step than in its schedule."""
     start, end = window
     bars = bars[bars["datetime"].dt.normalize().between(date - pd.Timedelta(14, "D"), date)]
     in_window = bars.set_index("datetime").between_time(start, end)["volume"]
@@ -44,7 +46,7 @@ def moved_shares(policy, bars, symbol, date, window):
     schedule = policy.schedule(bars, date=date, **order)
     steps = schedule.groupby(schedule.index.floor(f"{policy.step}min"))
     planned = steps["amount"].sum().to_numpy()
-    live = [traded_live(policy, bars, order, steps, late) for late in BARS_LATE]
+    live = [traded_live(policy, bars, order, steps, *feed) for feed in FEEDS.values()]
     return [np.abs(each - planned).sum() / 2 / amount for each in live]
 
 
@@ -59,7 +61,7 @@ def stored_bars(project, symbol):
 
 
 def measure(project, name, windows, count):
-    """Shaped (window, order, lateness), for `count` symbols and test days drawn at random."""
+    """Shaped (window, order, feed), for `count` symbols and test days drawn at random."""
     policy = execution.load(project, name, stamp="start", columns={"volume": "volume"})
     tested = pd.read_csv(project / "runs" / name / "seed-1" / "test.csv", dtype={"symbol": str}, parse_dates=["date"])
     drawn = tested[["symbol", "date"]].drop_duplicates().sample(frac=1, random_state=0)[:count]
@@ -74,7 +76,7 @@ def main():
     parser.add_argument("--exchange", default="XNYS")
     parser.add_argument("--end", help="the last day to read")
     parser.add_argument("--volume-column")
-    parser.add_argument("--windows", nargs="+", default=["09:30-16:00", "09:40-15:45", "10:10-14:20", "13:25-14:50"])
+    parser.add_argument("--windows", nargs="+", default=["09:30-16:00", "09:40-15:45", "10:10-14:20"])
     parser.add_argument("--objectives", nargs="+", default=["cost", "tracking", "shortfall"])
     parser.add_argument("--orders", type=int, default=40, help="for each objective and window")
     options = parser.parse_args()
@@ -92,7 +94,7 @@ def main():
             changes = {"simulator.objective": objective, "trainer.floor": False}
             execution.train(project, "direct", changes=changes, name=objective)
             for window, moved in zip(options.windows, measure(project, objective, windows, options.orders)):
-                for feed, shares in zip(("On time", "One bar late"), moved.T):
+                for feed, shares in zip(FEEDS, moved.T):
                     figures = shares.mean(), np.percentile(shares, 95), shares.max(), (shares > MOST_MOVED).mean()
                     cells = [objective, window, feed, *(f"{figure:.1%}" for figure in figures)]
                     print(f"| {' | '.join(cells)} |", flush=True)

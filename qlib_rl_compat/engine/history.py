@@ -20,6 +20,8 @@ POWER = 0.6  # the default impact exponent: only forecasts use it, and what they
 MEMORIES = (0.002, 0.04, 0.15, np.inf)
 """In days: how soon a bar is forgotten. The first keeps only the latest bar, and the last keeps all."""
 LARGEST_SURPRISE = 4.0
+CARRIED_OVER = 0.3
+"""The share of a day's surprise in volume, and of that at its end, that shows again at the next open."""
 
 
 def volatilities(price: np.ndarray, starts: np.ndarray) -> np.ndarray:
@@ -190,7 +192,8 @@ def forecast_volume(earlier: np.ndarray, today: np.ndarray, seen: int) -> np.nda
     volume = np.concatenate([earlier.ravel(), today])
     history = History(np.ones_like(volume), volume, len(today) * np.arange(len(earlier) + 2))
     usual = history.expected[-1].astype(float)
-    # The latest bar alone, which is the first memory, foretells little.
-    surprise = (history.surprise[-1, :seen] @ _fading(len(today))[1:, :seen, seen].T).mean()
+    yesterday, _, yesterdays_end, _, *recent = history.volume_news[-1, seen]
+    # Yesterday's surprise counts as one bar. The latest bar alone, which is the first memory, foretells little.
+    surprise = (CARRIED_OVER * (yesterday + yesterdays_end) + seen * np.mean(recent)) / (1 + seen)
     added_before_the_log = THINNEST * np.exp(usual.mean())
     return np.asarray(np.maximum(np.exp(usual + surprise) - added_before_the_log, 0.0))
