@@ -101,11 +101,16 @@ class Table(NamedTuple):
     columns: tuple[str, ...]
 
     def file(self, stock: str) -> Path:
-        """As Qlib names it."""
+        """The path of a stock's pickle, as Qlib names it."""
         return self.folder / f"{stock}.pkl"
 
     def stock(self, stock: str) -> StockDays:
-        """Read once, and again when the file has changed. Raises FileNotFoundError for an unknown stock."""
+        """A stock's days, from memory or from its file, which is read again only when it has changed.
+
+        Raises:
+            FileNotFoundError: The stock is unknown.
+            UnreadableDataError: Only Qlib's own code can read the file.
+        """
         given = _in_memory.get(self.folder.parent) if _in_memory else None
         if given is not None and (self.folder.name, stock) in given.stocks:
             return given.stocks[self.folder.name, stock].only(self.columns)
@@ -127,7 +132,7 @@ def is_qlibs_provider(provider: object) -> bool:
 
 
 def features_of(provider: native.HandlerProcessedDataProvider) -> Table:
-    """Today's columns, then yesterday's."""
+    """The table that the provider reads: today's columns, then yesterday's."""
     columns = (*provider.feature_columns_today, *provider.feature_columns_yesterday)
     return Table(Path(provider.data_dir, "backtest" if provider.backtest else "feature"), columns)
 
@@ -139,8 +144,10 @@ _stocks: cachetools.LRUCache[object, StockDays] = cachetools.LRUCache(
 
 @cachetools.cached(_stocks)
 def _read(path: str, version: tuple[int, ...], stock: str, columns: tuple[str, ...]) -> StockDays:
+    """A stock's bars in one of Qlib's pickled data sets. `version` only tells the cache when the file has changed."""
+    unpickle = getattr(native, "restricted_pickle_load", pickle.load)  # Qlib has the former after 0.9.7.
     with open(path, "rb") as stream:
-        handler = getattr(getattr(native, "restricted_pickle_load", pickle.load)(stream), "handler", None)
+        handler = getattr(unpickle(stream), "handler", None)
     if not isinstance(handler, DataHandler):
         raise UnreadableDataError(f"{path}, which is in Qlib's older format and holds no data handler")
     if not all(is_library_code(getattr(handler, name, None)) for name in _FETCHING):

@@ -40,7 +40,7 @@ def volatilities(price: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _mean_before(values: np.ndarray, days: int) -> np.ndarray:
-    """Of up to `days` rows before each row. The first row gets 0."""
+    """For each row, the mean of up to `days` rows before it. The first row gets 0."""
     total = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
     today = np.arange(len(values))
     count = np.minimum(today, days)
@@ -61,7 +61,7 @@ def _fading(width: int) -> np.ndarray:
 
 
 def _recent(values: np.ndarray) -> np.ndarray:
-    """Shaped (day, tick, memory)."""
+    """From values shaped (day, bar), the fading means of the bars before each tick, shaped (day, tick, memory)."""
     return np.ascontiguousarray(np.moveaxis(values @ _fading(values.shape[1]), 0, 2), np.float32)
 
 
@@ -76,9 +76,10 @@ def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:
 
 
 class History:
-    """Arrays have a row for each day. None of them holds anything of a day from a tick on, unless it says so.
+    """What is known of one stock at each moment. Arrays have a row for each day.
 
-    A tick is the moment at which a bar starts. A day of n bars has n + 1.
+    A figure for a tick uses no bar from that tick on, unless it says so.
+    A tick is the moment at which a bar starts, so a day of n bars has n + 1.
     """
 
     def __init__(self, price: np.ndarray, volume: np.ndarray, edges: np.ndarray, forecast_bars: int = 0) -> None:
@@ -91,22 +92,25 @@ class History:
         self._cheapest: dict[int, np.ndarray] = {}
 
     def _by_day(self, values: np.ndarray) -> np.ndarray:
+        """A value for each bar, shaped (day, bar). Short days are padded with 0, and a missing value is 0."""
         lengths = np.diff(self._edges)
         table = np.zeros((len(lengths), lengths.max()))
         table[np.arange(lengths.max()) < lengths[:, None]] = np.nan_to_num(values, posinf=0.0).clip(min=0)
         return table
 
     def _shares(self) -> np.ndarray:
+        """Each bar's share of its day's volume."""
         volume = self._by_day(self._volume)
         return divided(volume, volume.sum(axis=1, keepdims=True))
 
     @functools.cached_property
     def volatility(self) -> np.ndarray:
+        """The daily volatility over the days before each day, as a fraction."""
         return volatilities(self._price, self._edges[:-1])
 
     @functools.cached_property
     def usual_volume(self) -> np.ndarray:
-        """Of a whole day. 0 on the first."""
+        """The mean volume of the days before each day, and 0 for the first."""
         return _mean_before(self._by_day(self._volume).sum(axis=1), VOLATILITY_DAYS)
 
     @functools.cached_property
@@ -126,6 +130,10 @@ class History:
 
     @functools.cached_property
     def _log_volumes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`expected`, `surprise`, and for each day three surprises of the days before it.
+
+        Those are the level of yesterday and of the last 20 days against the expected one, and yesterday's last bars.
+        """
         volume = self._by_day(self._volume)
         logs = np.log(volume + THINNEST * np.maximum(volume.mean(axis=1, keepdims=True), 1e-9))
         level = logs.mean(axis=1)
@@ -133,7 +141,8 @@ class History:
         expected = _mean_before(logs - level[:, None], CURVE_DAYS) + expected_level[:, None]
         surprise = np.log(volume + THINNEST * np.exp(expected_level)[:, None]) - expected
         surprise[0] = 0.0
-        late = _mean_before(surprise[:, -max(surprise.shape[1] // 6, 1) :].mean(axis=1), 1)
+        last_bars = max(surprise.shape[1] // 6, 1)
+        late = _mean_before(surprise[:, -last_bars:].mean(axis=1), 1)
         earlier = np.column_stack([*(other - expected_level for other in others), late])
         surprise, earlier = (each.clip(-LARGEST_SURPRISE, LARGEST_SURPRISE) for each in (surprise, earlier))
         return expected.astype(np.float32), surprise.astype(np.float32), earlier.astype(np.float32)
@@ -155,7 +164,7 @@ class History:
 
     @property
     def surprise(self) -> np.ndarray:
-        """By how much each bar's log volume exceeded that. This is of the whole day."""
+        """By how much each bar's log volume exceeded the `expected` one. It covers the whole day."""
         return self._log_volumes[1]
 
     @functools.cached_property

@@ -15,7 +15,17 @@ if TYPE_CHECKING:
 
 
 class TrainedStrategy(SAOEIntStrategy):
-    """`data` is whatever must stay alive for the interpreters to find their files."""
+    """Splits each of a day's orders among the day's steps, as the policy decides.
+
+    Args:
+        policy: The trained policy.
+        state: Its state interpreter.
+        action: Its action interpreter.
+        bars_per_day: The bars in a whole trading day.
+        bar_size: The minutes in a bar.
+        step: The minutes between two decisions.
+        data: Whatever must stay alive for the interpreters to find their files.
+    """
 
     def __init__(
         self,
@@ -32,6 +42,7 @@ class TrainedStrategy(SAOEIntStrategy):
         self._bars_per_day, self._bars_per_step = bars_per_day, step // bar_size
 
     def reset(self, outer_trade_decision: BaseTradeDecision | None = None, **kwargs: object) -> None:
+        """Begin a day's orders. Raises ValueError if Qlib's steps or bars are not those of the policy's training."""
         super().reset(outer_trade_decision, **kwargs)
         if self.adapter_dict:
             self._check_steps(next(iter(self.adapter_dict.values())).backtest_data.ticks_index)
@@ -39,10 +50,10 @@ class TrainedStrategy(SAOEIntStrategy):
     def _check_steps(self, bars: pd.DatetimeIndex) -> None:
         """Qlib cuts a day into steps by its region's hours, whatever the data's are."""
         calendar = self.trade_calendar
-        if Freq(self.trade_calendar.get_freq()) != self._step:
+        if Freq(calendar.get_freq()) != self._step:
             raise ValueError(
                 f"The policy decides every {self._step}, but its executor's time_per_step is "
-                f"{self.trade_calendar.get_freq()}. Set that to {self._step!r}."
+                f"{calendar.get_freq()}. Set that to {self._step!r}."
             )
         end = self.trade_exchange.end_time
         if len(bars) != self._bars_per_day or (end is not None and pd.Timestamp(end) < bars[-1]):

@@ -9,5 +9,5 @@ from qlib_rl_compat.engine.baselines.static import Static
 
 
 def built_in() -> list[Baseline]:
-    """The first is the one that a verdict names first."""
+    """A new one of each baseline that every run is compared with. A verdict names the first one first."""
     return [Vwap(), Twap(), DynamicVwap(), AlmgrenChriss(), VolumeAlmgrenChriss(), Static()]

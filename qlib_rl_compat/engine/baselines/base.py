@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Trial:
-    """Orders of the training and validation days, before their first step. Never those of test days."""
+    """What a baseline may learn from: the orders of the training and validation days, before their first step."""
 
     train: Book
     valid: Book
@@ -40,7 +40,7 @@ class Trial:
 
 
 class Baseline:
-    """Define `amount` or ``on_arrays``, or both."""
+    """A schedule that a policy is compared with. A subclass defines `amount`, or ``on_arrays(states)``, or both."""
 
     name = ""
     """Comes before its columns in a run's tables. By default it is made from the class's name."""
@@ -49,14 +49,25 @@ class Baseline:
     description = ""
 
     def fit(self, trial: Trial) -> None:
-        """Called once, before the baseline is judged."""
+        """Learn or tune whatever the baseline needs. It is called once, before the baseline is judged.
+
+        Args:
+            trial: The orders of the training and validation days.
+        """
 
     def amount(self, state: SAOEState) -> float:
-        """What one order is to trade in its next step."""
+        """What one order is to trade in its next step.
+
+        Args:
+            state: Qlib's state of the order.
+
+        Returns:
+            A number of shares, from 0 to ``state.position``.
+        """
         raise NotImplementedError(f"{type(self).__name__} needs a method amount(state) or on_arrays(states).")
 
     def decider(self) -> Decide:
-        """For one book."""
+        """The function that gives the next amounts of a batch of orders. Each batch needs a new one."""
         method = array_method(self, "amount")
         if method is None:
             return by_state(self.amount)
@@ -67,6 +78,6 @@ class Baseline:
         return decide
 
     def entry(self) -> dict[str, str]:
-        """As a run's result.json lists it."""
+        """The name, the label and the description, as a run's result.json lists them."""
         name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
         return {"name": name, "label": self.label or self.name or type(self).__name__, "description": self.description}

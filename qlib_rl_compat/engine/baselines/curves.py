@@ -35,15 +35,17 @@ class Vwap(Baseline):
 
 
 def _almgren_chriss(states: States, clock: np.ndarray, urgency: np.ndarray | float) -> np.ndarray:
-    """Their optimal holdings fall as sinh(urgency * the share of the window that is left).
+    """The next amounts of Almgren and Chriss's schedule, in which holdings fall as sinh(urgency * time left).
 
-    `clock` has the times of the window's start, now, the step's end and the window's end.
+    The time left is a share of the window. `clock` has the times of the window's start, now, the step's end and the
+    window's end.
     """
     left = divided(clock[:, -1:] - clock[:, 1:], clock[:, -1:] - clock[:, :1])
     return np.asarray(states.position * share_of_rest(*-np.sinh(left.T * urgency)))
 
 
 def _ticks(states: States) -> np.ndarray:
+    """For each order, the window's start, now, the step's end and the window's end, in bars."""
     return np.stack([states.first, states.tick, states.next_tick, states.stop], axis=1)
 
 

@@ -39,7 +39,7 @@ class DynamicVwap(Baseline):
         return self._plan(states)
 
     def _regression(self, tick: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each bar, the coefficients and the variance that they leave."""
+        """For each bar, the coefficients of its surprise on the news at `tick`, and the variance that they leave."""
         if tick not in self._regressions:
             news = _with_ones(self._news.take(tick, axis=1, mode="clip"))
             weights = np.linalg.solve(news.T @ news + RIDGE * np.eye(news.shape[1]), news.T @ self._surprise)
@@ -57,6 +57,7 @@ class DynamicVwap(Baseline):
         return np.asarray(np.exp(logs))
 
     def _cheapest(self, states: States, tilt: float) -> np.ndarray:
+        """Spreads what is left for the least expected impact. A `tilt` above 0 moves some of it earlier."""
         weights = step_weights(self._expected(states, -POWER), states.book.rules.bars_per_step)
         earlier_first = np.exp(-tilt * np.arange(weights.shape[1]) / weights.shape[1])
         return np.asarray(states.position * states.weighted_share(weights * earlier_first))

@@ -38,19 +38,20 @@ class _Paces:
         self._seen: list[pd.DataFrame] = []
 
     def _keys(self, states: States) -> dict[str, np.ndarray]:
+        """Two numbers for each order: one for its side and step, and one for those and its window."""
         step = states.cur_step if self._by_own_step else states.tick // states.book.rules.bars_per_step
         side_and_step = 2 * np.where(states.next_tick < states.stop, step + 1, 0) + states.buying  # 0 is the last
         return {"pooled": side_and_step, "window": (states.first << 40) + (states.stop << 20) + side_and_step}
 
     def add(self, states: States, amounts: np.ndarray) -> None:
-        """It counts requests, not fills. A schedule made from fills would fill less under a volume limit."""
+        """Note what the policy asked for. A schedule made from its fills would fill less under a volume limit."""
         shares = {"asked": np.minimum(amounts, states.position), "unit": self._unit(states), "most": states.position}
         self._seen.append(
             pd.DataFrame({**self._keys(states), **{name: each / states.amount for name, each in shares.items()}})
         )
 
     def fit(self) -> float:
-        """Returns how badly the paces describe the requests."""
+        """Find the paces, and return their squared error on the requests that were noted."""
         seen = pd.concat(self._seen)
         self._tables = {
             key: _mean_paces(seen, key, fewest) for key, fewest in (("pooled", 1), ("window", FEWEST_IN_WINDOW))
@@ -61,7 +62,7 @@ class _Paces:
         return float(((fitted - seen["asked"]) ** 2).sum())
 
     def _paces(self, keys: dict[str, np.ndarray]) -> np.ndarray:
-        """A side without orders takes the other's pace. NaN if neither has any."""
+        """Each order's pace. A side without orders takes the other side's, and is NaN if neither has any."""
         pooled, window = self._tables["pooled"], self._tables["window"]
         paces = window.reindex(keys["window"]).to_numpy()
         for fallback in (keys["pooled"], keys["pooled"] ^ 1):
@@ -69,6 +70,7 @@ class _Paces:
         return np.asarray(paces)
 
     def amounts(self, states: States) -> np.ndarray:
+        """The next amounts at the fitted paces."""
         paces, position = self._paces(self._keys(states)), states.position
         usual = position * states.vwap_share if self._by_own_step else self._unit(states)
         wanted = np.where(np.isnan(paces), usual, paces * self._unit(states))

@@ -33,6 +33,13 @@ class MarketStateInterpreter(StateInterpreter):
 
     An observation has `features`, which are the same for a buy and a sell, `price_features`, which matter by the
     `side`, and `vwap_share`, the share of the position that VWAP would trade in the next step.
+
+    Args:
+        bars_per_step: The bars between two decisions.
+        processed_data_provider: Qlib's ``HandlerProcessedDataProvider``, or its config.
+
+    Raises:
+        ValueError: The provider is of another class.
     """
 
     def __init__(self, bars_per_step: int, processed_data_provider: dict[str, object] | ProcessedDataProvider) -> None:
@@ -58,6 +65,7 @@ class MarketStateInterpreter(StateInterpreter):
         )
 
     def interpret(self, state: SAOEState) -> dict[str, np.ndarray]:
+        """The observation of one order, from Qlib's state of it."""
         given, window, provider = state.order, state.ticks_for_order, self.processed_data_provider
         order = Order(given.stock_id, given.amount, given.direction, window[0], window[-1] + pd.Timedelta(1, "s"))
         vars(order)["risk_aversion"] = getattr(given, "risk_aversion", np.nan)
@@ -70,6 +78,7 @@ class MarketStateInterpreter(StateInterpreter):
         return {name: values[0, ...] for name, values in self._observe(States(book, np.zeros(1, int))).items()}
 
     def on_arrays(self, states: States) -> dict[str, np.ndarray]:
+        """The observations of many orders, with a row for each."""
         if states.book.rules.bars_per_step != self.bars_per_step:
             raise ValueError(
                 f"The state interpreter has bars_per_step={self.bars_per_step}, but the simulator's steps have "
@@ -99,10 +108,11 @@ class MarketStateInterpreter(StateInterpreter):
         }
 
     def _clock(self, states: States) -> np.ndarray:
+        """The time of day, the way through the order's window, and whether it is a Monday or a Friday."""
         orders, tick, first, stop = states.book.orders, states.tick, states.first, states.stop
         bars = orders.bars[states.rows]
         time, steps_left = tick / bars, np.ceil(stop / self.bars_per_step) - tick // self.bars_per_step
-        weekday = (orders.times[states.rows, 0] // DAY_NANOSECONDS + 3) % 7
+        weekday = (orders.times[states.rows, 0] // DAY_NANOSECONDS + 3) % 7  # Day 0 was a Thursday.
         waves = [wave(np.pi * turns * time) for turns in (1, 2, 4) for wave in (np.sin, np.cos)]
         window = (tick - first) / (stop - first), stop / bars, 1 / np.maximum(steps_left, 1)
         return np.column_stack([time, tick == 0, *waves, *window, weekday == 0, weekday == 4])

@@ -20,7 +20,7 @@ LARGEST_TILT = 12.0  # log odds
 
 
 class _Standardised(nn.Module):
-    """By the training orders. A feature that never varied there has taught nothing, and stays at 0."""
+    """Scales features by their mean and spread on the training orders. One that never varied there stays at 0."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -37,6 +37,7 @@ class _Standardised(nn.Module):
 
 
 def _network(inputs: int, hidden: int) -> nn.Sequential:
+    """Its last layer starts at 0, so that the untrained policy is VWAP."""
     last = nn.Linear(hidden, 1)
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
@@ -47,6 +48,17 @@ class DirectPolicy(BasePolicy):
     """Adds to the log odds of VWAP's share of the position. `DirectVessel` trains it.
 
     One network answers to costs and risk. A second one answers to prices, and counts only while `uses_prices`.
+
+    Args:
+        obs_space: That of a `MarketStateInterpreter`.
+        action_space: That of a `ShareActionInterpreter`.
+        lr: AdamW's learning rate.
+        hidden_dim: The width of each network's two hidden layers.
+        weight_decay: AdamW's weight decay.
+        weight_file: A checkpoint to start from.
+
+    Raises:
+        ValueError: The spaces are of other interpreters.
     """
 
     def __init__(
@@ -76,31 +88,34 @@ class DirectPolicy(BasePolicy):
             self.price_scale.fit(price_features)
 
     def cost_tilt(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """The same for a buy and a sell."""
+        """What costs and risk add to the log odds. It is the same for a buy and a sell."""
         return self.cost_network(self.scale(seen["features"]))[..., 0]
 
     def price_tilt(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """What makes a sell hurry makes a buy wait."""
+        """What prices add to the log odds. What makes a sell hurry makes a buy wait."""
         inputs = torch.cat([self.scale(seen["features"]), self.price_scale(seen["price_features"])], -1)
         return self.price_network(inputs)[..., 0] * seen["side"]
 
     @staticmethod
     def share(vwap_share: torch.Tensor, tilt: torch.Tensor) -> torch.Tensor:
-        """Of the position. With no tilt it is VWAP's."""
+        """The share of the position to trade: VWAP's, with `tilt` added to its log odds."""
         odds = vwap_share * tilt.clamp(-LARGEST_TILT, LARGEST_TILT).exp()
         return odds / (odds + (1 - vwap_share))
 
     def forward(self, batch: Batch, state: object = None, **kwargs: object) -> Batch:
+        """For each observation in ``batch.obs``, the share of the position to trade, as ``act``."""
         seen = {key: torch.as_tensor(batch.obs[key], device=self.uses_prices.device) for key in KEYS}
         with torch.no_grad():
             tilt = self.cost_tilt(seen) + (self.price_tilt(seen) if self.uses_prices else 0.0)
         return Batch(act=self.share(seen["vwap_share"], tilt.double()).cpu().numpy(), state=state)
 
     def learn(self, batch: Batch, **kwargs: object) -> NoReturn:
+        """Raises TypeError, since only `DirectVessel` can train this policy."""
         raise TypeError(
             "DirectPolicy learns from the cost model's gradient, and not from collected steps. Train it with "
             "DirectVessel, as `qlib-rl-compat train DIR --config direct` does."
         )
 
     def process_fn(self, batch: Batch, *args: object, **kwargs: object) -> NoReturn:
+        """Raises as `learn` does. tianshou calls this first."""
         self.learn(batch)

@@ -54,7 +54,18 @@ def reading_record(bars: Bars, options: Options, market: Market, max_missing: fl
 
 
 class LaterBars:
-    """Reads as the `stored` record says. `given` are keywords of `prepare` that replace what it has."""
+    """Reads bars as a project's own were read.
+
+    Args:
+        manifest: The project's.
+        stored: Its `reading_record`.
+        given: Keywords of `prepare` that replace what the record has.
+        may_select: Whether those may also choose symbols and dates.
+
+    Raises:
+        TypeError: A keyword is unknown.
+        InputError: A keyword's value is bad, or asks for another bar size than the project's.
+    """
 
     def __init__(
         self, manifest: Mapping[str, Any], stored: Mapping[str, Any], given: Mapping[str, Any], may_select: bool = False
@@ -98,7 +109,7 @@ class LaterBars:
         return names
 
     def read_one(self, sources: Sequence[Source], symbol: str, now: Now = None) -> tuple[Bars, TradingDay]:
-        """As `read`, for one symbol."""
+        """As `read`, for one symbol. Of a DataFrame only its rows are read, which keeps a live call quick."""
         name, parts = self.known_as(symbol), []
         spelling = name if symbol.isdigit() else symbol
         for source in sources:
@@ -125,11 +136,12 @@ class LaterBars:
         return bars, day
 
     def market(self, bars: Bars, day: TradingDay) -> Market:
-        """The whole days of what `read` gave."""
+        """Lay the bars that `read` gave out as whole days, as `prepare` does."""
         hours.check_clock(bars, self.options, hours_are_given=True)
         return arrange(bars, day, self.exchange, self._stored.get("max_missing"))
 
     def _trading_day(self, bars: Bars) -> TradingDay:
+        """The project's trading day, for input of these bars' length. Raises InputError if that cannot serve."""
         known = self._stored.get("source_seconds", self.size * 60)
         source = 60 if bars.are_trades else self._source_seconds(bars, known)
         can_merge = self.size * 60 % source == 0
@@ -150,6 +162,7 @@ class LaterBars:
 
     @functools.cached_property
     def _stored_day(self) -> TradingDay:
+        """The trading day that `prepare` found."""
         stored = self._stored
         start, end = stored.get("lunch_break") or CHINESE_LUNCH_BREAK
         return TradingDay(

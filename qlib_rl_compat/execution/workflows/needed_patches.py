@@ -7,7 +7,7 @@ from qlib_rl_compat.execution.market.errors import InputError
 
 
 def install(command: str) -> None:
-    """Call this before Qlib RL is imported. Raises InputError if one is not applied."""
+    """Install the patches before Qlib RL is imported. Raises InputError if one that `command` needs is left out."""
     try:
         installation.require_for_workflow(command)
     except ValueError as error:

@@ -22,6 +22,14 @@ def trained(run: Run, written: Config, data: Path | None = None) -> Iterator[Age
     """A run's agent with its best weights, on the CPU, and on other `data` if given.
 
     The caller's random generators and torch's threads are as before once the block ends.
+
+    Args:
+        run: A finished run.
+        written: The config that it was trained with, as stored.
+        data: A folder that stands for the project's ``data``.
+
+    Raises:
+        InputError: The run's weights are missing or damaged.
     """
     config = settings.located(written, run.project)
     config = config if data is None else settings.on_data(config, run.project, data)
