@@ -6,7 +6,7 @@ import importlib
 import sys
 
 from qlib_rl_compat.activation import hook, loader, registry
-from qlib_rl_compat.activation.table import NEEDED_BY_WORKFLOW, PATCHES
+from qlib_rl_compat.activation.table import NEEDED_BY_LOAD, NEEDED_BY_WORKFLOW, PATCHES
 from qlib_rl_compat.envs import startup
 
 
@@ -42,7 +42,8 @@ def uninstall() -> None:
 def require_for_workflow(command: str) -> None:
     """Install the patches, and raise ValueError if one that the workflow needs on this stack is not applied."""
     install()
-    needed = [patch for patch in PATCHES if patch.name in NEEDED_BY_WORKFLOW]
+    names = NEEDED_BY_LOAD if command == "load" else NEEDED_BY_WORKFLOW
+    needed = [patch for patch in PATCHES if patch.name in names]
     registry.refuse_without(command, needed)
     with registry.holding_warnings():
         for patch in needed:  # only then is it known whether a row steps aside

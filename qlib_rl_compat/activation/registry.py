@@ -15,7 +15,7 @@ from typing import Iterator, NamedTuple
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.activation import switch
-from qlib_rl_compat.activation.table import NEEDED_BY_WORKFLOW, PATCHES, Patch
+from qlib_rl_compat.activation.table import NEEDED_BY_LOAD, NEEDED_BY_WORKFLOW, PATCHES, Patch
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError, UnknownCodeError
 
@@ -206,7 +206,9 @@ def problems() -> list[tuple[str, str]]:
         if any(patch.vital and stack.satisfies(patch.vital) for patch in lost):
             lines.append("Qlib's trainer will not work.")
         if any(patch.name in NEEDED_BY_WORKFLOW for patch in lost):
-            lines.append("The commands train and evaluate, and the function load, will refuse to run.")
+            lines.append("The commands train and evaluate will refuse to run.")
+        if any(patch.name in NEEDED_BY_LOAD for patch in lost):
+            lines.append("So will the function load.")
         lines += [f"Without {patch.name}: {patch.reason}" for patch in lost]
         found.append(("\n    ".join(lines), stack.known_good_command()))
     return found

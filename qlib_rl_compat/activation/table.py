@@ -323,4 +323,10 @@ NEEDED_BY_WORKFLOW = (
     *("order_amounts", "simulator_amounts", "action_amounts", "simulator_history_types", "unfilled_metrics"),
     *("last_step_observation", "batched_mode", "episode_minibatches", "rescaled_values"),
 )
-"""Without these rows, ``train``, ``evaluate`` and ``load`` would fail or give other results."""
+"""Without these rows, ``train`` and ``evaluate`` would fail or give other results."""
+NEEDED_BY_LOAD = (
+    *("policy_package", "old_policy_calls", "clip_loss_grad", "action_spaces", "optional_info", "either_discrete"),
+    *("gym_generator", "safe_weights", "weight_file", "handler_caches", "order_amounts", "action_amounts"),
+    "last_step_observation",
+)
+"""Those of them that ``load`` needs. A trained policy collects no steps, learns nothing and writes no logs."""

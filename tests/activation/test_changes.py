@@ -153,6 +153,7 @@ def test_on_a_changed_qlib_doctor_says_what_is_lost_and_train_refuses(monkeypatc
         assert f"Without {taken_along or row}: " in cause
         with pytest.raises(InputError, match=f"^train cannot work .* patch {row}, .*{name} is not the code.*install"):
             needed_patches.install("train")
+        needed_patches.install("load")  # which trains nothing
         assert "pip install" in fix
         qlib_rl_compat.uninstall()
     assert registry.problems() == []

@@ -6,7 +6,7 @@ import pytest
 
 from qlib_rl_compat import cli, stack
 from qlib_rl_compat.activation import diagnosis, switch
-from qlib_rl_compat.activation.table import NEEDED_BY_WORKFLOW, PATCHES
+from qlib_rl_compat.activation.table import NEEDED_BY_LOAD, NEEDED_BY_WORKFLOW, PATCHES
 from tests.processes import ROOT
 
 pytestmark = pytest.mark.core
@@ -27,7 +27,7 @@ def test_rows_are_well_formed_and_documented():
     names = [patch.name for patch in PATCHES]
     assert len(set(names)) == len(names)
     assert all(patch.kind in switch.KINDS and set(patch.needs) <= set(names) for patch in PATCHES)
-    assert set(NEEDED_BY_WORKFLOW) <= set(names)
+    assert set(NEEDED_BY_LOAD) <= set(NEEDED_BY_WORKFLOW) <= set(names)
     listed = re.findall(r"^\| `(\w+)` \| (\w+) \|.*\| ([^|]+) \|$", (ROOT / "docs/patches.md").read_text("utf-8"), re.M)
     assert listed == [(patch.name, patch.kind, patch.reason) for patch in PATCHES], "run scripts/list_patches.py"
 
