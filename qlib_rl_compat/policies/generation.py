@@ -69,6 +69,26 @@ def speaking(is_04: bool) -> Iterator[None]:
         _speaks_04.reset(token)
 
 
+class Command:
+    """A message for a worker process, which speaks as the sender does from the moment that it unpickles it.
+
+    The worker gets the plain message, so its loop need not know of this class.
+    """
+
+    def __init__(self, message: object) -> None:
+        self._message, self._is_04 = message, means_04()
+
+    def __reduce__(self) -> tuple[Callable[[object, bool], object], tuple[object, bool]]:
+        return _receive, (self._message, self._is_04)
+
+
+def _receive(message: object, is_04: bool) -> object:
+    if is_04:
+        become_qlib_program()
+    _speaks_04.set(is_04)
+    return message
+
+
 class Classic:
     """A base of the policy classes that this package supplies on 2.x."""
 
@@ -85,7 +105,7 @@ def has_04_state(policy: BasePolicy) -> bool:
     if stack.has("training_step_flag"):  # these releases' own constructors store _action_type instead
         return "action_type" in state
     is_refused_by_1 = spaces.family(state.get("action_space")) != "gymnasium" or state.get("action_bound_method") == ""
-    has_old_names = "_gamma" in state and "gamma" not in state
+    has_old_names = "_gamma" in state and "gamma" not in state and is_qlib_program()
     return "action_type" in state and (is_refused_by_1 or has_old_names)
 
 

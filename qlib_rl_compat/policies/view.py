@@ -46,4 +46,4 @@ class EpsilonIfZero:
         self._epsilon = epsilon
 
     def __radd__(self, deviation: torch.Tensor) -> torch.Tensor:
-        return deviation + self._epsilon * (deviation == 0)
+        return deviation if deviation else deviation + self._epsilon

@@ -12,7 +12,7 @@ import torch
 from qlib.rl.order_execution.policy import PPO
 from qlib.rl.utils import finite_env
 from tianshou.data import AsyncCollector, Batch, Collector, ReplayBuffer, to_torch
-from tianshou.env import DummyVectorEnv
+from tianshou.env import DummyVectorEnv, SubprocVectorEnv
 from tianshou.utils.net import continuous
 
 from qlib_rl_compat import stack
@@ -79,6 +79,32 @@ def test_a_worker_can_be_told_which_generation_to_speak():
     build_native_policy()
     with generation.speaking(True):
         assert speaks_04()
+
+
+class Telling(gymnasium.Env):
+    """Its reward is whether calls have 0.4's meaning where it runs."""
+
+    observation_space, action_space = task.Observer.observation_space, task.Chooser.action_space
+
+    def reset(self, **options):
+        return np.zeros(5, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(5, np.float32), float(speaks_04()), True, False, {}
+
+
+@pytest.mark.skipif(not stack.has("batch_copies"), reason="earlier releases have one meaning for these calls")
+def test_tianshous_worker_process_speaks_as_the_collector_that_steps_it():
+    envs = SubprocVectorEnv([Telling])
+    build_native_policy()
+    for _ in range(2):
+        envs.reset()
+        assert envs.step(np.array([0]))[1].tolist() == [0]
+        assert Collector(task.make_policy(), envs).collect(n_episode=1)["rews"].tolist() == [1]
+    envs.workers[0].send(0)
+    assert envs.workers[0].wait(envs.workers, 1) == envs.workers
+    envs.workers[0].recv()
+    envs.close()
 
 
 def test_a_script_may_build_its_policy_before_it_imports_qlibs_trainer():

@@ -34,9 +34,13 @@ def add(buffer: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None
     Returns:
         Its result: rows, returns, lengths and first rows. None if the step is unusual, and then nothing was counted.
     """
+    if type(buffer_ids) is not np.ndarray:
+        return None
     step = _step_to_store(buffer, batch, buffer_ids)
-    rings = None if step is None else _plain_rings(buffer, buffer_ids)
-    if step is None or rings is None:
+    if step is None:
+        return None
+    rings = _plain_rings(buffer, buffer_ids)
+    if rings is None:
         return None
     offsets = buffer._offset[buffer_ids]
     rows = offsets + [ring[_NEXT_ROW] for ring in rings]
@@ -51,10 +55,10 @@ def add(buffer: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None
     return rows, returns, lengths, first_rows
 
 
-def _step_to_store(buffer: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None) -> Batch | None:
-    """The batch's keys that the buffer keeps, with ``done``."""
+def _step_to_store(buffer: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray) -> Batch | None:
+    """The batch's keys that the buffer keeps, with ``done``. None unless there is one float64 reward for each ring."""
     given = vars(batch) if type(batch) is Batch else {}
-    if type(buffer_ids) is not np.ndarray or buffer._save_only_last_obs or not given.keys() >= _REQUIRED:
+    if buffer._save_only_last_obs or not given.keys() >= _REQUIRED:
         return None
     step = Batch()
     stored = vars(step)
@@ -74,7 +78,7 @@ def _plain_rings(buffer: ReplayBufferManager, buffer_ids: np.ndarray) -> list[di
     rings = buffer.buffers[buffer_ids].tolist()
     if set(map(type, rings)) != {ReplayBuffer} or len(set(map(id, rings))) < len(rings):
         return None
-    states = list(map(vars, rings))
+    states = [ring.__dict__ for ring in rings]
     # A ring that an earlier release pickled has other names.
     is_plain = all(_FIRST_ROW in ring and ring[_FIRST_ROW] <= ring["_size"] and _COUNT not in ring for ring in states)
     return states if is_plain else None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from abc import ABCMeta
-from typing import Any, Callable, ItemsView, KeysView, ValuesView
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -29,8 +29,8 @@ def speed_up_batches() -> None:
     require_known(upstream, "_parse_value")
     assign(Batch, "__init__", _quick_init(Batch.__init__))
     assign(Batch, "__getitem__", _quick_getitem(Batch.__getitem__))
-    for method in (keys, values, items):
-        assign(Batch, method.__name__, method)
+    for method in (dict.keys, dict.values, dict.items):
+        assign(Batch, method.__name__, _of_dict(method))
     if isinstance(Batch, ABCMeta):
         _skip_protocol_checks()
 
@@ -42,17 +42,9 @@ def _skip_protocol_checks() -> None:
     record("tianshou.data.batch.Batch.__class__", functools.partial(setattr, Batch, "__class__", protocols))
 
 
-# tianshou leaves these three to __getattr__, which Python asks only after a search has failed.
-def keys(self: Batch) -> KeysView[str]:
-    return vars(self).keys()
-
-
-def values(self: Batch) -> ValuesView[Any]:
-    return vars(self).values()
-
-
-def items(self: Batch) -> ItemsView[str, Any]:
-    return vars(self).items()
+def _of_dict(method: Callable[[dict[str, Any]], object]) -> Callable[[Batch], object]:
+    """tianshou leaves a dict's methods to ``__getattr__``, which Python asks only after a search has failed."""
+    return lambda self: method(self.__dict__)
 
 
 def _quick_init(original: Callable[..., None]) -> Callable[..., None]:

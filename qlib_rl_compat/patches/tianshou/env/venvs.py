@@ -21,9 +21,11 @@ from qlib_rl_compat.envs.results import ResetResult, has_infos
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.tianshou._caller import is_old_call
-from qlib_rl_compat.policies.generation import means_04
+from qlib_rl_compat.policies.generation import Command, means_04
 
 if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
     from gym import Env
 
 
@@ -60,6 +62,20 @@ def _init_worker(
     original: Callable[..., None], self: SubprocEnvWorker, env_fn: Callable[[], Env], *args: Any, **kwargs: Any
 ) -> None:
     original(self, AdaptingFactory(env_fn), *args, **kwargs)
+    self.parent_remote = _CommandPipe(self.parent_remote)
+
+
+class _CommandPipe:
+    """The pipe to a worker process. Each message also tells it which generation of tianshou to speak."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "_pipe"), name)
+
+    def send(self, message: object) -> None:
+        self._pipe.send(Command(message))
 
 
 def _reset(original: Callable[..., Any], self: BaseVectorEnv, *args: object, **kwargs: object) -> object:
