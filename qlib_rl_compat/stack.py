@@ -101,7 +101,14 @@ def unmet(requirement: str) -> str:
 
 
 def install_command(*requirements: str) -> str:
-    """A pip command that holds the rest of the stack in place, which pip would otherwise replace as it likes."""
+    """A pip command that holds the rest of the stack in place, which pip would otherwise replace as it likes.
+
+    Args:
+        *requirements: What to install, such as ``tianshou<1``.
+
+    Returns:
+        The command, for a message.
+    """
     from packaging.requirements import Requirement
 
     named = {Requirement(requirement).name for requirement in requirements}

@@ -26,7 +26,7 @@ _ACTION_TYPES = {"Discrete": "discrete", "MultiDiscrete": "discrete", "MultiBina
 
 
 def action_type(space: Space | None) -> str:
-    """discrete, continuous, or empty if the space is neither."""
+    """0.4's ``action_type`` for a space: "discrete", "continuous", or empty if it is neither."""
     return _ACTION_TYPES.get(spaces.kind(space), "")
 
 
@@ -81,16 +81,17 @@ def sample_or_best_logit(
 
 
 def with_advantages(policy: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-    """A2C's ``process_fn``."""
+    """A2C's ``process_fn``: the batch with its values, returns and advantages, and its actions as a tensor."""
     prepared = policy._compute_returns(batch, buffer, indices)
     prepared.act = to_torch_as(prepared.act, prepared.v_s)
     return prepared
 
 
 def prepare_for_ppo(policy: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
-    """PPO's ``process_fn``."""
+    """PPO's ``process_fn``: what `with_advantages` gives, and each action's present log-probability."""
     if policy._recompute_adv:
-        policy._buffer, policy._indices = buffer, indices
+        policy._buffer = buffer
+        policy._indices = indices
     prepared = with_advantages(policy, batch, buffer, indices)
     # In chunks, as 0.4.10 has it: each pass draws random numbers, so one large pass would change the run.
     with torch.no_grad():

@@ -51,6 +51,19 @@ def sampling_globally(buffer: ReplayBuffer) -> Iterator[None]:
 
 
 class BasePolicy:
+    """The base of every policy with tianshou 0.4's API. A subclass defines ``forward`` and ``learn``.
+
+    Args:
+        observation_space: Of gym or of gymnasium.
+        action_space: Of gym or of gymnasium. Scaling, bounds and greedy evaluation need it.
+        action_scaling: Whether to stretch an action from [-1, 1] to a Box's range.
+        action_bound_method: How an action is first brought into [-1, 1]: "clip", "tanh", or "" for not at all.
+        lr_scheduler: Stepped after each update.
+
+    Raises:
+        AssertionError: An argument is outside its range, here or in a subclass.
+    """
+
     def __init__(
         self: Policy,
         observation_space: Space | None = None,
@@ -64,8 +77,10 @@ class BasePolicy:
         releases_base: Any = native_losses.native_class("map_action")
         super(releases_base, self).__init__()  # on to torch's Module
         self.action_type = acting.action_type(action_space)
-        self.observation_space, self.action_space = observation_space, action_space
-        self.action_scaling, self.action_bound_method = action_scaling, action_bound_method
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.action_scaling = action_scaling
+        self.action_bound_method = action_bound_method
         self.lr_scheduler = lr_scheduler
         self.agent_id = 0
         self.updating = self.is_within_training_step = False
@@ -85,6 +100,16 @@ class BasePolicy:
             buffer.update_weight(indices, batch.weight)
 
     def update(self: Policy, sample_size: int, buffer: ReplayBuffer, **kwargs: Any) -> Any:
+        """Sample from the buffer, then run ``process_fn``, ``learn`` and ``post_process_fn``.
+
+        Args:
+            sample_size: How many steps to draw, or 0 for all.
+            buffer: The steps to learn from. With None, nothing happens.
+            **kwargs: For ``learn``.
+
+        Returns:
+            The losses that ``learn`` returns.
+        """
         if buffer is None:
             return {}
         sampled, indices = buffer.sample(sample_size)
@@ -101,6 +126,20 @@ class BasePolicy:
 
 
 class PGPolicy:
+    """REINFORCE.
+
+    Args:
+        model: The actor. It returns the distribution's parameters and its next state.
+        optim: Steps the actor.
+        dist_fn: Makes a distribution of those parameters.
+        discount_factor: What a reward one step later is worth.
+        reward_normalization: Whether to scale returns by their running statistics.
+        action_scaling: As in `BasePolicy`.
+        action_bound_method: As in `BasePolicy`.
+        deterministic_eval: Whether to take the likeliest action in evaluation mode.
+        **kwargs: For `BasePolicy`.
+    """
+
     def __init__(
         self: Policy,
         model: torch.nn.Module,
@@ -115,9 +154,14 @@ class PGPolicy:
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
         above(PGPolicy, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
-        self.actor, self.optim, self.dist_fn = model, optim, dist_fn
-        self._gamma, self._deterministic_eval = discount_factor, deterministic_eval
-        self._rew_norm, self.ret_rms, self._eps = reward_normalization, RunningMeanStd(), 1e-8
+        self.actor = model
+        self.optim = optim
+        self.dist_fn = dist_fn
+        self._gamma = discount_factor
+        self._deterministic_eval = deterministic_eval
+        self._rew_norm = reward_normalization
+        self.ret_rms = RunningMeanStd()
+        self._eps = 1e-8
 
     def forward(self: Policy, batch: Batch, state: State = None, **kwargs: Any) -> Batch:
         return acting.sample_or_best(self, batch, state)
@@ -138,6 +182,21 @@ class PGPolicy:
 
 
 class A2CPolicy:
+    """Advantage actor-critic.
+
+    Args:
+        actor: Returns the distribution's parameters and its next state.
+        critic: Returns an observation's value.
+        optim: Steps both networks.
+        dist_fn: Makes a distribution of the actor's output.
+        vf_coef: The weight of the critic's loss.
+        ent_coef: The weight of the entropy bonus.
+        max_grad_norm: The norm to which gradients are clipped, or None.
+        gae_lambda: From 0, for one-step advantages, to 1, for whole returns.
+        max_batchsize: How many steps go through a network at once while an update is prepared.
+        **kwargs: For `PGPolicy`.
+    """
+
     def __init__(
         self: Policy,
         actor: torch.nn.Module,
@@ -153,9 +212,13 @@ class A2CPolicy:
     ) -> None:
         check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
         above(A2CPolicy, self).__init__(actor, optim, dist_fn, **kwargs)
-        self.critic, self._actor_critic = critic, ActorCritic(actor, critic)
-        self._weight_vf, self._weight_ent = vf_coef, ent_coef
-        self._lambda, self._grad_norm, self._batch = gae_lambda, max_grad_norm, max_batchsize
+        self.critic = critic
+        self._actor_critic = ActorCritic(actor, critic)
+        self._weight_vf = vf_coef
+        self._weight_ent = ent_coef
+        self._lambda = gae_lambda
+        self._grad_norm = max_grad_norm
+        self._batch = max_batchsize
 
     def _compute_returns(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return native_losses.run("advantages", self, batch, buffer, indices, _eps=NarrowEpsilon(self._eps))
@@ -168,6 +231,21 @@ class A2CPolicy:
 
 
 class PPOPolicy:
+    """Proximal policy optimisation.
+
+    Args:
+        actor: Returns the distribution's parameters and its next state.
+        critic: Returns an observation's value.
+        optim: Steps both networks.
+        dist_fn: Makes a distribution of the actor's output.
+        eps_clip: How far from 1 an action's ratio of probabilities may go and still count.
+        dual_clip: A limit above 1 on that ratio where the advantage is negative, or None.
+        value_clip: Whether `eps_clip` also limits the change in a value.
+        advantage_normalization: Whether to standardise each minibatch's advantages.
+        recompute_advantage: Whether to work them out anew for each pass over the batch.
+        **kwargs: For `A2CPolicy`.
+    """
+
     def __init__(
         self: Policy,
         actor: torch.nn.Module,
@@ -183,8 +261,11 @@ class PPOPolicy:
     ) -> None:
         check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
         above(PPOPolicy, self).__init__(actor, critic, optim, dist_fn, **kwargs)
-        self._eps_clip, self._dual_clip, self._value_clip = eps_clip, dual_clip, value_clip
-        self._norm_adv, self._recompute_adv = advantage_normalization, recompute_advantage
+        self._eps_clip = eps_clip
+        self._dual_clip = dual_clip
+        self._value_clip = value_clip
+        self._norm_adv = advantage_normalization
+        self._recompute_adv = recompute_advantage
 
     def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         return acting.prepare_for_ppo(self, batch, buffer, indices)
@@ -194,6 +275,20 @@ class PPOPolicy:
 
 
 class DQNPolicy:
+    """Deep Q-learning. ``set_eps`` gives the share of random actions.
+
+    Args:
+        model: Returns each action's value and its next state.
+        optim: Steps the model.
+        discount_factor: What a reward one step later is worth.
+        estimation_step: How many rewards a target adds up before it takes an estimate.
+        target_update_freq: The updates between copies to the target network, or 0 for no such network.
+        reward_normalization: Must be False, since no release can normalise these returns.
+        is_double: Whether the model chooses the next action, which the target network then values.
+        clip_loss_grad: Whether to use the Huber loss in place of the squared error.
+        **kwargs: For `BasePolicy`.
+    """
+
     def __init__(
         self: Policy,
         model: torch.nn.Module,
@@ -210,10 +305,17 @@ class DQNPolicy:
         check(estimation_step > 0, "estimation_step must be 1 or more.")
         above(DQNPolicy, self).__init__(**kwargs)
         networks.keep_noise_in_buffers(model)
-        self.model, self.optim, self.eps = model, optim, 0.0
-        self._gamma, self._n_step, self._rew_norm = discount_factor, estimation_step, reward_normalization
-        self._is_double, self._clip_loss_grad = is_double, clip_loss_grad
-        self._freq, self._target, self._iter = target_update_freq, target_update_freq > 0, 0
+        self.model = model
+        self.optim = optim
+        self.eps = 0.0
+        self._gamma = discount_factor
+        self._n_step = estimation_step
+        self._rew_norm = reward_normalization
+        self._is_double = is_double
+        self._clip_loss_grad = clip_loss_grad
+        self._freq = target_update_freq
+        self._target = target_update_freq > 0
+        self._iter = 0
         if self._target:
             self.model_old = copy.deepcopy(model).eval()
 

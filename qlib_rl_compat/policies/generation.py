@@ -76,7 +76,8 @@ class Command:
     """
 
     def __init__(self, message: object) -> None:
-        self._message, self._is_04 = message, means_04()
+        self._message = message
+        self._is_04 = means_04()
 
     def __reduce__(self) -> tuple[Callable[[object, bool], object], tuple[object, bool]]:
         return _receive, (self._message, self._is_04)

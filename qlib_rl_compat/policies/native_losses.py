@@ -54,11 +54,11 @@ wants_sequences: ContextVar[bool] = ContextVar("wants_sequences", default=False)
 
 @lru_cache(maxsize=None)
 def _natives() -> dict[str, tuple[type, Callable[..., Any]]]:
+    """For each job, the installed release's class and its function."""
     found = {}
     for job, (on_1, on_2) in _NATIVE.items():
-        module, class_name, method = (f"algorithm.{on_2}" if stack.has("algorithms") else f"policy.{on_1}").rsplit(
-            ".", 2
-        )
+        path = f"algorithm.{on_2}" if stack.has("algorithms") else f"policy.{on_1}"
+        module, class_name, method = path.rsplit(".", 2)
         cls = getattr(importlib.import_module(f"tianshou.{module}"), class_name)
         found[job] = cls, getattr(cls, method)
     return found
@@ -75,18 +75,38 @@ def native(job: str) -> Callable[..., Any]:
 
 
 def native_class(job: str) -> type[BasePolicy]:
-    """The class that has that function."""
+    """The installed release's class that does a job in the table above."""
     return _natives()[job][0]
 
 
 def run(job: str, policy: BasePolicy, /, *args: object, **fixed: object) -> Any:
-    """Call that function on a 0.4-style policy. `fixed` gives attributes that the policy lacks."""
+    """Call tianshou's own function for a job, with a 0.4-style policy as its ``self``.
+
+    Args:
+        job: A key of the table above.
+        policy: Its attributes are found under the installed release's names.
+        *args: For the function.
+        **fixed: Attributes that the function reads, and that the policy lacks or has in another form.
+
+    Returns:
+        What the function returns.
+    """
     cls, function = _natives()[job]
     return function(View(policy, OLD_NAMES, cls, **fixed), *args)
 
 
 def learn(algorithm: str, policy: BasePolicy, batch: Batch, *args: int) -> dict[str, Any]:
-    """One update with the release's own loss. Returns 0.4's dict."""
+    """Run one update with the installed release's loss.
+
+    Args:
+        algorithm: PG, A2C, PPO or DQN.
+        policy: Has 0.4's API.
+        batch: What ``process_fn`` returned.
+        *args: The minibatches' size and the number of passes, except for DQN.
+
+    Returns:
+        The losses, under 0.4's keys.
+    """
     fixed: dict[str, Any] = {}
     if algorithm == "PPO":
         fixed["_eps"] = EpsilonIfZero(policy._eps)
@@ -106,7 +126,15 @@ def learn(algorithm: str, policy: BasePolicy, batch: Batch, *args: int) -> dict[
 
 
 def flatten(stats: TrainingStats, clipped: bool) -> dict[str, Any]:
-    """An update's statistics under 0.4's keys: ``vf_loss`` becomes ``loss/vf``."""
+    """Put an update's statistics under 0.4's keys, where ``vf_loss`` is ``loss/vf``.
+
+    Args:
+        stats: What the installed release's update returned.
+        clipped: Whether the actor's loss is PPO's, which 0.4 calls ``loss/clip``.
+
+    Returns:
+        The losses by key.
+    """
     flat = {}
     for name, value in stats.get_loss_stats_dict().items():
         if name != "gradient_steps":

@@ -67,10 +67,16 @@ def _is_misplaced(old_name: str, value: object) -> bool:
 
 
 class OldCall:
-    """Tells 0.4's calls of one constructor from the installed release's, and makes them."""
+    """Tells 0.4's calls of one constructor from the installed release's, and makes them.
+
+    Args:
+        path: Its key in `ARGUMENTS`.
+        native: The installed release's constructor or function.
+    """
 
     def __init__(self, path: str, native: Callable[..., object]) -> None:
-        self._path, self._order = path, ARGUMENTS[path].split()
+        self._path = path
+        self._order = ARGUMENTS[path].split()
         parameters = [each for each in inspect.signature(native).parameters.values() if each.name != "self"]
         self._new = inspect.Signature(parameters)
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -117,7 +123,7 @@ class OldCall:
     def build(
         self, native: Callable[..., None], network: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        """As `make`, for a class's ``__init__``."""
+        """Initialise `network` with 0.4's arguments, through the installed release's ``__init__``."""
         self.make(lambda **given: native(network, **given), args, kwargs)
         self.keep_device(network, self._old.bind(*args, **kwargs).arguments)
         keep_noise_in_buffers(network)

@@ -38,6 +38,7 @@ _MODULES = {"DDPG": "ddpg", "TD3": "td3", "SAC": "sac", "DiscreteSAC": "discrete
 
 
 def _native_class(module: str, name: str) -> Any:
+    """One of the installed release's model-free classes."""
     package = "algorithm" if stack.has("algorithms") else "policy"
     return getattr(importlib.import_module(f"tianshou.{package}.modelfree.{module}"), name)
 
@@ -111,18 +112,20 @@ class _AlreadyRead:
 
 
 def _target_q(algorithm: str, policy: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
+    """The value of each step's next observation, by the installed release's code for `algorithm`."""
     transitions = buffer[indices]
     return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, transitions), _AlreadyRead(transitions), indices)
 
 
 def _learn(algorithm: str, policy: Policy, batch: Batch) -> dict[str, Any]:
+    """One update by the installed release's code for `algorithm`. Returns 0.4's dict of losses."""
     losses = native_losses.flatten(_METHODS[algorithm][_LEARN](_view(algorithm, policy), batch), clipped=False)
     alpha = losses.pop("alpha", None)
     return {**losses, "alpha": float(alpha)} if "loss/alpha" in losses else losses
 
 
 def _add_network(policy: Policy, name: str, network: Module, optimizer: Optimizer, followed: bool = True) -> None:
-    """A network that is `followed` has a softly updated copy."""
+    """Give the policy a network and its optimizer. One that is `followed` also gets a target copy."""
     networks.keep_noise_in_buffers(network)
     setattr(policy, name, network)
     setattr(policy, f"{name}_optim", optimizer)
@@ -131,12 +134,13 @@ def _add_network(policy: Policy, name: str, network: Module, optimizer: Optimize
 
 
 def _follow(policy: Policy, *names: str) -> None:
+    """Move these networks' target copies towards them."""
     for name in names:
         policy.soft_update(getattr(policy, f"{name}_old"), getattr(policy, name), policy.tau)
 
 
 def _set_mode(policy: Policy, mode: bool, *names: str) -> Policy:
-    """The copies stay in evaluation mode."""
+    """Put these networks in training or evaluation mode. Their target copies stay in evaluation mode."""
     policy.training = mode
     for name in names:
         getattr(policy, name).train(mode)
@@ -144,6 +148,23 @@ def _set_mode(policy: Policy, mode: bool, *names: str) -> Policy:
 
 
 class DDPGPolicy:
+    """Deep deterministic policy gradient.
+
+    Args:
+        actor: Returns the action and its next state.
+        actor_optim: Steps the actor.
+        critic: Returns the value of an observation and an action.
+        critic_optim: Steps the critic.
+        tau: The share of the way that each target network moves in an update.
+        gamma: What a reward one step later is worth.
+        exploration_noise: Added to the actions that are collected, or None.
+        reward_normalization: As in `DQNPolicy`.
+        estimation_step: As in `DQNPolicy`.
+        action_scaling: As in `BasePolicy`.
+        action_bound_method: "clip" or "".
+        **kwargs: For `BasePolicy`.
+    """
+
     def __init__(
         self: Policy,
         actor: Module | None,
@@ -166,8 +187,11 @@ class DDPGPolicy:
         for name, network, optimizer in (("actor", actor, actor_optim), ("critic", critic, critic_optim)):
             if network is not None and optimizer is not None:  # a subclass may bring its own
                 _add_network(self, name, network, optimizer)
-        self.tau, self._gamma, self._noise = tau, gamma, exploration_noise
-        self._rew_norm, self._n_step = reward_normalization, estimation_step
+        self.tau = tau
+        self._gamma = gamma
+        self._noise = exploration_noise
+        self._rew_norm = reward_normalization
+        self._n_step = estimation_step
 
     process_fn = classic.DQNPolicy.process_fn
 
@@ -208,6 +232,18 @@ class DDPGPolicy:
 
 
 class TD3Policy:
+    """Twin delayed DDPG. The arguments that are not listed are `DDPGPolicy`'s.
+
+    Args:
+        critic1: One of two critics, of whose values the lower is the target.
+        critic1_optim: Steps it.
+        critic2: The other.
+        critic2_optim: Steps it.
+        policy_noise: The deviation of the noise on a target's action.
+        update_actor_freq: The critics' updates for each one of the actor.
+        noise_clip: The limit on that noise.
+    """
+
     def __init__(
         self: Policy,
         actor: Module,
@@ -230,7 +266,9 @@ class TD3Policy:
         above(TD3Policy, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
-        self._policy_noise, self._noise_clip, self._freq = policy_noise, noise_clip, update_actor_freq
+        self._policy_noise = policy_noise
+        self._noise_clip = noise_clip
+        self._freq = update_actor_freq
         self._cnt = self._last = 0
 
     def train(self: Policy, mode: bool = True) -> Policy:
@@ -247,6 +285,18 @@ class TD3Policy:
 
 
 class SACPolicy:
+    """Soft actor-critic. The arguments that are not listed are `DDPGPolicy`'s.
+
+    Args:
+        actor: Returns a Gaussian's mean and deviation, and its next state.
+        critic1: One of two critics, of whose values the lower is the target.
+        critic1_optim: Steps it.
+        critic2: The other.
+        critic2_optim: Steps it.
+        alpha: The weight of entropy. To have it learnt: (target entropy, log_alpha, its optimizer).
+        deterministic_eval: Whether to take the mean action in evaluation mode.
+    """
+
     def __init__(
         self: Policy,
         actor: Module,
@@ -269,7 +319,8 @@ class SACPolicy:
         _add_network(self, "actor", actor, actor_optim, followed=False)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
-        self._deterministic_eval, self._SACPolicy__eps = deterministic_eval, np.finfo(np.float32).eps.item()
+        self._deterministic_eval = deterministic_eval
+        self._SACPolicy__eps = np.finfo(np.float32).eps.item()
         self._is_auto_alpha = isinstance(alpha, tuple)
         if isinstance(alpha, tuple):
             self._target_entropy, self._log_alpha, self._alpha_optim = alpha
@@ -294,6 +345,8 @@ class SACPolicy:
 
 
 class DiscreteSACPolicy:
+    """Soft actor-critic whose actor returns logits, and whose critics return a value for each action."""
+
     def __init__(self: Policy, *args: Any, **kwargs: Any) -> None:
         """SAC's arguments, for actions that are neither scaled nor bounded."""
         above(DiscreteSACPolicy, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
@@ -311,6 +364,17 @@ class DiscreteSACPolicy:
 
 
 class C51Policy:
+    """Q-learning of a return's distribution over fixed values. Further arguments are `DQNPolicy`'s.
+
+    Args:
+        model: Returns those values' probabilities for each action, and its next state.
+        optim: Steps the model.
+        discount_factor: What a reward one step later is worth.
+        num_atoms: How many values there are.
+        v_min: The lowest.
+        v_max: The highest.
+    """
+
     def __init__(
         self: Policy,
         model: Module,
@@ -324,7 +388,9 @@ class C51Policy:
     ) -> None:
         check(num_atoms > 1 and v_min < v_max, "num_atoms must be above 1, and v_min below v_max.")
         above(C51Policy, self).__init__(model, optim, discount_factor, *args, **kwargs)
-        self._num_atoms, self._v_min, self._v_max = num_atoms, v_min, v_max
+        self._num_atoms = num_atoms
+        self._v_min = v_min
+        self._v_max = v_max
         self.support = torch.nn.Parameter(torch.linspace(v_min, v_max, num_atoms), requires_grad=False)
         self.delta_z = (v_max - v_min) / (num_atoms - 1)
 
@@ -342,6 +408,8 @@ class C51Policy:
 
 
 class RainbowPolicy:
+    """`C51Policy` with new noise in the model's ``NoisyLinear`` layers at each update."""
+
     def learn(self: Policy, batch: Batch, **kwargs: Any) -> Any:
         networks.sample_noise(self.model)
         if self._target and networks.sample_noise(self.model_old):
@@ -350,6 +418,15 @@ class RainbowPolicy:
 
 
 class QRDQNPolicy:
+    """Q-learning of a return's quantiles. Further arguments are `DQNPolicy`'s.
+
+    Args:
+        model: Returns the quantiles for each action, and its next state.
+        optim: Steps the model.
+        discount_factor: What a reward one step later is worth.
+        num_quantiles: How many there are.
+    """
+
     def __init__(
         self: Policy,
         model: Module,
@@ -361,7 +438,8 @@ class QRDQNPolicy:
     ) -> None:
         check(num_quantiles > 1, "num_quantiles must be above 1.")
         above(QRDQNPolicy, self).__init__(model, optim, discount_factor, *args, **kwargs)
-        self._num_quantiles, edges = num_quantiles, torch.linspace(0, 1, num_quantiles + 1)
+        self._num_quantiles = num_quantiles
+        edges = torch.linspace(0, 1, num_quantiles + 1)
         self.tau_hat = torch.nn.Parameter((edges[1:] + edges[:-1]).reshape(1, -1, 1) / 2, requires_grad=False)
         warnings.filterwarnings("ignore", message="Using a target size")  # the loss broadcasts on purpose
 

@@ -103,7 +103,7 @@ def _make_classes() -> dict[str, type]:
     for name, bundle in _BUNDLES.items():
         module, parent = _FAMILY[name]
         members = {**({} if parent else _members(_DroppedFromBase)), **_members(bundle)}
-        members.update(__module__=f"tianshou.policy.{module}", __doc__=f"tianshou 0.4's {name}.")
+        members.update(__module__=f"tianshou.policy.{module}", __doc__=bundle.__doc__)
         bases = (classes[parent],) if parent else (generation.Classic, Policy)
         classes[name] = classic.homes[bundle] = type(name, bases, members)
     return classes
@@ -122,6 +122,7 @@ SUCCESSORS = {
 
 
 def _missing(name: str) -> NoReturn:
+    """The module's ``__getattr__``, which names the successor of a class that is not supplied."""
     if name not in SUCCESSORS:
         raise AttributeError(f"module 'tianshou.policy' has no attribute {name!r}")
     raise ImportError(

@@ -80,11 +80,15 @@ def shared_output_at(
 
     Without gradients, a sequence that extends one of the previous call goes on from where that one stopped.
     """
-    passes, needed = _passes.get(), last.numpy() + 1
+    passes = _passes.get()
+    needed = last.numpy() + 1
     assert passes is not None
     leaders, position = _leaders(inputs.numpy(), needed, keys)
-    sequences, lengths, keys = inputs.numpy()[leaders], needed[leaders], keys[leaders]
-    begin, initial = np.zeros_like(lengths), inputs.new_zeros(len(leaders), rnn.hidden_size)
+    sequences = inputs.numpy()[leaders]
+    lengths = needed[leaders]
+    keys = keys[leaders]
+    begin = np.zeros_like(lengths)
+    initial = inputs.new_zeros(len(leaders), rnn.hidden_size)
     remembers = not torch.is_grad_enabled()
     if remembers:
         weights = torch.cat([weight.flatten() for layer in (embed, rnn) for weight in layer.parameters()])
@@ -96,7 +100,8 @@ def shared_output_at(
             np.minimum.at(shortest, position, needed)
             reached = earlier.lengths[match]
             goes_on = (reached <= shortest) & _agree(sequences, earlier.inputs[match], reached)
-            begin[goes_on], initial[goes_on] = reached[goes_on], earlier.hidden[match[goes_on]]
+            begin[goes_on] = reached[goes_on]
+            initial[goes_on] = earlier.hidden[match[goes_on]]
 
     # Longest first, so that the sequences still running at any time are the first rows.
     order = np.argsort(begin - lengths, kind="stable")
@@ -105,7 +110,8 @@ def shared_output_at(
     counts = running.sum(axis=1)
     packed = torch.from_numpy(sequences[order[rows], begin[order[rows]] + times])
     states = packed_gru(rnn, embed(packed), initial[order], counts.tolist())
-    offsets, rank = np.concatenate([[0, len(leaders)], len(leaders) + counts.cumsum()]), order.argsort()
+    offsets = np.concatenate([[0, len(leaders)], len(leaders) + counts.cumsum()])
+    rank = order.argsort()
     if remembers:
         passes[id(rnn)] = _Pass(weights, keys, sequences, lengths, states[offsets[lengths - begin] + rank])
     return states.index_select(0, torch.from_numpy(offsets[needed - begin[position]] + rank[position]))

@@ -10,7 +10,11 @@ import torch
 class View:
     """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once.
 
-    `fixed` gives attributes that the policy lacks, and as ``_call`` what to call in its place.
+    Args:
+        policy: Has the attributes.
+        old_names: The policy's name for each attribute that tianshou's code knows by another.
+        native: The class whose methods run on this view, and whose helper methods it supplies.
+        **fixed: Attributes that the policy lacks, and as ``_call`` what to call in its place.
     """
 
     def __init__(self, policy: object, old_names: Mapping[str, str], native: type = object, /, **fixed: object) -> None:

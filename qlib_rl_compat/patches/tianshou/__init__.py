@@ -26,7 +26,8 @@ class _SafeCache:
     """
 
     def __init__(self, cache: Cache, folder: Path) -> None:
-        self._cache, self._lock_file = cache, folder / "lock"
+        self._cache = cache
+        self._lock_file = folder / "lock"
 
     def __getattr__(self, name: str) -> object:
         return getattr(self._cache, name)

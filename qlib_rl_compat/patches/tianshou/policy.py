@@ -79,6 +79,7 @@ def optional_info() -> None:
 def _discrete_sac_forward(
     original: Callable[..., Batch], self: BasePolicy, batch: Batch, *args: Any, **kwargs: Any
 ) -> Batch:
+    """0.4.10's pass, where the release would fail without ``info`` or would not act greedily."""
     is_old_call = "info" not in batch or not stack.has("greedy_discrete_sac")
     return (acting.sample_or_best_logit if is_old_call else original)(self, batch, *args, **kwargs)
 
@@ -181,7 +182,8 @@ def policy_package() -> None:
 
 def _is_old_call(native: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
     """True only for calls that 1.x itself refuses, so no valid native call changes."""
-    space, parameters = kwargs.get("action_space"), inspect.signature(native).parameters
+    space = kwargs.get("action_space")
+    parameters = inspect.signature(native).parameters
     if args or space is None or spaces.family(space) == "gym" or not set(kwargs) <= set(parameters):
         return True
     # A native program may make these mistakes too, and must get tianshou's error.
@@ -191,6 +193,8 @@ def _is_old_call(native: Callable[..., object], args: tuple[object, ...], kwargs
 
 
 def _old_or_new_constructor(old: Callable[..., None], class_names: tuple[str, ...]) -> Callable[..., None]:
+    """A wrapper of 1.x's ``__init__`` that runs `old` in its place for a call in 0.4's style."""
+
     def init(new: Callable[..., None], self: BasePolicy, *args: object, **kwargs: object) -> None:
         nearest = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("tianshou."))
         if nearest.__name__ in class_names and _is_old_call(new, args, kwargs):
@@ -202,6 +206,8 @@ def _old_or_new_constructor(old: Callable[..., None], class_names: tuple[str, ..
 
 
 def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
+    """A wrapper of one of 1.x's methods that runs `old` in its place on a 0.4-style policy."""
+
     def method(new: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
         if not generation.has_04_state(self):
             return new(self, *args, **kwargs)
@@ -212,7 +218,7 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
 
 
 def _record_runs_of_subclasses(base: type) -> None:
-    """Those that exist, as after a late ``install()``. An undo also reaches those that come later."""
+    """Apply `record_runs` to the subclasses that exist, as after a late ``install()``. An undo reaches later ones too."""
 
     def undo() -> None:
         for cls in _subclasses_outside_tianshou(base):
@@ -251,6 +257,7 @@ def _settable(native: property) -> property:
 
 
 def _keep_loss_sequences() -> None:
+    """Let an update report each minibatch's loss, as 0.4 does, where the release would summarise them."""
     summary = tianshou.data.SequenceSummaryStats
     summarise = summary.from_sequence.__func__
 

@@ -31,6 +31,7 @@ def quick_batches() -> None:
 
 
 def _convert(batch: Batch, convert: Callable[[Any], object]) -> Batch:
+    """Convert each of the batch's values in place, as 0.4's ``to_torch`` and ``to_numpy`` do."""
     for key, value in batch.items():
         vars(batch)[key] = _convert(value, convert) if isinstance(value, Batch) else convert(value)
     return batch

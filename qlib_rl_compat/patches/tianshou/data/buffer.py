@@ -130,6 +130,7 @@ def _is_default(generator: object) -> bool:
 
 
 def _sample_indices(original: Callable[..., np.ndarray], self: ReplayBuffer, batch_size: int | None) -> np.ndarray:
+    """With 0.4's meaning, a buffer whose seed the user has not chosen draws from NumPy's global generator."""
     if batch_size != 0 and means_04():
         parts = [self, *vars(self).get("buffers", ())]
         seeded = [part for part in parts if "_random_state" in vars(part)]

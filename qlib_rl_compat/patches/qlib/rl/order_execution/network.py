@@ -55,9 +55,13 @@ def _can_shorten(embed: nn.Module, rnn: nn.RNNBase) -> bool:
 
 def _step_cells(rnn: nn.RNNBase, sequence: torch.Tensor, counts: list[int]) -> torch.Tensor:
     """The last output of each sample of a packed batch."""
-    cell, has_memory, layers = _CELLS[rnn.mode], rnn.mode == "LSTM", rnn.all_weights
+    cell = _CELLS[rnn.mode]
+    has_memory = rnn.mode == "LSTM"
+    layers = rnn.all_weights
     zeros = sequence.new_zeros(counts[0], rnn.hidden_size)
-    hidden, memory, finished = [zeros] * len(layers), [zeros] * len(layers), []
+    hidden = [zeros] * len(layers)
+    memory = [zeros] * len(layers)
+    finished = []
     for value, count, remaining in zip(sequence.split(counts), counts, [*counts[1:], 0]):
         for depth, weights in enumerate(layers):
             if has_memory:
@@ -67,7 +71,8 @@ def _step_cells(rnn: nn.RNNBase, sequence: torch.Tensor, counts: list[int]) -> t
             hidden[depth] = value
         if remaining < count:
             finished.append(value[remaining:])
-            hidden, memory = [state[:remaining] for state in hidden], [state[:remaining] for state in memory]
+            hidden = [state[:remaining] for state in hidden]
+            memory = [state[:remaining] for state in memory]
     return torch.cat(finished[::-1])
 
 
@@ -77,7 +82,8 @@ def _output_at(embed: nn.Module, rnn: nn.RNNBase, inputs: torch.Tensor, last: to
     last, order = last.sort(descending=True)
     running = torch.arange(int(last[0]) + 1).unsqueeze(1) <= last
     times, rows = running.nonzero(as_tuple=True)
-    sequence, counts = embed(inputs[order[rows], times]), running.sum(1)
+    sequence = embed(inputs[order[rows], times])
+    counts = running.sum(1)
     if len(last) >= _MANY_SAMPLES and torch.is_grad_enabled():
         outputs = _step_cells(rnn, sequence, counts.tolist())
     else:
@@ -87,11 +93,13 @@ def _output_at(embed: nn.Module, rnn: nn.RNNBase, inputs: torch.Tensor, last: to
 
 
 def _can_share(rnn: nn.RNNBase, inputs: torch.Tensor) -> bool:
+    """Whether the update asked for shared passes, and `shared_output_at` can run this layer on these inputs."""
     is_plain_gru = rnn.mode == "GRU" and rnn.num_layers == 1 and rnn.bias
     return is_sharing() and is_plain_gru and inputs.dtype == torch.float32 and not inputs.requires_grad
 
 
 def _within(positions: torch.Tensor, length: int) -> bool:
+    """Whether there is a position for each sample, and each lies in a sequence of this length."""
     return positions.dim() == 1 and len(positions) > 0 and int(positions.min()) >= 0 and int(positions.max()) < length
 
 
@@ -109,8 +117,10 @@ def _forward(original: Callable[..., torch.Tensor], self: Recurrent, batch: Batc
         and _can_shorten(self.pri_fc, self.pri_rnn)
     ):
         return original(self, batch)
-    bars, held = batch["data_processed"], batch["position_history"]
-    tick, step = batch["cur_tick"].long(), batch["cur_step"].long()
+    bars = batch["data_processed"]
+    held = batch["position_history"]
+    tick = batch["cur_tick"].long()
+    step = batch["cur_step"].long()
     if not (
         all(type(each) is torch.Tensor for each in (bars, held, tick, step))  # not fx's proxies, for one
         and bars.device.type == "cpu"  # On a GPU, cuDNN runs whole sequences in one kernel.

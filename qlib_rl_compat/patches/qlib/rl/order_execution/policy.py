@@ -30,7 +30,8 @@ _PURE_LAYERS = (
     *(nn.Sequential, nn.ModuleList, nn.Identity, nn.Flatten, nn.Linear, nn.Conv1d, nn.Conv2d, nn.LayerNorm),
     *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.Softmax, nn.RNN, nn.GRU, nn.LSTM),
 )
-_ACTOR, _CRITIC = Untouched(PPOActor, "forward"), Untouched(PPOCritic, "forward")
+_ACTOR = Untouched(PPOActor, "forward")
+_CRITIC = Untouched(PPOCritic, "forward")
 
 
 def either_discrete() -> None:
@@ -83,6 +84,7 @@ def _init(
 def _to_torch(
     original: Callable[..., object], x: Any, dtype: torch.dtype | None = None, device: torch.device | str | int = "cpu"
 ) -> object:
+    """tianshou's ``to_torch``, except that arrays of text stay as they are."""
     if not isinstance(x, Batch):
         is_text = isinstance(x, np.ndarray) and x.size and isinstance(x.flat[0], str)
         return x if is_text else original(x, dtype, device)
@@ -119,7 +121,8 @@ def _can_share(policy: PPO) -> bool:
 
     Sharing adds up the gradients in another order. So it is for Qlib's ``Recurrent`` only, whose last bits move anyway.
     """
-    actor, critic = policy.actor, policy.critic
+    actor = policy.actor
+    critic = policy.critic
     return (
         _ACTOR(actor)
         and _CRITIC(critic)
@@ -154,7 +157,8 @@ def _learn(original: Callable[..., object], self: PPO, batch: Batch, *args: obje
 @contextlib.contextmanager
 def _sharing_trunk(policy: PPO) -> Iterator[None]:
     """The critic takes the actor's features if its next call has the very same observations, and else runs as usual."""
-    actor_forward, critic_forward = policy.actor.forward, policy.critic.forward
+    actor_forward = policy.actor.forward
+    critic_forward = policy.critic.forward
     latest: dict[str, Any] = {}
 
     def act(obs: Batch, *args: object, **kwargs: object) -> object:
