@@ -41,7 +41,8 @@ def test_a_loader_of_days_needs_no_files(market, monkeypatch, store):
     for stock in market.stocks:
         simulator = SingleAssetOrderExecutionSimple(order_for(market, stock=stock), store, None, None, 5)
         assert simulator.twap_price == pytest.approx(market.quotes(stock)["$close0"].iloc[:48].mean())
-    assert len(native.load_handler_intraday_processed_data(store, "S000", datetime.date(2023, 3, 2), [], []).today)
+    day = datetime.date(2023, 3, 2)
+    assert len(native.load_handler_intraday_processed_data(store, "S000", day, [], [], False, False).today) == 48
 
 
 def test_the_command_runs_on_a_loader_that_needs_no_files(own_market, monkeypatch):
