@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import collections
 import copy
+import enum
 import types
 import weakref
 from typing import TYPE_CHECKING, Any, Mapping
@@ -15,7 +16,7 @@ from qlib.rl.interpreter import Interpreter
 from qlib.rl.reward import Reward
 from qlib.rl.utils.log import LogWriter
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import LambdaLR, MultiStepLR
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
@@ -44,21 +45,32 @@ def _is_qlibs(value: object) -> bool:
     return _package(value) in ("qlib", "qlib_rl_compat")
 
 
-def _is_numeric(value: Any, depth: int = 3) -> bool:
-    """True of a number, None, a small array and a container of those. Not a subclass, which would need trust."""
-    kind = type(value)
+def _count_values(value: Any, depth: int = 3) -> int | None:
+    """The size of a number, None, an array or a container of those, counted up to the limit. None for anything else."""
+    kind = type(value)  # a subclass would need trust when the file is read
+    if value is None or kind in (bool, int, float) or issubclass(kind, (np.number, np.bool_)):
+        return 1
     if kind is np.ndarray:
-        return value.dtype.kind in "biuf" and value.size <= _MOST_NUMBERS
-    if kind in (list, tuple, dict, collections.deque):
-        if not depth or len(value) > _MOST_NUMBERS or (kind is dict and not set(map(type, value)) <= {str, int}):
-            return False
-        return all(_is_numeric(part, depth - 1) for part in (value.values() if kind is dict else value))
-    return value is None or kind in (bool, int, float) or issubclass(kind, (np.number, np.bool_))
+        return value.size if value.dtype.kind in "biuf" else None
+    is_dict = kind is dict and set(map(type, value)) <= {str, int}
+    if not (depth and (is_dict or kind in (list, tuple, collections.deque))):
+        return None
+    total = 0
+    for part in value.values() if is_dict else value:
+        count = _count_values(part, depth - 1)
+        if count is None:
+            return None
+        total += count
+        if total > _MOST_NUMBERS:
+            break
+    return total
 
 
-def _is_plain(value: Any) -> bool:
-    is_scalar_tensor = type(value) is torch.Tensor and value.numel() == 1  # such as SAC's temperature
-    return is_scalar_tensor or type(value) is str or _is_numeric(value)
+def _stored(value: Any) -> object:
+    """The form in which a file holds a plain value."""
+    if isinstance(value, enum.Enum):
+        return value.name
+    return value.detach() if torch.is_tensor(value) else value
 
 
 def _comparable(value: Any) -> object:
@@ -115,15 +127,19 @@ class Learner:
             table = vars(holder)
             if isinstance(holder, Optimizer):
                 table = {f"group{index}": group for index, group in enumerate(holder.param_groups)}
-            parts = list({**table, **table.get("_modules", {})}.items())
+            parts = list({**table, **(holder._modules if isinstance(holder, torch.nn.Module) else {})}.items())
             # An object with several names goes by a public one, since the private ones differ between releases.
             parts.sort(key=lambda entry: (entry[0].startswith("_"), entry[0] != "optim", entry[0]))
         for name, part in parts:
             if name in _IGNORED:
                 continue
-            if _is_plain(part):
-                self._places[f"{path}:{name}"] = table, name
-            elif id(part) not in self._seen and self._can_hold_state(part):
+            # A tensor of one number is in no state dict, such as SAC's temperature.
+            is_single = type(part) is str or (type(part) is torch.Tensor and part.numel() == 1)
+            count = 1 if is_single or issubclass(type(part), enum.Enum) else _count_values(part)
+            if count is not None:
+                if count <= _MOST_NUMBERS:
+                    self._places[f"{path}:{name}"] = table, name
+            elif id(part) not in self._seen and path.count(".") < _MOST_PARTS and self._can_hold_state(part):
                 if isinstance(part, tuple):
                     part = list(part)
                     self._tuples.append((table, name, part))
@@ -143,8 +159,7 @@ class Learner:
 
     def values(self) -> dict[str, Any]:
         """Copies of the plain values. Those that share a list or a dict still do."""
-        found = {key: table[name] for key, (table, name) in self._places.items()}
-        return copy.deepcopy({key: each.detach() if torch.is_tensor(each) else each for key, each in found.items()})
+        return copy.deepcopy({key: _stored(table[name]) for key, (table, name) in self._places.items()})
 
     def classes(self) -> dict[str, str]:
         """Texts that say what the run is built of."""
@@ -164,7 +179,7 @@ class Learner:
         words = ["scheduled" for group in optimizer.param_groups if "initial_lr" in group]
         for path, each in self._objects.items():
             if "." in path and vars(each).get("optimizer") is optimizer:
-                milestones = sorted(map(int, vars(each).get("milestones", ())))  # a Counter, so not plain
+                milestones = sorted(map(int, each.milestones)) if isinstance(each, MultiStepLR) else None  # a Counter
                 words.append(f"{path}={type(each).__name__}{milestones or ''}")
         return " ".join(words)
 
@@ -202,11 +217,13 @@ class Learner:
                 filled.setdefault(id(values[key]), old)
         for key in values.keys() & places.keys():
             (table, name), old, value = places[key], current.get(key), values[key]
-            if key in current and is_equal(old, value):
+            if key in current and is_equal(_stored(old), value):
                 continue
             if torch.is_tensor(old) and torch.is_tensor(value):
                 old.data.copy_(value)
                 continue
+            if isinstance(old, enum.Enum):
+                value = type(old).__members__.get(value, old)
             table[name] = new = copy.deepcopy(value, filled)
             if type(value) is list:
                 new[:] = copy.deepcopy(list(value), filled)

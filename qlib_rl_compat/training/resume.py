@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping
@@ -33,12 +34,13 @@ def capture(trainer: Trainer) -> dict[str, Any]:
         "format": FORMAT,
         "max_iters": trainer.max_iters,
         "learner": {
-            "numbers": {**learner.classes(), **learner.values()},
+            "classes": learner.classes(),
+            "numbers": learner.values(),
             "optimizers": {path: each.state_dict()["state"] for path, each in learner.optimizers.items()},
             "others": learner.other_attributes(),
         },
         "random": random_state.capture(),
-        "script": dict(vars(vars(trainer).get("_script") or Script(trainer))),
+        "script": (vars(trainer).get("_script") or Script(trainer)).record(trainer),
         "monitors": list(_monitors(trainer).values()),
         "replay": replay.capture(trainer.vessel),
     }
@@ -172,6 +174,9 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
             "To train with other settings, load it as weight_file=.",
             section["format"],
         )
+    # The saved numbers are another object's, and the script may come back to the first, so they go into a copy.
+    for name in section.get("script", {}).get("swapped", ()):
+        setattr(trainer.vessel, name, copy.deepcopy(getattr(trainer.vessel, name)))
     _restore_learner(trainer, section["learner"], comparison)
     replay.restore(trainer.vessel, section.get("replay"))
     monitors = zip(_monitors(trainer).items(), section.get("monitors", ()))
@@ -186,8 +191,9 @@ def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: Com
     """Put back the optimizers' states and the plain values, except in objects that are not of the saved class."""
     learner, numbers = Learner(trainer), saved["numbers"]
     classes, others = learner.classes(), learner.other_attributes()
-    changed = [key for key in numbers if key.endswith((":class", ":kind")) and numbers[key] != classes.get(key)]
-    lacking = {path_of(key) for key in changed} | (saved["optimizers"].keys() - learner.optimizers.keys())
+    changed = [key for key, text in saved.get("classes", {}).items() if text != classes.get(key)]
+    lacking = {path_of(key) for key in changed if key.endswith((":class", ":kind"))}
+    lacking.update(saved["optimizers"].keys() - learner.optimizers.keys())
     for path in saved["optimizers"].keys() - lacking:
         optimizer = learner.optimizers[path]
         optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["optimizers"][path]})

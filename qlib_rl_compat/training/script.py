@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
 
 _MISSING = object()
+_VESSELS_PARTS = ("reward", "state_interpreter", "action_interpreter")
 _CLOCKS_AT_IMPORT = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
 
 
@@ -31,13 +32,19 @@ def _snapshot(trainer: Trainer) -> dict[str, Any]:
 
 
 class Script:
-    """The classes, plain values and generators with which a fit began. Its attributes are part of a checkpoint."""
+    """The classes, plain values and generators with which a fit began."""
 
     def __init__(self, trainer: Trainer) -> None:
         self.built = _snapshot(trainer)
         """As ``fit`` was called."""
         self.started: dict[str, Any] = {}
         """Those that loading the file and ``on_fit_start`` then changed."""
+        self._parts = {name: getattr(trainer.vessel, name, None) for name in _VESSELS_PARTS}
+
+    def record(self, trainer: Trainer) -> dict[str, Any]:
+        """For a checkpoint, with the names of the vessel's parts that have given way to other objects since."""
+        swapped = [name for name, part in self._parts.items() if getattr(trainer.vessel, name, None) is not part]
+        return {"built": self.built, "started": self.started, "swapped": swapped}
 
     def note_start(self, trainer: Trainer) -> None:
         """Call this after ``on_fit_start``."""
@@ -55,7 +62,7 @@ class Comparison:
         self._built = {**classes, **earlier.get("built", {})}
         self._began = {**self._built, **earlier.get("started", {})}
         self._generators = section["random"]
-        self._saved = {**section["learner"]["numbers"], **self._generators}
+        self._saved = {**section["learner"].get("classes", {}), **section["learner"]["numbers"], **self._generators}
 
     def begins_alike(self, key: str) -> bool:
         """Whether this fit gives a value the start that the saving run gave it, or the file does not say."""

@@ -279,6 +279,7 @@ class Steps:
 
 class Phase(enum.IntEnum):
     FIRST = 1
+    SECOND = 2
 
 
 class Harsher(Callback):
@@ -299,7 +300,7 @@ class Harsher(Callback):
         assert self.file is not None
         self.steps.taken += 1
         self.stage["iterations"] += 1
-        self.stage, self.phase = self.stages[1], "main"
+        self.stage, self.phase, self.kind = self.stages[1], "main", Phase.SECOND
         self.history.append({"reward": trainer.metrics["reward"]})
         part, weight = vessel.reward.rewards["pay"]
         part.scale *= self.steps.factor
@@ -324,7 +325,7 @@ def curriculum(resume=None, callback=Harsher, reward=Scaled, weight=1, prepare=l
     saver = [] if resume else [Checkpoint(Path("run"), every_n_iters=1)]
     callbacks = [callback, stopping, writer, On(iter_start=look), *saver]
     task.fit(vessel, 3, resume=resume, callbacks=callbacks, val_every_n_iters=1)
-    return vessel, callback, (*starts[0], len(writer.train_records))
+    return vessel, callback, (*next(iter(starts), ()), len(writer.train_records))
 
 
 def test_a_rerun_continues_the_numbers_of_the_reward_the_vessel_and_the_callbacks(log):
@@ -362,6 +363,31 @@ def test_a_branch_takes_nothing_more_than_stock_and_names_the_difference(log):
         (line,) = [line for line in log if "This fit" in line]
         assert "is a branch" in line
         assert difference in line
+
+
+def test_a_rerun_takes_text_and_enums_and_leaves_large_data_out_of_the_file():
+    curriculum()
+    second = Harsher()
+    curriculum("run/003.pth", lambda: second)
+    assert (second.phase, second.kind, Phase.FIRST.value) == ("main", Phase.SECOND, 1)
+    reward = Scaled()
+    reward.prices = {stock: np.ones(50_000) for stock in range(9)}
+    task.fit(make_vessel(reward=reward), callbacks=[Checkpoint(Path("large"))])
+    assert Path("large/001.pth").stat().st_size < 200_000
+
+
+@pytest.mark.parametrize("hook", ["iter_start", "iter_end"])
+def test_a_rerun_is_exact_when_a_callback_goes_round_a_list_of_rewards(hook):
+    def run(resume=None):
+        task.seed()
+        rewards = [Scaled(1.0), Scaled(-1.0)]
+        swap = On(**{hook: lambda trainer, vessel: setattr(vessel, "reward", rewards[trainer.current_iter % 2])})
+        callbacks = [swap, Checkpoint(Path("run"), every_n_iters=1)]
+        return weights(task.fit(make_vessel(reward=rewards[0]), 4, resume=resume, callbacks=callbacks).vessel.policy)
+
+    whole = run()
+    for file in ("001", "002", "003"):
+        assert torch.equal(run(f"run/{file}.pth"), whole)
 
 
 def test_a_rerun_says_what_the_saving_run_had_replaced(log):

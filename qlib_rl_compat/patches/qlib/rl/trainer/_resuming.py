@@ -39,17 +39,11 @@ def require_calls_in_fit() -> None:
             raise UnknownCodeError(f"qlib.rl.trainer.trainer.Trainer.fit no longer calls {method}")
 
 
-def _made_with() -> dict[str, object]:
-    versions = {name: stack.version(name) for name in _DISTRIBUTIONS}
-    return {
-        "versions": {"python": platform.python_version(), "qlib-rl-compat": __version__, **versions},
-        "switches": os.environ.get("QLIB_RL_COMPAT", ""),
-        "patches": sorted(applied),
-    }
-
-
 def _state_dict(original: Callable[..., dict[str, Any]], self: Trainer) -> dict[str, Any]:
-    return {**original(self), resume.SECTION: {**resume.capture(self), "made_with": _made_with()}}
+    versions = {name: stack.version(name) for name in _DISTRIBUTIONS}
+    versions.update({"python": platform.python_version(), "qlib-rl-compat": __version__})
+    made_with = {"versions": versions, "switches": os.environ.get("QLIB_RL_COMPAT", ""), "patches": sorted(applied)}
+    return {**original(self), resume.SECTION: {**resume.capture(self), "made_with": made_with}}
 
 
 def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: dict[str, Any]) -> None:
