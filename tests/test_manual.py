@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 import qlib_rl_compat
 from benchmarks.random_walk import random_walk
 from qlib_rl_compat import cli, execution
-from qlib_rl_compat.execution.project import configs
+from qlib_rl_compat.execution.project.config import generated
 from tests import task
 from tests.processes import ROOT, python
 
@@ -30,7 +30,7 @@ def blocks(page):
 
 @pytest.fixture(autouse=True)
 def brief_training(monkeypatch):
-    monkeypatch.setitem(configs.SCHEDULES_WITH_COSTS, "opds", (6, 32, 0.003))
+    monkeypatch.setitem(generated.SCHEDULES_WITH_COSTS, "opds", (6, 32, 0.003))
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def readers_files(tmp_path_factory):
     """What the snippets take a reader to have."""
     folder = tmp_path_factory.mktemp("manual")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(configs.SCHEDULES_WITH_COSTS, "opds", (6, 32, 0.003))
+        patch.setitem(generated.SCHEDULES_WITH_COSTS, "opds", (6, 32, 0.003))
         execution.train(execution.prepare(sample=True, out=folder / "demo").path)
     bars = pd.read_csv(folder / "demo/data/sample_bars.csv", parse_dates=["datetime"]).query("symbol <= 'SYN2'")
     month = bars[bars["datetime"] < "2024-02"]

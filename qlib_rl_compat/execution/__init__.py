@@ -24,19 +24,19 @@ if TYPE_CHECKING:
     from qlib_rl_compat.engine.rewards import ArrayPPOReward as ArrayPPOReward
     from qlib_rl_compat.engine.simulator import SimulatorWithCosts as SimulatorWithCosts
     from qlib_rl_compat.engine.states import States as States
-    from qlib_rl_compat.execution.workflows.evaluation import evaluate as evaluate
     from qlib_rl_compat.execution.workflows.live.loading import load as load
-    from qlib_rl_compat.execution.workflows.outside_policy import evaluate_policy as evaluate_policy
     from qlib_rl_compat.execution.workflows.preparation import prepare as prepare
-    from qlib_rl_compat.execution.workflows.summary import report as report
-    from qlib_rl_compat.execution.workflows.training import train as train
+    from qlib_rl_compat.execution.workflows.scoring.evaluation import evaluate as evaluate
+    from qlib_rl_compat.execution.workflows.scoring.evaluation import evaluate_policy as evaluate_policy
+    from qlib_rl_compat.execution.workflows.scoring.evaluation import report as report
+    from qlib_rl_compat.execution.workflows.training.command import train as train
 
 _HOMES = {
     "prepare": "execution.workflows.preparation",
-    "train": "execution.workflows.training",
-    "report": "execution.workflows.summary",
-    "evaluate": "execution.workflows.evaluation",
-    "evaluate_policy": "execution.workflows.outside_policy",
+    "train": "execution.workflows.training.command",
+    "report": "execution.workflows.scoring.evaluation",
+    "evaluate": "execution.workflows.scoring.evaluation",
+    "evaluate_policy": "execution.workflows.scoring.evaluation",
     "load": "execution.workflows.live.loading",
     "ArrayCategoricalActionInterpreter": "engine.actions",
     "ArrayCurrentStepStateInterpreter": "engine.observations",

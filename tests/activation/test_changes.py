@@ -17,7 +17,7 @@ from qlib_rl_compat import cli
 from qlib_rl_compat.activation import diagnosis, registry
 from qlib_rl_compat.activation.table import PATCHES
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.workflows import needed_patches
+from qlib_rl_compat.execution.workflows import qlib_setup
 from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.patches._upstream import ShapeError
 from qlib_rl_compat.policies import generation
@@ -152,8 +152,8 @@ def test_on_a_changed_qlib_doctor_says_what_is_lost_and_train_refuses(monkeypatc
         assert "train and evaluate" in cause
         assert f"Without {taken_along or row}: " in cause
         with pytest.raises(InputError, match=f"^train cannot work .* patch {row}, .*{name} is not the code.*install"):
-            needed_patches.install("train")
-        needed_patches.install("load")  # which trains nothing
+            qlib_setup.install_patches("train")
+        qlib_setup.install_patches("load")  # which trains nothing
         assert "pip install" in fix
         qlib_rl_compat.uninstall()
     assert registry.problems() == []

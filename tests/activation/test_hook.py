@@ -1,6 +1,4 @@
-import json
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -114,24 +112,6 @@ def test_install_rescues_a_live_kernel_after_a_failed_import():
     )
     assert ("failed first" in done.stdout) == stack.has("algorithms")
     assert done.stdout.split()[-3:] == ["5", "True", "True"]
-
-
-def test_doctor_accounts_for_every_patch_and_compat_alone_trains():
-    report = json.loads(python("-m", "qlib_rl_compat", "doctor", "--json", QLIB_RL_COMPAT="compat,-gym_banner").stdout)
-    assert report["ok"]
-    assert report["hook_active"]
-    assert report["versions"]["tianshou"] == stack.version("tianshou")
-    states = {patch["name"]: (patch["state"], patch["detail"]) for patch in report["patches"]}
-    assert states["finite_env"] == ("applied", "")
-    assert states["gym_banner"] == states["data_queue"] == ("skipped", "switched off by QLIB_RL_COMPAT")
-    assert {patch["kind"] for patch in report["patches"] if patch["state"] == "applied"} == {"compat"}
-
-
-@pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])
-def test_run_patches_where_the_hook_cannot(target):
-    Path("script.py").write_text("import sys; print(__name__, sys.argv[1:], sys.meta_path[0].__name__); sys.exit(3)")
-    done = python("-S", "-m", "qlib_rl_compat", "run", *target, "--flag", "-m", check=False)
-    assert (done.stdout.strip(), done.returncode) == ("__main__ ['--flag', '-m'] PatchFinder", 3), done.stderr
 
 
 @pytest.mark.parametrize("imported", ["sys", "qlib"])

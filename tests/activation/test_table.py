@@ -4,7 +4,7 @@ import warnings
 
 import pytest
 
-from qlib_rl_compat import cli, stack
+from qlib_rl_compat import stack
 from qlib_rl_compat.activation import diagnosis, switch
 from qlib_rl_compat.activation.table import NEEDED_BY_LOAD, NEEDED_BY_WORKFLOW, PATCHES
 from tests.processes import ROOT
@@ -42,43 +42,6 @@ def test_an_unknown_release_gets_the_newest_adapter_and_one_warning(monkeypatch)
     assert len(caught) == 1
     assert "tianshou 3.0.0rc1 is newer" in str(caught[0].message)
     assert stack.has.__wrapped__("algorithms")
-
-
-def test_a_stack_that_cannot_work_names_its_fix(monkeypatch, capsys):
-    installed = stack.version
-    monkeypatch.setattr(stack, "version", lambda name: "0.9.1" if name == "pyqlib" else installed(name))
-    assert cli.main(["doctor"]) == 1
-    assert 'pip install "pyqlib>=0.9.6"' in capsys.readouterr().out
-
-
-def test_doctor_fits_one_screen_and_lists_everything_on_request(capsys):
-    assert cli.main(["doctor"]) == 0
-    lines = capsys.readouterr().out.splitlines()
-    assert len(lines) <= 24
-    assert f"tianshou        {stack.version('tianshou')}" in lines
-    assert lines[-1] == "This stack works."
-    assert cli.main(["doctor", "--verbose"]) == 0
-    listing = capsys.readouterr().out
-    assert "Trainer.fit: changed by" in listing
-    assert [patch.name for patch in PATCHES if f" {patch.name} " not in listing] == []
-
-
-def test_doctor_fits_one_screen_when_much_is_wrong(monkeypatch, capsys):
-    causes = [f"Fault {number}." + "\n    More." * 9 for number in range(9)]
-    monkeypatch.setattr(stack, "problems", lambda: [stack.Problem(cause, "mend it") for cause in causes])
-    assert cli.main(["doctor"]) == 1
-    lines = capsys.readouterr().out.splitlines()
-    assert len(lines) <= 30
-    assert "9 problems" in lines[-1]
-    assert cli.main(["doctor", "--verbose"]) == 1
-    listing = capsys.readouterr().out
-    assert all(cause in listing for cause in causes)
-
-
-def test_the_demo_learns(capsys):
-    assert cli.main(["demo"]) == 0
-    before, after = map(float, re.findall(r"training +([\d.]+)", capsys.readouterr().out))
-    assert before < 0.7 < 0.95 < after
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):

@@ -1,12 +1,21 @@
-"""The files that Qlib reads: binary data for its backtest, and pickles for its trainer."""
+"""The files that Qlib reads: binary data for its backtest, and pickles for its trainer.
+
+Qlib reads its features and orders from pickles. An ordinary pickle of a DataFrame holds the private classes of the
+release that wrote it, so it does not travel. These hold raw bytes and calls to public constructors instead, which
+also makes them the same on every stack. `pickle` cannot be told which name to write for a class, hence the opcodes.
+"""
 
 from __future__ import annotations
 
+import pickle
+import struct
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterable, NamedTuple
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, OPEN, VOLUME
@@ -16,7 +25,6 @@ from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.order_file import RISK_AVERSION
 from qlib_rl_compat.execution.market.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features
-from qlib_rl_compat.execution.project import portable_pickle as portable
 
 QUOTES = ["$close0", "$volume0"]
 WINDOW = ("start_time_index", "end_time_index")
@@ -93,7 +101,7 @@ def _opening_prices(today: np.ndarray, yesterday: np.ndarray) -> np.ndarray:
 def write_pickles(folder: Path, symbol: str, by_kind: dict[str, StoredBars]) -> None:
     """Write a symbol's `tables`."""
     for kind, table in by_kind.items():
-        portable.dump(_dataset(symbol, *table), folder / kind / f"{symbol}.pkl")
+        _dump(_dataset(symbol, *table), folder / kind / f"{symbol}.pkl")
 
 
 def _order_columns(orders: pd.DataFrame, with_windows: bool) -> dict[str, tuple[pd.Series, str]]:
@@ -114,10 +122,10 @@ def order_table(orders: pd.DataFrame) -> pd.DataFrame:
 def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
     """Write orders as the frame that Qlib's trainer and backtest read."""
     (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
-    levels = [portable.times(days.to_numpy() * DAY_SECONDS), [str(name) for name in symbols]]
-    data = {name: portable.array(*column) for name, column in _order_columns(orders, with_windows).items()}
-    index = portable.multi_index(["date", "instrument"], levels, [day, symbol])
-    portable.dump(portable.frame(data, index, list(data)), path)
+    levels = [_datetime_index(days.to_numpy() * DAY_SECONDS), [str(name) for name in symbols]]
+    data = {name: _array(*column) for name, column in _order_columns(orders, with_windows).items()}
+    index = _multi_index(["date", "instrument"], levels, [day, symbol])
+    _dump(_frame(data, index, list(data)), path)
 
 
 def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], trading_day: TradingDay) -> None:
@@ -154,18 +162,89 @@ def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) 
         (folder / f"{name}.{freq}.bin").write_bytes(np.array(lead, "<f4").tobytes() + span.tobytes())
 
 
-def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> portable.Instance:
+def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> _Instance:
     codes: list[np.ndarray] = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
-    index = portable.multi_index(["instrument", "datetime"], [[symbol], portable.times(stamps)], codes)
-    handler = portable.Instance(
+    index = _multi_index(["instrument", "datetime"], [[symbol], _datetime_index(stamps)], codes)
+    handler = _Instance(
         "qlib.data.dataset.handler.DataHandler",
         {
-            "_data": portable.frame(portable.array(values, "<f4"), index, columns),
+            "_data": _frame(_array(values, "<f4"), index, columns),
             "_dump_all": True,
             "fetch_orig": True,
             **dict.fromkeys(("data_loader", "instruments", "start_time", "end_time")),
         },
     )
-    return portable.Instance(
+    return _Instance(
         "qlib.data.dataset.DatasetH", {"handler": handler, "segments": {}, "fetch_kwargs": {}, "_dump_all": True}
     )
+
+
+PICKLE_PROTOCOL = 4
+
+
+@dataclass
+class _Call:
+    """Loads as ``name(*arguments)``."""
+
+    name: str
+    arguments: tuple[object, ...]
+
+
+@dataclass
+class _Instance:
+    """Loads as an object of the class `name` with these attributes, as Qlib's own pickles of it do."""
+
+    name: str
+    attributes: dict[str, object]
+
+
+def _array(values: ArrayLike, dtype: str) -> _Call:
+    """Loads as a NumPy array."""
+    dense = np.ascontiguousarray(values, dtype)
+    view = _Call("numpy.ndarray", (dense.shape, dtype, dense.tobytes()))
+    return _Call("numpy.array", (view,))  # A copy, because the view of the bytes is read-only.
+
+
+def _datetime_index(seconds: ArrayLike) -> _Call:
+    """Loads as a DatetimeIndex, from seconds since 1970."""
+    return _Call("pandas.DatetimeIndex", (_array(np.asarray(seconds, np.int64).astype("datetime64[s]"), "<M8[ns]"),))
+
+
+def _multi_index(names: list[str], levels: list[object], codes: Sequence[ArrayLike]) -> _Call:
+    """Loads as a MultiIndex."""
+    return _Call("pandas.MultiIndex", (levels, [_array(level, "<i4") for level in codes], None, names))
+
+
+def _frame(data: object, index: _Call, columns: list[str]) -> _Call:
+    """Loads as a DataFrame."""
+    return _Call("pandas.DataFrame", (data, index, columns))
+
+
+def _dump(recipe: object, path: Path) -> None:
+    """Write the pickle that builds `recipe`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.writelines([pickle.PROTO, bytes([PICKLE_PROTOCOL]), *_opcodes(recipe), pickle.STOP])
+
+
+def _opcodes(value: object) -> Iterator[bytes]:
+    if isinstance(value, (_Call, _Instance)):
+        module, _, name = value.name.rpartition(".")
+        yield pickle.GLOBAL + f"{module}\n{name}\n".encode()
+        if isinstance(value, _Call):
+            yield from (*_opcodes(value.arguments), pickle.REDUCE)
+        else:
+            yield from (pickle.EMPTY_TUPLE, pickle.NEWOBJ, *_opcodes(value.attributes), pickle.BUILD)
+    elif isinstance(value, (tuple, list, dict)):
+        yield pickle.MARK
+        for item in [part for pair in value.items() for part in pair] if isinstance(value, dict) else value:
+            yield from _opcodes(item)
+        yield {tuple: pickle.TUPLE, list: pickle.LIST, dict: pickle.DICT}[type(value)]
+    elif isinstance(value, bytes):
+        yield from (pickle.BINBYTES8, struct.pack("<Q", len(value)), value)
+    elif isinstance(value, str):
+        yield from (pickle.BINUNICODE, struct.pack("<I", len(value.encode())), value.encode())
+    elif value is None or isinstance(value, bool):
+        yield {None: pickle.NONE, True: pickle.NEWTRUE, False: pickle.NEWFALSE}[value]
+    else:
+        yield pickle.BININT + struct.pack("<i", value)

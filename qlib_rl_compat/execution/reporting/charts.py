@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.clock import clock, parse_hours
 from qlib_rl_compat.execution.reporting.comparison import Comparison, Standing
-from qlib_rl_compat.execution.reporting.grids import digits_of
+from qlib_rl_compat.execution.reporting.tables import digits_of
 from qlib_rl_compat.execution.reporting.text import capital, mean_and_interval
 
 TAIL = 0.005

@@ -1,4 +1,4 @@
-"""A group of runs against the baselines, on the same test orders."""
+"""What a group of runs gains over each baseline, on the same test orders."""
 
 from __future__ import annotations
 
@@ -9,9 +9,115 @@ from typing import Literal, NamedTuple, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine.intervals import estimate
-from qlib_rl_compat.execution.reporting.gains import Lead, Pairs, column, named
-from qlib_rl_compat.execution.reporting.groups import FIGURES, Baseline, Group, Seed
+from qlib_rl_compat.engine.costs import BASIS_POINTS
+from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate, estimate
+from qlib_rl_compat.execution.reporting.groups import ORDER_METRICS, BaselineEntry, Group, Seed
+
+UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+
+
+class Gain(NamedTuple):
+    """A difference in bp over some orders. What an older run has not stored is NaN."""
+
+    plain: Estimate
+    weighted: Estimate
+    """By the orders' values."""
+    money: float
+
+    @classmethod
+    def of(cls, gains: np.ndarray, days: np.ndarray, values: np.ndarray) -> Gain:
+        """From one entry for each order."""
+        weighted = estimate(gains, days, values) if values.sum() > 0 else UNKNOWN
+        return cls(estimate(gains, days), weighted, float(gains @ values / BASIS_POINTS))
+
+
+class Lead(NamedTuple):
+    """The policy against one baseline."""
+
+    gain: Gain
+    """In the run's objective."""
+    loss: float
+    """The baseline's own: what it was charged or, under another objective than cost, minus its score."""
+    avoided_penalty: float
+    fill_gain: float
+    is_equal: bool
+
+    @property
+    def share(self) -> float:
+        """The part of the baseline's loss that the policy saves, or NaN if there is none to save."""
+        return self.gain.plain.mean / self.loss if self.loss > NOISE_BP else math.nan
+
+    def columns(self) -> dict[str, float]:
+        """As the tables of a `Report` name them."""
+        return {
+            **_estimate_columns("net", self.gain.plain),
+            "gain_share": self.share,
+            "avoided_penalty": self.avoided_penalty,
+            **_estimate_columns("weighted", self.gain.weighted),
+            "money_gain": self.gain.money,
+        }
+
+
+def _estimate_columns(prefix: str, found: Estimate) -> dict[str, float]:
+    """The columns of an estimate."""
+    return {f"{prefix}_gain": found.mean, f"{prefix}_low": found.low, f"{prefix}_high": found.high}
+
+
+def _column(orders: pd.DataFrame, name: str) -> np.ndarray:
+    """A column as floats, or NaN for each order if the run has not stored it."""
+    return np.asarray(orders[name] if name in orders else np.full(len(orders), math.nan), dtype=float)
+
+
+class Pairs:
+    """The policy's and one baseline's figures on the same orders."""
+
+    def __init__(self, orders: pd.DataFrame, baseline: str, objective: str) -> None:
+        def both(figure: str) -> np.ndarray:
+            return np.array([_column(orders, figure), _column(orders, f"{baseline}_{figure}")])
+
+        self._days, self._values = pd.factorize(orders["date"])[0], _column(orders, "value")
+        score, filled, penalty = both("score"), both("ffr"), both("penalty_bp")
+        charged = filled * both("cost_bp")
+        self._gains, self._fill_gains = _policy_less_baseline(score), _policy_less_baseline(filled)
+        self._parts = {"charges": -_policy_less_baseline(charged), "penalty": -_policy_less_baseline(penalty)}
+        rest = self._gains - self._parts["charges"] - self._parts["penalty"]
+        if objective == "tracking":
+            self._parts["distance"] = rest
+        elif objective == "cost":
+            self._parts["prices"] = rest
+        elif "risk_bp" in orders:
+            self._parts["risk"] = -_policy_less_baseline(both("risk_bp"))
+            self._parts["prices"] = rest - self._parts["risk"]
+        else:  # Before format 4, the charge for risk was not stored.
+            self._parts["prices and risk"] = rest
+        # Minus the net PA is no measure of a cost: it includes the luck of the prices, and can be near 0.
+        self._losses = (charged + penalty)[1] if objective == "cost" else -score[1]
+
+    def lead(self, rows: np.ndarray | slice = slice(None)) -> Lead:
+        """The policy's lead on all orders, or on those at these positions."""
+        gains = self._gains[rows]
+        return Lead(
+            gain=Gain.of(gains, self._days[rows], self._values[rows]),
+            loss=float(self._losses[rows].mean()),
+            avoided_penalty=float(self._parts["penalty"][rows].mean()),
+            fill_gain=float(self._fill_gains[rows].mean()),
+            is_equal=bool(np.abs(gains).mean() <= NOISE_BP),
+        )
+
+    def parts(self) -> dict[str, Gain]:
+        """The gain by its sources, which add up to the whole."""
+        return {name: Gain.of(gains, self._days, self._values) for name, gains in self._parts.items()}
+
+    def without_prices(self) -> Estimate:
+        """The gain in costs, the penalty and the charge for risk. NaN if the run does not tell prices from risk."""
+        if "prices and risk" in self._parts:
+            return UNKNOWN
+        return estimate(self._gains - self._parts.get("prices", 0.0), self._days)
+
+
+def _policy_less_baseline(both: np.ndarray) -> np.ndarray:
+    return np.asarray(both[0] - both[1])
+
 
 MEASURES = ("pa", "cost_bp", "net_pa", "ffr")
 SIZE_EDGES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
@@ -41,7 +147,7 @@ class Comparison(Group):
         pairs = {each: Pairs(orders, each.name, self.objective) for each in self.baselines}
         self.leads = {each: pairs[each].lead() for each in self.baselines}
         self.pairs, self.lead = pairs[self.baseline], self.leads[self.baseline]
-        of_baseline = {f"baseline_{name}": orders[prefix + name] for name in FIGURES if prefix + name in orders}
+        of_baseline = {f"baseline_{name}": orders[prefix + name] for name in ORDER_METRICS if prefix + name in orders}
         self.test = orders.assign(**of_baseline, net_gain=orders["score"] - orders[f"{prefix}score"])
         self.days: int = orders["date"].nunique()
 
@@ -61,7 +167,7 @@ class Comparison(Group):
             return "better"
         return "worse" if lead.gain.plain.is_loss else "unclear"
 
-    def those(self, standing: Standing) -> list[Baseline]:
+    def those(self, standing: Standing) -> list[BaselineEntry]:
         """The baselines against which the policy stands so."""
         return [baseline for baseline, lead in self.leads.items() if self.standing(lead) == standing]
 
@@ -69,22 +175,22 @@ class Comparison(Group):
         """One seed's lead over the baseline."""
         return float((seed.test["score"] - self.test["baseline_score"]).mean())
 
-    def mean(self, figure: str, baseline: Baseline | None = None, by_value: bool = False) -> float:
+    def mean(self, figure: str, baseline: BaselineEntry | None = None, by_value: bool = False) -> float:
         """A figure's mean over the test orders, of the policy or of a baseline."""
-        values = column(self.test, f"{baseline.name}_{figure}" if baseline else figure)
-        return float(np.average(values, weights=column(self.test, "value") if by_value else None))
+        values = _column(self.test, f"{baseline.name}_{figure}" if baseline else figure)
+        return float(np.average(values, weights=_column(self.test, "value") if by_value else None))
 
-    def _of_every_seed(self, figure: str, baseline: Baseline | None) -> np.ndarray:
+    def _of_every_seed(self, figure: str, baseline: BaselineEntry | None) -> np.ndarray:
         """A figure of each order, of a baseline or else of the policy under each seed, with no mean over the seeds."""
         if baseline:
-            return column(self.test, f"{baseline.name}_{figure}")
-        return np.concatenate([column(seed.test, figure) for seed in self.seeds])
+            return _column(self.test, f"{baseline.name}_{figure}")
+        return np.concatenate([_column(seed.test, figure) for seed in self.seeds])
 
-    def tracking_error(self, baseline: Baseline | None = None) -> float:
+    def tracking_error(self, baseline: BaselineEntry | None = None) -> float:
         """The root mean square of the distance from the market's VWAP, of the policy or of a baseline."""
         return math.sqrt((self._of_every_seed("tracking_bp", baseline) ** 2).mean())
 
-    def incomplete(self, baseline: Baseline | None = None) -> float:
+    def incomplete(self, baseline: BaselineEntry | None = None) -> float:
         """The share of the orders of which the policy, or a baseline, left anything unfilled."""
         return float((self._of_every_seed("ffr", baseline) < COMPLETE_FFR).mean())
 
@@ -137,12 +243,12 @@ class Comparison(Group):
         for measure in ("pa", "ffr"):
             row.update(test[[measure, f"twap_{measure}"]].mean())
             differences = (test[measure] - test[f"twap_{measure}"]).to_numpy()
-            row.update(named(measure, estimate(differences, pd.factorize(test["date"])[0])))
+            row.update(_estimate_columns(measure, estimate(differences, pd.factorize(test["date"])[0])))
         gains = pd.Series([(seed.test["pa"] - seed.test["twap_pa"]).mean() for seed in self.seeds])
         row.update(seed_min=gains.min(), seed_max=gains.max(), seed_std=gains.std())
         row.update({figure: self.mean(figure) for figure in ("cost_bp", "net_pa", "score", "penalty_bp")})
         row.update(self.lead.columns(), tracking_error=self.tracking_error(), standing=self.standing(self.lead))
-        row.update(named("costs_and_risk", self.pairs.without_prices()), incomplete=self.incomplete())
+        row.update(_estimate_columns("costs_and_risk", self.pairs.without_prices()), incomplete=self.incomplete())
         return row
 
 

@@ -7,8 +7,8 @@ from typing import Callable, Iterator, NamedTuple, Sequence
 from qlib_rl_compat.engine.costs import Costs
 from qlib_rl_compat.engine.fills import OTHER_SYMBOLS
 from qlib_rl_compat.execution.market.errors import counted, some
-from qlib_rl_compat.execution.project.schema import SimulatorSection
-from qlib_rl_compat.execution.project.settings import Config
+from qlib_rl_compat.execution.project.config.schema import SimulatorSection
+from qlib_rl_compat.execution.project.config.settings import Config
 from qlib_rl_compat.execution.reporting.groups import Group
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.project import settings
-from qlib_rl_compat.execution.project.results import ORDER_KEY, Result
+from qlib_rl_compat.execution.project.config import settings
+from qlib_rl_compat.execution.project.store.results import ORDER_KEY, Result
 
-FIGURES = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "penalty_bp", "risk_bp", "tracking_bp")
+ORDER_METRICS = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "penalty_bp", "risk_bp", "tracking_bp")
 """The columns that a baseline has too, with its name in front."""
 
 
-class Baseline(NamedTuple):
+class BaselineEntry(NamedTuple):
     """As a run's result.json lists it."""
 
     name: str
@@ -90,7 +90,7 @@ class Group:
         """The lead over `baseline` on validation days. The checkpoint was chosen there, so this flatters."""
         return self.valid_gain_over(self.baseline)
 
-    def valid_gain_over(self, baseline: Baseline) -> float:
+    def valid_gain_over(self, baseline: BaselineEntry) -> float:
         """The lead over any baseline on validation days."""
         if self.valid is None:
             return math.nan
@@ -107,12 +107,12 @@ class Group:
                 columns[name] = np.mean([table[name].to_numpy() for table in tables], axis=0)
         for baseline in self.baselines:
             strongest = self._strongest_seeds(baseline)[columns["window"]]
-            for name in {f"{baseline.name}_{figure}" for figure in FIGURES} & set(shared):
+            for name in {f"{baseline.name}_{figure}" for figure in ORDER_METRICS} & set(shared):
                 by_seed = np.array([table[name].to_numpy() for table in tables])
                 columns[name] = by_seed[strongest, np.arange(len(strongest))]
         return pd.DataFrame(columns)
 
-    def _strongest_seeds(self, baseline: Baseline) -> np.ndarray:
+    def _strongest_seeds(self, baseline: BaselineEntry) -> np.ndarray:
         """A baseline may be fitted for each seed, and the mean of those would be easier to beat than the best one.
 
         Each window chooses alone, since a later one is validated on an earlier one's test days.
@@ -123,10 +123,10 @@ class Group:
         return np.asarray(np.argmax(scores, axis=0))
 
 
-def _shared_baselines(results: Sequence[Result]) -> list[Baseline]:
+def _shared_baselines(results: Sequence[Result]) -> list[BaselineEntry]:
     lists = [{each["name"]: each for each in result.record["baselines"]} for result in results]
     shared = [each for name, each in lists[0].items() if all(name in other for other in lists)]
-    return [Baseline(each["name"], each["label"], each["description"]) for each in shared]
+    return [BaselineEntry(each["name"], each["label"], each["description"]) for each in shared]
 
 
 def sort_runs(results: Sequence[Result]) -> tuple[dict[str, list[Seed]], list[str]]:

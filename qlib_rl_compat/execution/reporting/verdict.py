@@ -9,7 +9,7 @@ from qlib_rl_compat.engine.intervals import FEWEST_DAYS, NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.errors import counted
 from qlib_rl_compat.execution.reporting.comparison import LEAST_FILL_GAP, Comparison
 from qlib_rl_compat.execution.reporting.conditions import OBJECTIVES
-from qlib_rl_compat.execution.reporting.groups import Baseline
+from qlib_rl_compat.execution.reporting.groups import BaselineEntry
 from qlib_rl_compat.execution.reporting.text import capital, digits_for, listed, mean_and_interval, plain, signed
 
 LEAST_DRIFT_BP = 0.05
@@ -73,7 +73,7 @@ def _kept_start(each: Comparison) -> Iterator[str]:
 
 
 def _other_baselines(each: Comparison) -> Iterator[str]:
-    def labels(baselines: Sequence[Baseline]) -> list[str]:
+    def labels(baselines: Sequence[BaselineEntry]) -> list[str]:
         return [baseline.label for baseline in baselines if baseline != each.baseline]
 
     if len(each.those("better")) == len(each.baselines) > 1:

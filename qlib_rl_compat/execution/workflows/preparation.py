@@ -24,10 +24,12 @@ from qlib_rl_compat.execution.market.order_file import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
 from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from qlib_rl_compat.execution.market.trading_day import TradingDay
-from qlib_rl_compat.execution.project import features, folder, locks, own_configs, qlib_data, staging
+from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project import orders as order_lists
-from qlib_rl_compat.execution.project.configs import write_configs
-from qlib_rl_compat.execution.project.folder import PathLike
+from qlib_rl_compat.execution.project.config import generated
+from qlib_rl_compat.execution.project.config.generated import write_configs
+from qlib_rl_compat.execution.project.store import folder, locks
+from qlib_rl_compat.execution.project.store.folder import PathLike
 
 BAD_ROWS_SHOWN = 10
 
@@ -203,7 +205,7 @@ def prepare(
     target = Path(out)
     inputs = [source for source in (*sources, own_orders) if isinstance(source, Path)]
     with locks.for_preparing(target):
-        staging.check_target(target, overwrite, inputs)
+        folder.check_target(target, overwrite, inputs)
         found = sample_bars(seed) if sample else read_bars(sources, options)
         check_volumes(found, options, running_totals=False, units={})
         trading_day = find_trading_day(found, options, calendar, sessions, stamp, step)
@@ -221,14 +223,14 @@ def prepare(
                 splits = order_lists.split(own, *cuts)
             except InputError as error:
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
-        with staging.staged(target) as new:
+        with folder.staged(target) as new:
             folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
             notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
-            notes += own_configs.carry_over(target, new)
+            notes += generated.keep_users_configs(target, new)
             if sample:
                 folder.write_text(new / folder.SAMPLE_BARS, as_csv(sample_bars(seed)))
                 notes.append(f"The bars are in {target / folder.SAMPLE_BARS}.")
-            staging.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
+            folder.check_target(target, overwrite, inputs)  # The folder may have changed meanwhile.
         return Prepared(target, folder.read_manifest(target), market.left_out, notes)
 
 

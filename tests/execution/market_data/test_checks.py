@@ -11,7 +11,7 @@ from qlib_rl_compat.execution import prepare
 from qlib_rl_compat.execution.market.days import day_so_far
 from qlib_rl_compat.execution.market.later_bars import LaterBars
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
-from qlib_rl_compat.execution.project import folder
+from qlib_rl_compat.execution.project.store import folder
 from tests.execution.project.bars import NIGHT_HOURS, contents, futures, make_bars, save, table
 
 pytestmark = pytest.mark.each_numpy

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from qlib_rl_compat.execution import prepare, train
-from qlib_rl_compat.execution.project import folder
+from qlib_rl_compat.execution.project.store import folder
 from tests.execution.project.bars import make_bars, save
 
 SAMPLE = Path(__file__).with_name(f"format_{folder.FORMAT}")

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Iterator
 
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.later_bars import LaterBars
-from qlib_rl_compat.execution.project import folder, locks, settings
-from qlib_rl_compat.execution.project.plans import DEFAULT_CONFIG
-from qlib_rl_compat.execution.project.results import Result, finished_runs, read_result
-from qlib_rl_compat.execution.project.runs import find_runs
-from qlib_rl_compat.execution.workflows import needed_patches
+from qlib_rl_compat.execution.project.config import settings
+from qlib_rl_compat.execution.project.config.plans import DEFAULT_CONFIG
+from qlib_rl_compat.execution.project.store import folder, locks
+from qlib_rl_compat.execution.project.store.results import Result, finished_runs, read_result
+from qlib_rl_compat.execution.project.store.runs import find_runs
+from qlib_rl_compat.execution.workflows import qlib_setup
 
 if TYPE_CHECKING:
     from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy
@@ -49,7 +50,7 @@ def load(
         manifest = folder.read_manifest(root)
         reader = LaterBars(manifest, folder.read_reading(root), reading)
         result = _best_result(root, _only_config(root) if config is None else config, seed)
-        needed_patches.install("load")
+        qlib_setup.install_patches("load")
         from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy
 
         return TrainedPolicy(result, manifest, reader, new_symbols)

@@ -20,12 +20,11 @@ from qlib_rl_compat.engine.states import States
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.live.order import LiveOrder
-from qlib_rl_compat.execution.project import settings
-from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.workflows import stored_agent
-from qlib_rl_compat.execution.workflows.agent import same_random_state, torch_threads
+from qlib_rl_compat.execution.project.config import settings
+from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData
 from qlib_rl_compat.execution.workflows.live.order_day import OrderDay
+from qlib_rl_compat.execution.workflows.scoring.agent import same_random_state, torch_threads, trained_agent
 
 
 class SingleOrders:
@@ -41,7 +40,7 @@ class SingleOrders:
             settings.on_data(settings.located(config, project), project, data.path)
         except InputError as error:  # The config has features of its own. Its policy still serves as a strategy.
             self._refusal = str(error)
-        with stored_agent.trained(result.run, config, None if self._refusal else data.path) as agent:
+        with trained_agent(result.run, config, None if self._refusal else data.path) as agent:
             self.agent = agent
 
     @functools.cached_property

@@ -30,12 +30,12 @@ from qlib_rl_compat.execution.market.live.order import LiveOrder, TimeOfDay, che
 from qlib_rl_compat.execution.market.live.times import BarsClock, DidNotTrade, NoTrades, have_ended, last_end
 from qlib_rl_compat.execution.market.options import day_number
 from qlib_rl_compat.execution.market.trading_calendar import Calendar
-from qlib_rl_compat.execution.project import stored_data
-from qlib_rl_compat.execution.project.results import Result
-from qlib_rl_compat.execution.workflows import stored_agent
+from qlib_rl_compat.execution.project.config import checks
+from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 from qlib_rl_compat.execution.workflows.live.order_day import OrderDay
 from qlib_rl_compat.execution.workflows.live.single_order import SingleOrders
+from qlib_rl_compat.execution.workflows.scoring import agent
 
 SYMBOLS_REMEMBERED = 1000
 DAYS_THAT_JUDGE_A_TICK = 45  # calendar days; a bad tick is told by the latest moves only
@@ -69,7 +69,7 @@ class TrainedPolicy:
         self.step: int = result.config["simulator"]["time_per_step"]
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._data = LaterData(result.run.project, manifest, may_read_files(result.config))
-        self._usual_days = UsualDays(stored_data.trading_days(result.run.project))
+        self._usual_days = UsualDays(checks.trading_days(result.run.project))
         self._orders = SingleOrders(result, self._data)
         self._agent = self._orders.agent
         self._whole_days: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)
@@ -247,7 +247,7 @@ class TrainedPolicy:
             data = LaterData(self._result.run.project, self._manifest, with_files=True, stored=self._data.stored)
             for stock in self._reader.market(found, trading_day).stocks:
                 data.add(stock, trading_day)
-        with stored_agent.trained(self._result.run, self._result.config, data.path if data else None) as trained:
+        with agent.trained_agent(self._result.run, self._result.config, data.path if data else None) as trained:
             interpreters = trained.parts["state_interpreter"], trained.parts["action_interpreter"]
             bars_per_day = self._manifest["bars_per_day"]
             return TrainedStrategy(self._agent.policy, *interpreters, bars_per_day, self.bar_size, self.step, data)

@@ -1,0 +1,1 @@
+"""A project's training configs: writing, reading, changing and checking them."""

@@ -1,0 +1,36 @@
+"""Getting Qlib RL ready for a workflow: the patches that it needs, and quiet logs."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from typing import Iterator
+
+from qlib_rl_compat.activation import installation
+from qlib_rl_compat.execution.market.errors import InputError
+
+
+def install_patches(command: str) -> None:
+    """Install the patches before Qlib RL is imported. Raises InputError if one that `command` needs is left out."""
+    try:
+        installation.require_for_workflow(command)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+LOGGERS = ("trainer.trainer", "trainer.vessel", "trainer.callbacks", "utils.data_queue", "utils.finite_env")
+
+
+@contextlib.contextmanager
+def only_warnings() -> Iterator[None]:
+    """Hide Qlib RL's lesser messages. Each of its loggers has a level of its own, so their parent's would not do."""
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
+    with contextlib.ExitStack() as filters:
+        for name in LOGGERS:
+            logger = logging.getLogger(f"qlib.rl.{name}")
+            logger.addFilter(is_warning)
+            filters.callback(logger.removeFilter, is_warning)
+        yield

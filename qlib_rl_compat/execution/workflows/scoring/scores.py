@@ -1,0 +1,163 @@
+"""A policy and the baselines on the same orders, under the same costs and limits."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from qlib_rl_compat.engine import baselines, executions
+from qlib_rl_compat.engine.acting import run_policy
+from qlib_rl_compat.engine.baselines.base import Baseline, Trial
+from qlib_rl_compat.engine.baselines.curves import Twap
+from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.days import DAY_NANOSECONDS
+from qlib_rl_compat.engine.engine import Engine, sample
+from qlib_rl_compat.engine.rollout import run
+from qlib_rl_compat.execution.market.clock import hours_text
+from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.execution.workflows.scoring.agent import BaseAgent, blaming_baseline, same_random_state
+from qlib_rl_compat.execution.workflows.scoring.order_lists import OrderList
+
+BARS_TO_FIT_ON = 160_000
+"""Baselines are fitted on as many training orders, and as many validation orders, as have this many bars."""
+# Examples are picked by rank, so that they cannot flatter the policy.
+EXAMPLES = {"Worst": 0.0, **{f"{rank}th percentile": rank / 100 for rank in (20, 40, 60, 80)}, "Best": 1.0}
+_TAKEN_NAMES = ("net", "baseline", "step", "peak")
+"""With a figure's name after it, each would be another column."""
+
+
+class Scores(NamedTuple):
+    """A row for each order of two splits, and what is added to a run's result.json."""
+
+    test: pd.DataFrame | None
+    valid: pd.DataFrame
+    record: dict[str, Any]
+
+
+def score(agent: BaseAgent, clock_shift: int, test: bool = True) -> Scores:
+    """Run the policy and the baselines on the validation orders and, with `test`, on the test orders."""
+    orders = {split: agent.orders(split) for split in ("train", "valid", *["test"] * test)}
+    with same_random_state():
+        rivals = fitted_baselines(agent, orders["train"], orders["valid"])
+        valid = order_table(agent, orders["valid"], rivals, clock_shift)
+    table = order_table(agent, orders["test"], rivals, clock_shift) if test else None
+    record = {
+        "objective": agent.engine.rules.objective,
+        "arrival": arrival_rule(agent, orders["valid"]),
+        "baselines": [each.entry() for each in rivals],
+        "examples": [] if table is None else examples(agent, orders["test"], table, clock_shift),
+        "splits": {split: each.period() for split, each in orders.items()},
+    }
+    return Scores(table, valid, record)
+
+
+def arrival_rule(agent: BaseAgent, orders: OrderList) -> str:
+    """How the arrival price is taken, as result.json names it. Data without opening prices has only closes."""
+    return "last close" if np.isnan(agent.engine.book([orders[0]]).orders.opening_price[0]) else "last price"
+
+
+def all_baselines(agent: BaseAgent) -> list[Baseline]:
+    """The built-in ones and the config's own. Raises InputError for one that cannot have columns in a table."""
+    rivals = [*baselines.built_in(), *agent.baselines]
+    names: list[str] = []
+    for each in rivals:
+        if not isinstance(each, Baseline):
+            raise InputError(
+                f"baselines: {type(each).__name__} must be a subclass of qlib_rl_compat.execution.Baseline."
+            )
+        name = each.entry()["name"]
+        if not re.fullmatch(r"[^\W\d]\w*", name) or name in (*names, *_TAKEN_NAMES) or name.endswith("_net"):
+            raise InputError(f"baselines: the name {name!r} is taken, or is not one word. Give it another name.")
+        names.append(name)
+    return rivals
+
+
+def fitted_baselines(agent: BaseAgent, train: OrderList, valid: OrderList) -> list[Baseline]:
+    """The built-in baselines and the config's own, ready to be judged."""
+    rivals = all_baselines(agent)
+    _fit(rivals, agent, train, valid)
+    return rivals
+
+
+def try_own_baselines(agent: BaseAgent) -> None:
+    """Fit the config's own baselines, and run them on the validation orders. Raises InputError for one that fails."""
+    all_baselines(agent)
+    if agent.baselines:
+        valid = agent.orders("valid")
+        _fit(agent.baselines, agent, agent.orders("train"), valid)
+        for book in agent.engine.books(valid):
+            for each in agent.baselines:
+                _run_baseline(each, book)
+
+
+def _run_baseline(baseline: Baseline, book: Book) -> Book:
+    with blaming_baseline(type(baseline).__name__):
+        return run(book.restarted(), baseline.decider())
+
+
+def _fit(rivals: list[Baseline], agent: BaseAgent, train: OrderList, valid: OrderList) -> None:
+    most = max(BARS_TO_FIT_ON // agent.engine.book([valid[0]]).orders.bars.item(), 2)
+    books = Engine(agent.simulator).book(sample(train, most)), agent.engine.book(sample(valid, most))
+    trial = Trial(*books, agent.decider, agent.parts["action_interpreter"])
+    for each in rivals:
+        with blaming_baseline(type(each).__name__) if each in agent.baselines else contextlib.nullcontext():
+            each.fit(trial)
+
+
+def order_table(agent: BaseAgent, orders: OrderList, rivals: list[Baseline], clock_shift: int) -> pd.DataFrame:
+    """A row for each order. Times are on the real clock."""
+    tables = []
+    for book in agent.engine.books(orders):
+        figures, others = _figures(agent, book, rivals)
+        steps = executions.by_step(book)
+        columns = {**figures, **_windows(book, agent.bar_size, clock_shift), **executions.circumstances(book)}
+        columns["moved"] = np.abs(steps - executions.by_step(others["static"])).sum(axis=1) / 2
+        columns.update({f"step_{number}": shares for number, shares in enumerate(steps.round(6).T, 1)})
+        tables.append(pd.DataFrame(columns))
+    table = pd.concat(tables, ignore_index=True)
+    return table.fillna(dict.fromkeys(table.filter(regex="^step_"), 0.0))  # a short day has fewer steps
+
+
+def examples(agent: BaseAgent, orders: OrderList, table: pd.DataFrame, clock_shift: int) -> list[dict[str, Any]]:
+    """The orders of an `order_table` that a report draws, bar by bar."""
+    ranking = np.argsort((table["score"] - table["twap_score"]).to_numpy(), kind="stable")
+    labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
+    book = agent.engine.book([orders[index] for index in labels])
+    figures, others = _figures(agent, book, [Twap()])
+    found = pd.DataFrame({"label": list(labels.values()), **figures}).to_dict("records")
+    for row, (example, bars) in enumerate(zip(found, map(slice, book.orders.first, book.orders.stop))):
+        times = pd.DatetimeIndex(book.orders.times[row, bars].astype("M8[ns]")) - pd.Timedelta(clock_shift, "min")
+        example["times"] = list(times.strftime("%H:%M"))
+        example["prices"] = [float(f"{price:.7g}") for price in book.orders.price[row, bars]]
+        for name, each in (("policy", book), ("twap", others["twap"])):
+            example[name] = executions.shares(each)[row, bars].round(6).tolist()
+    return list(found)
+
+
+def _figures(agent: BaseAgent, book: Book, rivals: list[Baseline]) -> tuple[dict[str, object], dict[str, Book]]:
+    """Runs the policy on the book, and each baseline on a book of its own."""
+    orders, yardsticks = book.orders, executions.Yardsticks(book.orders)
+    figures: dict[str, object] = {
+        "date": orders.times[:, 0].astype("M8[ns]").astype("M8[D]").astype(str),
+        "symbol": orders.symbol,
+        "direction": np.where(orders.buying, "buy", "sell"),
+        "amount": orders.amount,
+        **yardsticks.figures(run_policy(book, agent.decider())),
+    }
+    others = {each.entry()["name"]: _run_baseline(each, book) for each in rivals}
+    for name, other in others.items():
+        figures.update({f"{name}_{figure}": values for figure, values in yardsticks.figures(other).items()})
+    return figures, others
+
+
+def _windows(book: Book, bar_size: int, clock_shift: int) -> dict[str, list[str]]:
+    orders, rows = book.orders, np.arange(len(book.orders))
+    times = (orders.times[rows, bar] % DAY_NANOSECONDS for bar in (orders.first, orders.stop - 1))
+    first, last = (time // (60 * 10**9) - clock_shift for time in times)
+    sessions = list(zip(first.tolist(), (last + bar_size).tolist()))
+    texts = {session: hours_text([session]).split("-") for session in set(sessions)}
+    return {"start": [texts[each][0] for each in sessions], "end": [texts[each][1] for each in sessions]}

@@ -1,0 +1,1 @@
+"""`train`: from the command, through Qlib's trainer, to the callbacks that choose the best checkpoint."""
