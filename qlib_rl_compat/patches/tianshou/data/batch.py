@@ -1,17 +1,24 @@
-"""From 1.1 on, a Batch does what 0.4's did wherever a call has 0.4's meaning."""
+"""A Batch does what 0.4's did wherever a call has 0.4's meaning, and its commonest calls take less time.
+
+These functions are assigned and not wrapped, since a wrapper would cost more than most of the calls do.
+"""
 
 from __future__ import annotations
 
+import functools
+from abc import ABCMeta
 from types import MethodType
 from typing import Any, Callable, Sequence
 
+import numpy as np
 import torch
 from tianshou.data import Batch, to_numpy, to_torch
+from tianshou.data import batch as upstream
+from torch.distributions import Categorical, Independent, Normal
 
-from qlib_rl_compat.patches._changes import assign, wrap
-from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.patches.tianshou._caller import calling_module, is_old_call
-from qlib_rl_compat.patches.tianshou.data._quick_batch import speed_up_batches
+from qlib_rl_compat.patches._changes import assign, record, wrap
+from qlib_rl_compat.patches._upstream import require, require_known
+from qlib_rl_compat.patches.tianshou._meaning import calling_module, is_old_call
 from qlib_rl_compat.policies.generation import means_04
 
 
@@ -97,3 +104,94 @@ class _OnlyIn04:
         if self._method is object.__hash__:
             return None
         raise AttributeError(self._method.__name__)
+
+
+_STORED_AS_THEY_ARE = {Batch, torch.Tensor, type(None), Categorical, Independent, Normal}
+_NUMERIC = "biufc"
+"""The kinds of dtype."""
+
+
+def speed_up_batches() -> None:
+    """Raises UnknownCodeError on a release whose Batch is built or indexed in another way."""
+    require_known(Batch, "__init__", "__getitem__", "__getattr__")
+    require_known(upstream, "_parse_value")
+    assign(Batch, "__init__", _quick_init(Batch.__init__))
+    assign(Batch, "__getitem__", _quick_getitem(Batch.__getitem__))
+    for method in (dict.keys, dict.values, dict.items):
+        assign(Batch, method.__name__, _of_dict(method))
+    if isinstance(Batch, ABCMeta):
+        _skip_protocol_checks()
+
+
+def _skip_protocol_checks() -> None:
+    """From 1.0 on, Batch derives from a Protocol without being one, and ``isinstance`` finds that out at each call."""
+    protocols = type(Batch)
+    Batch.__class__ = type(protocols.__name__, (protocols,), {"__instancecheck__": ABCMeta.__instancecheck__})
+    record("tianshou.data.batch.Batch.__class__", functools.partial(setattr, Batch, "__class__", protocols))
+
+
+def _of_dict(method: Callable[[dict[str, Any]], object]) -> Callable[[Batch], object]:
+    """tianshou leaves a dict's methods to ``__getattr__``, which Python asks only after a search has failed."""
+    return lambda self: method(self.__dict__)
+
+
+def _quick_init(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def init(self: Batch, batch_dict: Any = None, copy: bool = False, **kwargs: object) -> None:
+        if copy or type(self) is not Batch:
+            original(self, batch_dict, copy, **kwargs)
+            return
+        if batch_dict is not None:
+            given = vars(batch_dict) if type(batch_dict) is Batch else batch_dict
+            if type(given) is dict and set(map(type, given)) <= {str}:
+                _store(self, given)
+            elif type(given) not in (np.ndarray, list, tuple):
+                original(self, batch_dict)
+            elif upstream._is_batch_set(given):  # tianshou would first test for a Protocol, method by method
+                self.stack_(given)
+        if kwargs:
+            _store(self, kwargs)
+
+    return init
+
+
+def _store(batch: Batch, given: dict[str, Any]) -> None:
+    stored = vars(batch)
+    for key, value in given.items():
+        kind = type(value)
+        if kind in _STORED_AS_THEY_ARE or (kind is np.ndarray and value.dtype.kind in _NUMERIC):
+            stored[key] = value
+        else:
+            stored[key] = Batch(value) if kind is dict else upstream._parse_value(value)
+
+
+def _quick_getitem(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def getitem(self: Batch, index: Any) -> Any:
+        if type(index) is str:
+            return vars(self)[index]
+        is_rows = type(index) is np.ndarray and index.strides == (8,) and index.dtype == np.int64
+        taken = _take_rows(self, index) if is_rows and type(self) is Batch and vars(self) else None
+        return original(self, index) if taken is None else taken
+
+    return getitem
+
+
+def _take_rows(batch: Batch, rows: np.ndarray) -> Batch | None:
+    """These rows of the batch. None if it holds anything but arrays, tensors and batches."""
+    taken = Batch.__new__(Batch)
+    stored, tensor_rows = vars(taken), None
+    for key, value in vars(batch).items():
+        kind = type(value)
+        if kind is np.ndarray:
+            # take is quicker, but would not keep another order in memory, on which a product's last bits depend.
+            stored[key] = value.take(rows, 0) if value.ndim > 1 and value.flags.c_contiguous else value[rows]
+        elif kind is Batch:
+            stored[key] = value[rows] if vars(value) else Batch()
+        elif kind is torch.Tensor:
+            if tensor_rows is None:  # torch would convert them for each tensor
+                tensor_rows = torch.from_numpy(rows.copy())
+            stored[key] = value[tensor_rows]
+        else:
+            return None
+    return taken

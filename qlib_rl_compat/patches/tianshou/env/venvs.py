@@ -20,7 +20,7 @@ from qlib_rl_compat.envs.new_protocol import AdaptingFactory, NewProtocol
 from qlib_rl_compat.envs.results import ResetResult, has_infos
 from qlib_rl_compat.envs.tianshou_workers import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
-from qlib_rl_compat.patches.tianshou._caller import is_old_call
+from qlib_rl_compat.patches.tianshou._meaning import is_old_call
 from qlib_rl_compat.policies.generation import Command, means_04
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from tianshou.utils.net import common, continuous, discrete
 from qlib_rl_compat import stack
 from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.patches.tianshou._renamed import keep_old_name
+from qlib_rl_compat.patches.tianshou._meaning import keep_old_name
 from qlib_rl_compat.policies import networks
 from qlib_rl_compat.policies.generation import means_04
 from qlib_rl_compat.policies.networks import OldCall

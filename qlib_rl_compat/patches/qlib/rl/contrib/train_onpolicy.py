@@ -17,9 +17,9 @@ from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._upstream import require, require_known
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, unknown_stock
-from qlib_rl_compat.patches.qlib.rl.contrib import _execution_options
-from qlib_rl_compat.patches.qlib.rl.contrib._arguments import editing_arguments
+from qlib_rl_compat.patches.qlib.rl.contrib import _yaml_keys
 from qlib_rl_compat.patches.qlib.rl.contrib._quick_start import explaining_old_keys
+from qlib_rl_compat.patches.qlib.rl.contrib._yaml_keys import editing_arguments
 from qlib_rl_compat.tracking import configured
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def quick_start_training() -> None:
 
 def execution_in_yaml() -> None:
     require_known(upstream, "train_and_test")
-    wrap(upstream, "train_and_test", _execution_options.train_and_test)
+    wrap(upstream, "train_and_test", _yaml_keys.train_and_test)
 
 
 def order_list_errors() -> None:

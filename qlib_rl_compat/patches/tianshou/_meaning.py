@@ -1,9 +1,24 @@
-"""An attribute that a later release has renamed, under both names."""
+"""Gives a call, or the name of an attribute, the meaning that it has in the caller's generation of tianshou."""
 
 from __future__ import annotations
 
+import sys
+
 from qlib_rl_compat.patches._changes import assign
-from qlib_rl_compat.policies.generation import is_qlib_program
+from qlib_rl_compat.policies.generation import is_qlib_program, means_04
+
+
+def calling_module() -> str:
+    """The module whose code called the patched method."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("qlib_rl_compat.patches."):
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+def is_old_call() -> bool:
+    """Whether the patched method was called with 0.4's meaning."""
+    return means_04() and not calling_module().startswith("tianshou.")
 
 
 def keep_old_name(cls: type, old: str, new: str) -> None:

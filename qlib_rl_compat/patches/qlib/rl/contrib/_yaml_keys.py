@@ -1,21 +1,52 @@
-"""``simulator.costs``, its objective and lots, ``trainer.minibatches`` and ``trainer.monitor`` in a YAML."""
+"""The keys that this package adds to the YAML of Qlib's training command."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 from qlib.rl.contrib import train_onpolicy as upstream
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 from qlib.rl.trainer.callbacks import EarlyStopping
 
+from qlib_rl_compat import stack
+from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.engine import configured
-from qlib_rl_compat.patches.qlib.rl.contrib._arguments import editing_arguments
 from qlib_rl_compat.policies import episode_minibatches
 
 if TYPE_CHECKING:
     from qlib.rl import ActionInterpreter, Reward, StateInterpreter
     from tianshou.policy import BasePolicy
+
+
+@contextlib.contextmanager
+def editing_arguments(function: str, edit: Callable[[dict[str, Any]], None], keys: str) -> Iterator[None]:
+    """Within the block, have `edit` change the keyword arguments that the command gives one of its functions.
+
+    Args:
+        function: ``train`` or ``backtest``.
+        edit: Changes the arguments in place.
+        keys: The YAML's keys that ask for the change, for the error.
+
+    Raises:
+        RuntimeError: The block ended without calling the function, so the keys had no effect.
+    """
+    original = getattr(upstream, function)
+    was_called = False
+
+    def edited(**arguments: object) -> object:
+        nonlocal was_called
+        was_called = True
+        edit(arguments)
+        return original(**arguments)
+
+    with shadowing(upstream, function, edited):
+        yield
+    if not was_called:
+        raise RuntimeError(
+            f"This train_onpolicy does not call its `{function}` as Qlib's does, so {keys} had no effect. "
+            f"Remove those keys, or use Qlib's own command: {stack.known_good_command()}"
+        )
 
 
 def train_and_test(
