@@ -1,19 +1,67 @@
-"""The ``qlib-rl-compat`` command. Each subcommand is a module with ``configure(parser)`` and ``run(args)``."""
+"""The ``qlib-rl-compat`` command. It starts without pandas, torch or Qlib: each subcommand imports what it needs."""
 
 from __future__ import annotations
 
 import argparse
-import atexit
-import gc
-import importlib
-import pkgutil
-from typing import Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from qlib_rl_compat import __version__
-from qlib_rl_compat.cli._streams import escape_unprintable_text, surviving_closed_pipes
+from qlib_rl_compat.cli import process, project_commands, stack_commands
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-_WITHOUT_USER_CODE = ("demo", "doctor", "example-orders", "prepare")
+
+class _Command(NamedTuple):
+    help: str
+    add_options: Callable[[argparse.ArgumentParser], None] | None
+    run: Callable[[argparse.Namespace], int]
+    runs_user_code: bool = False
+
+
+_COMMANDS = {
+    "doctor": _Command(
+        "Say whether this stack works, and how to fix what cannot.",
+        stack_commands.doctor_options,
+        stack_commands.doctor,
+    ),
+    "demo": _Command(
+        "Train a small task through Qlib's public API, and show the score before and after.",
+        None,
+        stack_commands.demo,
+    ),
+    "run": _Command(
+        "Run a script or module with the patches on, where the start-up hook cannot run.",
+        stack_commands.run_options,
+        stack_commands.run,
+        runs_user_code=True,
+    ),
+    "prepare": _Command(
+        "Turn intraday bars into an order-execution project.",
+        project_commands.prepare_options,
+        project_commands.call_workflow,
+    ),
+    "train": _Command(
+        "Train a project's policy, and score its best checkpoint.",
+        project_commands.train_options,
+        project_commands.call_workflow,
+        runs_user_code=True,
+    ),
+    "report": _Command(
+        "Say whether a project's trained policies beat the baselines, in a table and an HTML page.",
+        project_commands.report_options,
+        project_commands.call_workflow,
+    ),
+    "evaluate": _Command(
+        "Judge a project's trained policies on later bars, in a table and an HTML page.",
+        project_commands.evaluate_options,
+        project_commands.call_workflow,
+        runs_user_code=True,
+    ),
+    "example-orders": _Command(
+        "Make the orders for Qlib's order-execution example, in place of its gen_training_orders.py and "
+        "merge_orders.py.",
+        project_commands.example_orders_options,
+        project_commands.example_orders,
+    ),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,34 +73,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     Returns:
         The exit status.
     """
-    with surviving_closed_pipes():  # for --help
+    with process.surviving_closed_pipes():  # for --help
         args = _parser().parse_args(argv)
-    if args.command == "run":  # a user's program gets Python as it is
-        return int(args.handler(args))
-    if argv is None:
-        _collect_garbage_seldom(args.command)
-    escape_unprintable_text()
-    with surviving_closed_pipes():
-        return int(args.handler(args))
+    command = _COMMANDS[args.command]
+    if args.command == "run":  # A user's program gets Python as it is.
+        return command.run(args)
+    if argv is None:  # The process is ours, and not a caller's.
+        process.collect_garbage_seldom(command.runs_user_code)
+    process.escape_unprintable_text()
+    with process.surviving_closed_pipes():
+        return command.run(args)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="qlib-rl-compat", description="Qlib RL on every tianshou release.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            module = importlib.import_module(f"{__name__}.{found.name}")
-            name = found.name.replace("_", "-")
-            subparser = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-            module.configure(subparser)
-            subparser.set_defaults(handler=module.run)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, dest="command")
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=command.help, description=command.help)
+        if command.add_options:
+            command.add_options(subparser)
     return parser
-
-
-def _collect_garbage_seldom(command: str) -> None:
-    """Importing torch and Qlib makes many lasting objects, which Python would search again and again for garbage."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # This skips the searches at exit. A file that a user's module leaves open needs them to be flushed.
-    if command in _WITHOUT_USER_CODE:
-        atexit.register(gc.freeze)

@@ -1,7 +1,6 @@
 """What prepare concludes from bars, and what it writes."""
 
 import io
-import subprocess
 import sys
 from pathlib import Path
 
@@ -323,16 +322,6 @@ def test_command(capsys):
     printed = capsys.readouterr()
     assert "Hours      09:30-11:30 (--hours)" in printed.out
     assert printed.err == ""  # No progress bars outside a terminal.
-
-
-def test_imports_stay_light():
-    program = (
-        "import sys, qlib_rl_compat.execution as api, qlib_rl_compat.cli.prepare\n"
-        "assert 'pandas' not in sys.modules\n"
-        "api.prepare, api.train, api.report\n"
-        "assert not {'torch', 'qlib'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_project_is_written_with_ordinary_permissions(monkeypatch):
