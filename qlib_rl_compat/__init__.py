@@ -73,6 +73,9 @@ def make_env(
         ValueError: `initial_states` is empty, or is no list or dataset.
     """
     install()
+    from qlib_rl_compat.extras import import_extra
+
+    import_extra("gymnasium", "make_env", "gymnasium>=0.28")
     from qlib_rl_compat.envs import gymnasium_env
 
     return gymnasium_env.make_env(simulator_fn, state_interpreter, action_interpreter, initial_states, reward)

@@ -29,7 +29,7 @@ def scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def local_ray():
-    from qlib_rl_compat.envs import ray_cluster
+    from qlib_rl_compat.envs.workers import ray_cluster
 
     os.environ.pop("RAY_ADDRESS", None)
     ray = ray_cluster.connect()

@@ -7,7 +7,7 @@ import sys
 
 from qlib_rl_compat.activation import hook, loader, registry
 from qlib_rl_compat.activation.table import NEEDED_BY_LOAD, NEEDED_BY_WORKFLOW, PATCHES
-from qlib_rl_compat.envs import startup
+from qlib_rl_compat.envs.workers import startup_calls
 
 
 def install() -> None:
@@ -19,7 +19,7 @@ def install() -> None:
     if registry.TRAINER in sys.modules:
         registry.check_before_training()
     hook.add_finders()
-    startup.calls.add(install)
+    startup_calls.add(install)
     loader.catch_up()
     _adopt_orphans()
 
@@ -35,7 +35,7 @@ def _adopt_orphans() -> None:
 def uninstall() -> None:
     """The reverse of `install`."""
     hook.remove_finders()
-    startup.calls.discard(install)
+    startup_calls.discard(install)
     registry.withdraw_all()
 
 

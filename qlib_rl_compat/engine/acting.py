@@ -12,7 +12,7 @@ from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.engine.rollout import Decide, run
 from qlib_rl_compat.engine.states import States
-from qlib_rl_compat.policies.shared_passes import sharing_passes
+from qlib_rl_compat.training.episode_minibatches import sharing_passes
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy

@@ -12,14 +12,14 @@ from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.envs.array_env import ArrayEnv, ArrayStep
-from qlib_rl_compat.policies.shared_passes import sharing_passes
+from qlib_rl_compat.training.episode_minibatches import sharing_passes
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl.utils import LogWriter
     from tianshou.policy import BasePolicy
 
-    from qlib_rl_compat.envs.worker_group import WorkerGroup
+    from qlib_rl_compat.envs.workers.worker_group import WorkerGroup
 
 
 class OrderEnv(ArrayEnv):

@@ -13,9 +13,9 @@ from tianshou.data import Batch
 
 from qlib_rl_compat.envs import spaces, stacking
 from qlib_rl_compat.envs.errors import describe, explain_episode
-from qlib_rl_compat.envs.host import detached_copy
-from qlib_rl_compat.envs.results import as_reward
-from qlib_rl_compat.envs.validation import QuickCheck, quick_check
+from qlib_rl_compat.envs.protocols import as_reward
+from qlib_rl_compat.envs.spaces import QuickCheck, quick_check
+from qlib_rl_compat.envs.workers.host import detached_copy
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
     from qlib_rl_compat.envs.array_simulator import ArraySimulator
-    from qlib_rl_compat.envs.worker_group import WorkerGroup
+    from qlib_rl_compat.envs.workers.worker_group import WorkerGroup
 
 Log = Dict[str, Tuple[int, Any]]
 """What one episode logged in one step: each name's level and value."""

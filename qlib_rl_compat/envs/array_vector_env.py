@@ -13,8 +13,9 @@ from qlib.rl.utils.finite_env import FiniteDummyVectorEnv
 from tianshou.data import Batch, to_numpy
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs import finite, stacking, workers
-from qlib_rl_compat.envs.worker_base import Worker
+from qlib_rl_compat.envs import finite, stacking
+from qlib_rl_compat.envs.workers import lifecycle
+from qlib_rl_compat.envs.workers.base import Worker
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
     """
 
     def __init__(self, env: ArrayEnv, size: int, writers: list[LogWriter]) -> None:
-        workers.check_count(size)
+        lifecycle.check_count(size)
         finite.set_up(self, writers, [_SpacesOnly(env)] * size)
         self.env = env
         self._under_way = 0

@@ -14,7 +14,7 @@ from qlib_rl_compat.envs import stacking
 from qlib_rl_compat.envs.array_env import ArrayEnvWrapper
 from qlib_rl_compat.envs.array_simulator import makes_array_simulator
 from qlib_rl_compat.envs.errors import describe
-from qlib_rl_compat.envs.host import detached_copy
+from qlib_rl_compat.envs.workers.host import detached_copy
 
 if TYPE_CHECKING:
     from qlib_rl_compat.envs.array_env import ArrayStep

@@ -1,20 +1,13 @@
-"""Errors that keep their type, message and traceback on their way out of a worker."""
+"""Errors of environments and vector envs, which name the episode, the cause and the fix."""
 
 from __future__ import annotations
 
-import contextlib
-import pickle
-from types import TracebackType
-from typing import Any, NamedTuple, Sequence
+from typing import Iterable, Sequence
 
-import tblib
-
-from qlib_rl_compat.envs.transport import dumps
+from qlib_rl_compat import stack
+from qlib_rl_compat.provenance import is_library_code
 
 _EXHAUSTED = "Every initial state has run."
-_MOST_CAUSES = 10
-_MOST_FRAMES = 100
-"""Of a worker's traceback. pickle and tblib recurse for each, and a RecursionError has a thousand."""
 
 
 def exhaustion() -> StopIteration:
@@ -76,66 +69,12 @@ def explain_episode(error: Exception, initial_states: Sequence[object]) -> None:
         raise named from error
 
 
-def _without_constructor(cls: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
-    error = cls.__new__(cls)
-    error.args = args
-    vars(error).update(attributes)
-    return error
-
-
-class _Parts(NamedTuple):
-    """Unpickles as an error whose constructor is never called."""
-
-    cls: type[BaseException]
-    args: tuple[Any, ...]
-    attributes: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _without_constructor, tuple(self)
-
-
-def _outermost_frames(traceback: TracebackType) -> dict[str, Any]:
-    """The traceback as plain data, cut after `_MOST_FRAMES`."""
-    last = first = tblib.Traceback(traceback)
-    for _ in range(_MOST_FRAMES - 1):
-        last = last.tb_next or last
-    last.tb_next = None
-    return dict(first.to_dict())
-
-
-class Failure(NamedTuple):
-    """An error in a form that always survives pickling."""
-
-    candidates: list[bytes]
-    summary: str
-    trace: dict[str, Any] | None
-    cause: Failure | None
-
-    @classmethod
-    def of(cls, error: BaseException, depth: int = 0) -> Failure:
-        """In the worker. An error that does not pickle whole keeps its class and its message."""
-        notes = {key: value for key, value in vars(error).items() if key == "__notes__"}
-        forms = (error, _Parts(type(error), error.args, vars(error)), _Parts(type(error), (str(error),), notes))
-        candidates = []
-        for form in forms:
-            with contextlib.suppress(Exception):
-                candidates.append(dumps(form))
-        trace = error.__traceback__ and _outermost_frames(error.__traceback__)
-        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        earlier = cls.of(cause, depth + 1) if cause and depth < _MOST_CAUSES else None
-        return cls(candidates, f"{type(error).__name__}: {error}", trace, earlier)
-
-    def rebuild(self) -> BaseException:
-        """In the parent: the error, with the worker's frames in its traceback."""
-        error: BaseException = RuntimeError(self.summary)
-        for candidate in self.candidates:
-            with contextlib.suppress(Exception):
-                rebuilt = pickle.loads(candidate)
-                if f"{type(rebuilt).__name__}: {rebuilt}" == self.summary:
-                    error = rebuilt
-                    break
-        # A worker that calls sys.exit() must not end the parent quietly.
-        if not isinstance(error, Exception):
-            error = WorkerDiedError(f"A worker process stopped with {self.summary}")
-        error.__cause__ = self.cause.rebuild() if self.cause else None
-        return error.with_traceback(tblib.Traceback.from_dict(self.trace).as_traceback() if self.trace else None)
+def refuse_overrides(owner: object, names: Iterable[str], fix: str) -> None:
+    """Raise if one of these methods is a user's: in a subclass, assigned on a class, or on the instance."""
+    for name in names:
+        method = getattr(owner, name, None)
+        if not is_library_code(method):
+            raise TypeError(
+                f"Your {name} ({getattr(method, '__qualname__', method)}) would never be called, since the code that "
+                f"runs with qlib-rl-compat on tianshou {stack.version('tianshou')} has no such step. {fix}"
+            )

@@ -12,19 +12,20 @@ import numpy as np
 from tianshou import env as tianshou_env
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs import results, stacking, workers
-from qlib_rl_compat.envs.errors import Failure, describe, is_exhaustion, stray_stop_iteration
-from qlib_rl_compat.envs.host import EnvHost, NeedsReset
-from qlib_rl_compat.envs.overrides import refuse_overrides
-from qlib_rl_compat.envs.tianshou_workers import FiniteFactory, UsersWorker
-from qlib_rl_compat.envs.worker_group import WorkerGroup
+from qlib_rl_compat.envs import protocols, stacking
+from qlib_rl_compat.envs.errors import describe, is_exhaustion, refuse_overrides, stray_stop_iteration
+from qlib_rl_compat.envs.workers import lifecycle
+from qlib_rl_compat.envs.workers.base import FiniteFactory, TianshouWorker, Worker
+from qlib_rl_compat.envs.workers.host import EnvHost, NeedsReset
+from qlib_rl_compat.envs.workers.transport import Failure
+from qlib_rl_compat.envs.workers.worker_group import WorkerGroup
 
 if TYPE_CHECKING:
     from gym import Env
     from qlib.rl.utils import LogWriter
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-    from qlib_rl_compat.envs.results import Step
+    from qlib_rl_compat.envs.protocols import Step
 
     Loggers = Union[LogWriter, Sequence[LogWriter], None]
     Ids = Union[int, Sequence[int], np.ndarray, None]
@@ -40,7 +41,7 @@ def class_for(mode: str) -> type[FiniteVectorEnv]:
     """Qlib's class for a ``finite_env_type``."""
     from qlib.rl.utils import finite_env
 
-    workers.check_mode(mode)
+    lifecycle.check_mode(mode)
     cls: type[FiniteVectorEnv] = getattr(finite_env, f"Finite{_BASES[mode]}")
     return cls
 
@@ -54,7 +55,7 @@ def _mode_of(vector_env: FiniteVectorEnv) -> str | None:
     return next((mode for mode, base in _BASES.items() if builder is getattr(tianshou_env, base)), None)
 
 
-def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[Worker]) -> None:
     """Make a vector env of workers that are running already."""
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
@@ -74,10 +75,10 @@ def _set_up_users_workers(
         given = iter(env_fns)  # tianshou 0.5 would put a wrapper of its own around each
         options = {**options, "worker_fn": lambda _: worker_fn(next(given))}
         super(FiniteVectorEnv, vector_env).__init__(env_fns, **options)
-    _make_finite(vector_env, logger, [UsersWorker(worker) for worker in vector_env.workers])
+    _make_finite(vector_env, logger, [TianshouWorker(worker) for worker in vector_env.workers])
 
 
-def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[workers.Worker]) -> None:
+def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[Worker]) -> None:
     if not isinstance(logger, list):
         logger = [] if logger is None else list(logger) if isinstance(logger, tuple) else [logger]
     vector_env._logger = logger
@@ -87,7 +88,7 @@ def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[wor
         worker.serve(vector_env)
 
 
-def around(mode: str, logger: Loggers, started: list[workers.Worker]) -> FiniteVectorEnv:
+def from_workers(mode: str, logger: Loggers, started: list[Worker]) -> FiniteVectorEnv:
     """A vector env on workers that are running already."""
     vector_env = object.__new__(class_for(mode))
     set_up(vector_env, logger, started)
@@ -128,7 +129,7 @@ def init(self: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], 
             f"{type(self).__name__} takes no {unknown[0]!r}. To choose the workers, call "
             "FiniteVectorEnv(loggers, env_fns, worker_fn=...)."
         )
-    set_up(self, logger, workers.start(mode, env_fns))
+    set_up(self, logger, lifecycle.start_workers(mode, env_fns))
 
 
 def _refuse_skipped_overrides(self: FiniteVectorEnv) -> None:
@@ -264,9 +265,9 @@ def reset_result(observations: object, infos: Sequence[dict[str, Any]]) -> Any:
     """What ``reset`` returns in the installed tianshou's protocol."""
     if not stack.has("reset_returns_info"):
         return observations
-    infos = [info or results.NoInfo() for info in infos]
+    infos = [info or protocols.NoInfo() for info in infos]
     is_array = stack.has("collector_needs_reset")
-    return results.ResetResult((observations, stacking.object_array(infos) if is_array else infos))
+    return protocols.ResetResult((observations, stacking.object_array(infos) if is_array else infos))
 
 
 def step_result(
@@ -315,7 +316,7 @@ class CollectorGuard:
         if error is not None and not is_exhaustion(error):
             if isinstance(error, StopIteration):
                 raise stray_stop_iteration() from error
-            results.explain_unpacking(error)
+            protocols.explain_unpacking(error)
             return False
         for logger in self._env._logger:
             logger.on_env_all_done()

@@ -1,24 +1,27 @@
-"""A Qlib simulator as a ``gymnasium.Env``, for any other RL library."""
+"""A Qlib simulator, or an environment written for gym, as a ``gymnasium.Env``."""
 
 from __future__ import annotations
 
+import collections
 import copy
+import sys
 import weakref
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+import gymnasium
 import numpy as np
-from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
-from qlib.rl.utils import EnvWrapper
 
 from qlib_rl_compat.envs import spaces
 from qlib_rl_compat.envs.errors import describe
-from qlib_rl_compat.envs.host import EnvHost, detached_copy
-from qlib_rl_compat.extras import import_extra
+from qlib_rl_compat.envs.protocols import Step, with_info, with_truncated
+from qlib_rl_compat.envs.workers.base import FiniteFactory
+from qlib_rl_compat.envs.workers.host import EnvHost, detached_copy
 
 if TYPE_CHECKING:
-    import gymnasium
-else:
-    gymnasium = import_extra("gymnasium", "make_env", "gymnasium>=0.28")
+    from gym import Env, Space
+    from qlib.rl import ActionInterpreter, Reward, Simulator, StateInterpreter
+    from qlib.rl.utils import EnvWrapper
 
 
 def _conform(value: Any, space: gymnasium.Space) -> Any:
@@ -89,7 +92,75 @@ def make_env(
 
     The interpreters and the reward are copied, so one set of them can serve many environments.
     """
+    from qlib.rl.utils import EnvWrapper  # late: native tianshou programs import this module too
+
     if not (hasattr(initial_states, "__len__") and hasattr(initial_states, "__getitem__") and len(initial_states)):
         raise ValueError(f"initial_states must be a list or dataset that is not empty; got {describe(initial_states)}.")
     state, action, pay = map(detached_copy, (state_interpreter, action_interpreter, reward))
     return QlibEnv(lambda: EnvWrapper(simulator_fn, state, action, (), pay), initial_states)
+
+
+def _for_shared_memory(space: Space) -> Space:
+    """tianshou lays shared memory out for gymnasium's Dict and Tuple only, and before 1.2 needs an OrderedDict."""
+    if spaces.kind(space) == "Tuple":
+        return gymnasium.spaces.Tuple([spaces.convert(_for_shared_memory(part), "gymnasium") for part in space.spaces])
+    if spaces.kind(space) == "Dict":
+        parts = [(key, spaces.convert(_for_shared_memory(part), "gymnasium")) for key, part in space.spaces.items()]
+        space = gymnasium.spaces.Dict(parts)
+        space.spaces = collections.OrderedDict(parts)
+    return space
+
+
+class GymnasiumAdapter(gymnasium.Env):
+    """An environment of either protocol, as tianshou needs it from 0.5 on. Its attributes are the environment's."""
+
+    # gymnasium's defaults would hide these.
+    metadata = property(attrgetter("_env.metadata"))
+    reward_range = property(attrgetter("_env.reward_range"))
+    spec = property(attrgetter("_env.spec"))
+
+    def __init__(self, env: Env) -> None:
+        object.__setattr__(self, "_env", env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_env"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._env, name, value)
+
+    @property
+    def unwrapped(self) -> Env:
+        return getattr(self._env, "unwrapped", self._env)
+
+    @property
+    def observation_space(self) -> Space:
+        return _for_shared_memory(self._env.observation_space)
+
+    def reset(self, **options: object) -> tuple[Any, dict[str, Any]]:
+        if options.get("options") is None:  # gymnasium's wrappers pass it unasked
+            options.pop("options", None)
+        return with_info(self._env.reset(**options))
+
+    def step(self, action: object) -> Step:
+        return with_truncated(self._env.step(action))
+
+    def render(self, **options: object) -> object:
+        return self._env.render(**options)
+
+    def close(self) -> object:
+        return self._env.close()
+
+
+class AdaptingFactory:
+    """Gives the new protocol to every environment that may lack it."""
+
+    def __init__(self, make: Callable[[], Env]) -> None:
+        self._make = make
+
+    def __call__(self) -> Env:
+        env = self._make()
+        # An EnvWrapper is a gymnasium.Env where a script has put gymnasium in gym's place.
+        wrapper = getattr(sys.modules.get("qlib.rl.utils.env_wrapper"), "EnvWrapper", ())
+        is_qlibs = isinstance(self._make, FiniteFactory) or isinstance(getattr(env, "unwrapped", env), wrapper)
+        may_be_old = is_qlibs or not isinstance(env, gymnasium.Env)
+        return GymnasiumAdapter(env) if may_be_old and not isinstance(env, GymnasiumAdapter) else env

@@ -90,7 +90,7 @@ def _receive(message: object, is_04: bool) -> object:
     return message
 
 
-class Classic:
+class OldPolicyBase:
     """A base of the policy classes that this package supplies on 2.x."""
 
     def __init_subclass__(cls, **options: object) -> None:
@@ -102,7 +102,7 @@ def has_04_state(policy: BasePolicy) -> bool:
     """Whether one of tianshou's policies was built by 0.4's constructors, here or in the process that pickled it."""
     state = vars(policy)
     if stack.has("algorithms"):
-        return isinstance(policy, Classic)
+        return isinstance(policy, OldPolicyBase)
     if stack.has("training_step_flag"):  # these releases' own constructors store _action_type instead
         return "action_type" in state
     is_refused_by_1 = spaces.family(state.get("action_space")) != "gymnasium" or state.get("action_bound_method") == ""
@@ -110,7 +110,7 @@ def has_04_state(policy: BasePolicy) -> bool:
     return "action_type" in state and (is_refused_by_1 or has_old_names)
 
 
-def is_classic(policy: object) -> bool:
+def has_04_api(policy: object) -> bool:
     """Whether a policy has 0.4's API. A wrapper, such as ``torch.compile``'s, has that of the policy in it."""
     if not stack.has("keyword_policies"):
         return is_qlib_program()
@@ -124,7 +124,7 @@ def is_classic(policy: object) -> bool:
 
 def running(policy: object) -> ContextManager[None]:
     """Around work that is done for this policy, which has 0.4's meaning if the policy has 0.4's API."""
-    return speaking(True) if is_classic(policy) else contextlib.nullcontext()
+    return speaking(True) if has_04_api(policy) else contextlib.nullcontext()
 
 
 def record_runs(cls: type) -> None:

@@ -1,18 +1,93 @@
-"""The installed release's return and loss code, called on behalf of a 0.4-style policy (tianshou 1 and later)."""
+"""Runs tianshou's own methods on a 0.4-style policy, whose attributes have other names."""
 
 from __future__ import annotations
 
 import importlib
+import math
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Mapping
+
+import numpy as np
+import torch
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.policies.view import EpsilonIfZero, View
 
 if TYPE_CHECKING:
     from tianshou.data import Batch
     from tianshou.policy.base import BasePolicy, TrainingStats
+
+
+class AttributeProxy:
+    """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once.
+
+    Args:
+        policy: Has the attributes.
+        old_names: The policy's name for each attribute that tianshou's code knows by another.
+        native: The class whose methods run on this view, and whose helper methods it supplies.
+        **fixed: Attributes that the policy lacks, and as ``_call`` what to call in its place.
+    """
+
+    def __init__(self, policy: object, old_names: Mapping[str, str], native: type = object, /, **fixed: object) -> None:
+        vars(self).update(fixed, _policy=policy, _old_names=old_names, _native=native)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that ``super()`` works in the native class's methods."""
+        return self._native  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return getattr(self._policy, self._old_names.get(name, name))
+        except AttributeError:
+            if not hasattr(self._native, name):
+                raise
+        return getattr(self._native, name).__get__(self)  # a helper method or property of the native class
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._policy, self._old_names.get(name, name), value)
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return vars(self).get("_call", self._policy)(*args, **kwargs)
+
+
+class EpsilonIfZero:
+    """PPO divides advantages by ``std + eps`` from 0.4.11 on, which moves the weights when rewards are tiny.
+
+    This adds it only to a deviation of zero, where 0.4.10 gives NaN.
+    """
+
+    def __init__(self, epsilon: float) -> None:
+        self._epsilon = epsilon
+
+    def __radd__(self, deviation: torch.Tensor) -> torch.Tensor:
+        return deviation if deviation else deviation + self._epsilon
+
+
+class NarrowEpsilon:
+    """Stands for ``eps`` in A2C's ``values * np.sqrt(variance + eps)``, so that float32 values stay float32.
+
+    The root then is a Python float, which NumPy 2 does not let widen an array.
+    """
+
+    __array_ufunc__ = None  # a NumPy number on the left leaves the addition to this class
+
+    def __init__(self, epsilon: float) -> None:
+        self._epsilon = epsilon
+
+    def __radd__(self, variance: np.ndarray | float) -> _Variance | np.ndarray | float:
+        return variance + self._epsilon if np.ndim(variance) else _Variance(float(variance) + self._epsilon)
+
+
+class _Variance:
+    """``np.sqrt`` calls the method of an object that is no number."""
+
+    def __init__(self, value: float) -> None:
+        self._value = value
+
+    def sqrt(self) -> float:
+        return math.sqrt(self._value)
+
 
 OLD_NAMES = {
     "gamma": "_gamma",
@@ -92,7 +167,7 @@ def run(job: str, policy: BasePolicy, /, *args: object, **fixed: object) -> Any:
         What the function returns.
     """
     cls, function = _natives()[job]
-    return function(View(policy, OLD_NAMES, cls, **fixed), *args)
+    return function(AttributeProxy(policy, OLD_NAMES, cls, **fixed), *args)
 
 
 def learn(algorithm: str, policy: BasePolicy, batch: Batch, *args: int) -> dict[str, Any]:

@@ -19,10 +19,10 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.policies import acting, classic, native_losses, networks
+from qlib_rl_compat.policies import acting, basic, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
-from qlib_rl_compat.policies.classic import above, check
-from qlib_rl_compat.policies.view import View
+from qlib_rl_compat.policies.basic import check, super_of
+from qlib_rl_compat.policies.native_losses import AttributeProxy
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy as Policy
@@ -70,7 +70,9 @@ class _Temperature:
         policy = self._policy
         if not policy._is_auto_alpha:
             return None
-        loss: float = _native_class("sac", "AutoAlpha").update(View(policy, {"_optim": "_alpha_optim"}), entropy)
+        loss: float = _native_class("sac", "AutoAlpha").update(
+            AttributeProxy(policy, {"_optim": "_alpha_optim"}), entropy
+        )
         policy._alpha = policy._log_alpha.detach().exp()
         return loss
 
@@ -83,7 +85,7 @@ def _look_ahead(policy: Policy, transitions: Batch, _: Batch, model: torch.nn.Mo
     return policy(transitions, model=name, input="obs_next")
 
 
-def _view(algorithm: str, policy: Policy, transitions: Batch | None = None) -> View:
+def _as_native(algorithm: str, policy: Policy, transitions: Batch | None = None) -> AttributeProxy:
     """The policy as the installed release's class for `algorithm` sees itself."""
     names = {**_OLD_NAMES, **(_FIRST_TWIN if algorithm in ("TD3", "SAC", "DiscreteSAC") else {})}
     fixed: dict[str, Any] = {
@@ -91,14 +93,14 @@ def _view(algorithm: str, policy: Policy, transitions: Batch | None = None) -> V
     }
     if stack.has("algorithms"):
         stepper = _CLASSES[algorithm].Optimizer
-        fixed.update(policy=View(policy, names, **fixed), alpha=_Temperature(policy))
+        fixed.update(policy=AttributeProxy(policy, names, **fixed), alpha=_Temperature(policy))
         fixed["_minimize_critic_squared_loss"] = lambda batch, critic, optim: policy._mse_optimizer(
             batch, critic, optim._optim
         )
         for name in ("optim", "actor_optim", "critic_optim", "critic2_optim"):
             optimizer = getattr(policy, names.get(name, name), None)
             fixed["policy_optim" if name == "actor_optim" else name] = stepper(optimizer, policy)
-    return View(policy, names, _CLASSES[algorithm], **fixed)
+    return AttributeProxy(policy, names, _CLASSES[algorithm], **fixed)
 
 
 class _AlreadyRead:
@@ -114,12 +116,14 @@ class _AlreadyRead:
 def _target_q(algorithm: str, policy: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
     """The value of each step's next observation, by the installed release's code for `algorithm`."""
     transitions = buffer[indices]
-    return _METHODS[algorithm]["_target_q"](_view(algorithm, policy, transitions), _AlreadyRead(transitions), indices)
+    return _METHODS[algorithm]["_target_q"](
+        _as_native(algorithm, policy, transitions), _AlreadyRead(transitions), indices
+    )
 
 
 def _learn(algorithm: str, policy: Policy, batch: Batch) -> dict[str, Any]:
     """One update by the installed release's code for `algorithm`. Returns 0.4's dict of losses."""
-    losses = native_losses.flatten(_METHODS[algorithm][_LEARN](_view(algorithm, policy), batch), clipped=False)
+    losses = native_losses.flatten(_METHODS[algorithm][_LEARN](_as_native(algorithm, policy), batch), clipped=False)
     alpha = losses.pop("alpha", None)
     return {**losses, "alpha": float(alpha)} if "loss/alpha" in losses else losses
 
@@ -183,7 +187,7 @@ class DDPGPolicy:
         check(0 <= tau <= 1 and 0 <= gamma <= 1, "tau and gamma must be between 0 and 1.")
         check(action_bound_method != "tanh", 'action_bound_method cannot be "tanh" for this policy.')
         kwargs.update(action_scaling=action_scaling, action_bound_method=action_bound_method)
-        above(DDPGPolicy, self).__init__(**kwargs)
+        super_of(DDPGPolicy, self).__init__(**kwargs)
         for name, network, optimizer in (("actor", actor, actor_optim), ("critic", critic, critic_optim)):
             if network is not None and optimizer is not None:  # a subclass may bring its own
                 _add_network(self, name, network, optimizer)
@@ -193,7 +197,7 @@ class DDPGPolicy:
         self._rew_norm = reward_normalization
         self._n_step = estimation_step
 
-    process_fn = classic.DQNPolicy.process_fn
+    process_fn = basic.DQNPolicy.process_fn
 
     def set_exp_noise(self: Policy, noise: BaseNoise | None) -> None:
         self._noise = noise
@@ -263,7 +267,7 @@ class TD3Policy:
         **kwargs: Any,
     ) -> None:
         settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
-        above(TD3Policy, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
+        super_of(TD3Policy, self).__init__(actor, actor_optim, None, None, *settings, **kwargs)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
         self._policy_noise = policy_noise
@@ -315,7 +319,7 @@ class SACPolicy:
         **kwargs: Any,
     ) -> None:
         settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
-        above(SACPolicy, self).__init__(None, None, None, None, *settings, **kwargs)
+        super_of(SACPolicy, self).__init__(None, None, None, None, *settings, **kwargs)
         _add_network(self, "actor", actor, actor_optim, followed=False)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
@@ -334,7 +338,7 @@ class SACPolicy:
         _follow(self, "critic1", "critic2")
 
     def forward(self: Policy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any) -> Batch:
-        view = View(self, _OLD_NAMES, is_within_training_step=self.training)
+        view = AttributeProxy(self, _OLD_NAMES, is_within_training_step=self.training)
         return _SAC_FORWARD(view, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
 
     def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
@@ -349,7 +353,7 @@ class DiscreteSACPolicy:
 
     def __init__(self: Policy, *args: Any, **kwargs: Any) -> None:
         """SAC's arguments, for actions that are neither scaled nor bounded."""
-        above(DiscreteSACPolicy, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
+        super_of(DiscreteSACPolicy, self).__init__(*args, action_scaling=False, action_bound_method="", **kwargs)
 
     forward = acting.sample_or_best_logit
 
@@ -387,7 +391,7 @@ class C51Policy:
         **kwargs: Any,
     ) -> None:
         check(num_atoms > 1 and v_min < v_max, "num_atoms must be above 1, and v_min below v_max.")
-        above(C51Policy, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        super_of(C51Policy, self).__init__(model, optim, discount_factor, *args, **kwargs)
         self._num_atoms = num_atoms
         self._v_min = v_min
         self._v_max = v_max
@@ -395,13 +399,13 @@ class C51Policy:
         self.delta_z = (v_max - v_min) / (num_atoms - 1)
 
     def compute_q_value(self: Policy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
-        return above(C51Policy, self).compute_q_value((logits * self.support).sum(2), mask)
+        return super_of(C51Policy, self).compute_q_value((logits * self.support).sum(2), mask)
 
     def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
-        return _METHODS["C51"]["_target_q"](_view("C51", self), buffer, indices)
+        return _METHODS["C51"]["_target_q"](_as_native("C51", self), buffer, indices)
 
     def _target_dist(self: Policy, batch: Batch) -> torch.Tensor:
-        return _METHODS["C51"]["_target_dist"](_view("C51", self, batch), batch)
+        return _METHODS["C51"]["_target_dist"](_as_native("C51", self, batch), batch)
 
     def learn(self: Policy, batch: Batch, **kwargs: Any) -> dict[str, Any]:
         return _learn("C51", self, batch)
@@ -414,7 +418,7 @@ class RainbowPolicy:
         networks.sample_noise(self.model)
         if self._target and networks.sample_noise(self.model_old):
             self.model_old.train()  # a NoisyLinear ignores its noise in evaluation mode
-        return above(RainbowPolicy, self).learn(batch, **kwargs)
+        return super_of(RainbowPolicy, self).learn(batch, **kwargs)
 
 
 class QRDQNPolicy:
@@ -437,14 +441,14 @@ class QRDQNPolicy:
         **kwargs: Any,
     ) -> None:
         check(num_quantiles > 1, "num_quantiles must be above 1.")
-        above(QRDQNPolicy, self).__init__(model, optim, discount_factor, *args, **kwargs)
+        super_of(QRDQNPolicy, self).__init__(model, optim, discount_factor, *args, **kwargs)
         self._num_quantiles = num_quantiles
         edges = torch.linspace(0, 1, num_quantiles + 1)
         self.tau_hat = torch.nn.Parameter((edges[1:] + edges[:-1]).reshape(1, -1, 1) / 2, requires_grad=False)
         warnings.filterwarnings("ignore", message="Using a target size")  # the loss broadcasts on purpose
 
     def compute_q_value(self: Policy, logits: torch.Tensor, mask: np.ndarray | None) -> torch.Tensor:
-        return above(QRDQNPolicy, self).compute_q_value(logits.mean(2), mask)
+        return super_of(QRDQNPolicy, self).compute_q_value(logits.mean(2), mask)
 
     def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("QRDQN", self, buffer, indices)
@@ -453,4 +457,4 @@ class QRDQNPolicy:
         return _learn("QRDQN", self, batch)
 
 
-BUNDLES = (DDPGPolicy, TD3Policy, SACPolicy, DiscreteSACPolicy, C51Policy, RainbowPolicy, QRDQNPolicy)
+TEMPLATES = (DDPGPolicy, TD3Policy, SACPolicy, DiscreteSACPolicy, C51Policy, RainbowPolicy, QRDQNPolicy)

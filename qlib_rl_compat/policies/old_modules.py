@@ -1,5 +1,12 @@
 """The modules that tianshou 0.4 had, and 2.x lacks."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Sequence
+
+if TYPE_CHECKING:
+    from torch.optim.lr_scheduler import LRScheduler
+
 MODULES = {
     "": "base random modelfree modelbased imitation multiagent",
     ".modelfree": "pg a2c ppo dqn bdq c51 rainbow qrdqn iqn fqf npg trpo ddpg td3 sac redq discrete_sac",
@@ -22,3 +29,23 @@ def existed(name: str) -> bool:
     return name == "tianshou.policy" or (
         name.startswith("tianshou.policy.") and child in MODULES.get(parent, "").split()
     )
+
+
+class MultipleLRSchedulers:
+    """Several schedulers where a policy takes one."""
+
+    __module__ = "tianshou.utils.lr_scheduler"  # what a pickle names, as on every other release
+
+    def __init__(self, *schedulers: LRScheduler) -> None:
+        self.schedulers = schedulers
+
+    def step(self) -> None:
+        for each in self.schedulers:
+            each.step()
+
+    def state_dict(self) -> list[dict[str, object]]:
+        return [each.state_dict() for each in self.schedulers]
+
+    def load_state_dict(self, state_dict: Sequence[dict[str, object]]) -> None:
+        for each, state in zip(self.schedulers, state_dict):
+            vars(each).update(state)

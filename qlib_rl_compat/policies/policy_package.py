@@ -15,8 +15,8 @@ from tianshou.algorithm.algorithm_base import Policy
 from tianshou.data import Batch, ReplayBuffer
 from tianshou.utils.lagged_network import polyak_parameter_update
 
-from qlib_rl_compat.envs.overrides import refuse_overrides
-from qlib_rl_compat.policies import classic, generation, off_policy
+from qlib_rl_compat.envs.errors import refuse_overrides
+from qlib_rl_compat.policies import basic, generation, off_policy
 from qlib_rl_compat.policies.acting import Actions, State
 
 
@@ -88,7 +88,7 @@ _FAMILY = {
     "QRDQNPolicy": ("modelfree.qrdqn", "DQNPolicy"),
 }
 """Each class with its module, which pickles name, and its parent."""
-_BUNDLES = {bundle.__name__: bundle for bundle in (*classic.BUNDLES, *off_policy.BUNDLES)}
+_TEMPLATES = {bundle.__name__: bundle for bundle in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
 
 
 def _members(bundle: type) -> dict[str, object]:
@@ -100,12 +100,12 @@ def _members(bundle: type) -> dict[str, object]:
 def _make_classes() -> dict[str, type]:
     """With 0.4's order of inheritance, so that ``super(PPOPolicy, self)`` is ``A2CPolicy``."""
     classes: dict[str, type] = {}
-    for name, bundle in _BUNDLES.items():
+    for name, bundle in _TEMPLATES.items():
         module, parent = _FAMILY[name]
         members = {**({} if parent else _members(_DroppedFromBase)), **_members(bundle)}
         members.update(__module__=f"tianshou.policy.{module}", __doc__=bundle.__doc__)
-        bases = (classes[parent],) if parent else (generation.Classic, Policy)
-        classes[name] = classic.homes[bundle] = type(name, bases, members)
+        bases = (classes[parent],) if parent else (generation.OldPolicyBase, Policy)
+        classes[name] = basic.policy_class_of[bundle] = type(name, bases, members)
     return classes
 
 
@@ -137,6 +137,6 @@ def populate(module: ModuleType) -> None:
     vars(module).update(classes, __all__=list(classes), __getattr__=_missing)
     for name, cls in classes.items():
         if cls.__module__ == module.__name__:
-            module.__file__ = inspect.getfile(_BUNDLES[name])  # where inspect.getsource looks for the class
+            module.__file__ = inspect.getfile(_TEMPLATES[name])  # where inspect.getsource looks for the class
         elif module.__name__ == "tianshou.policy":
             importlib.import_module(cls.__module__)

@@ -7,13 +7,16 @@ import os
 import re
 import time
 import warnings
-from typing import Any, Collection
+from typing import TYPE_CHECKING, Any, Collection
 
 from qlib.rl.utils.log import LogLevel
 
 from qlib_rl_compat.extras import import_extra
-from qlib_rl_compat.tracking import mlflow_store
-from qlib_rl_compat.tracking.stages import MetricWriter
+from qlib_rl_compat.tracking import allow_if_folder
+from qlib_rl_compat.tracking.writers import MetricWriter
+
+if TYPE_CHECKING:
+    from mlflow.tracking import MlflowClient
 
 _KEY_LENGTH = 250
 _BATCH = {"metrics": 100, "params": 10}
@@ -77,8 +80,8 @@ class MlflowRun(MetricWriter):
             recorder = _active_recorder()
             client, self.run_id = recorder.client, recorder.id
         else:
-            client, experiment_id = mlflow_store.open_experiment(self.experiment, self.tracking_uri)
-            if self.run_id is not None and mlflow_store.can_continue(client, self.run_id, experiment_id):
+            client, experiment_id = open_experiment(self.experiment, self.tracking_uri)
+            if self.run_id is not None and can_continue(client, self.run_id, experiment_id):
                 client.update_run(self.run_id, "RUNNING")
             else:
                 if self.run_id is not None:
@@ -140,3 +143,43 @@ class MlflowRun(MetricWriter):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self.run_id, self._client = state_dict.get("run_id"), None
+
+
+def open_experiment(name: str, tracking_uri: str | None) -> tuple[MlflowClient, str]:
+    """A client, and the id of the experiment, which is made if it is new."""
+    import filelock
+    import mlflow
+    import platformdirs
+
+    allow_if_folder(tracking_uri or mlflow.get_tracking_uri())
+    cache = platformdirs.user_cache_path("qlib-rl-compat")
+    cache.mkdir(parents=True, exist_ok=True)
+    # Side by side, runs would each set up a new database, and a folder would take two experiments of one name.
+    with filelock.FileLock(cache / "mlflow.lock"):
+        client = mlflow.tracking.MlflowClient(tracking_uri)
+        if client.get_experiment_by_name(name) is None:
+            try:
+                client.create_experiment(name)
+            except mlflow.MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # another machine was first
+                    raise
+        experiment = client.get_experiment_by_name(name)
+    if experiment.lifecycle_stage == "deleted":
+        raise ValueError(
+            f"The MLflow experiment {name!r} was deleted, and its name stays taken. Give MlflowWriter another "
+            f"experiment, or restore this one: mlflow experiments restore --experiment-id {experiment.experiment_id}"
+        )
+    return client, experiment.experiment_id
+
+
+def can_continue(client: MlflowClient, run_id: str, experiment_id: str) -> bool:
+    """Whether the run is in this experiment of this store, and has not been deleted."""
+    from mlflow import MlflowException
+
+    try:
+        run = client.get_run(run_id).info
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
+    return bool(run.experiment_id == experiment_id and run.lifecycle_stage == "active")

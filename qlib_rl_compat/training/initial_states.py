@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Iterable, Iterator
 
 import torch
 
-from qlib_rl_compat.envs import seeding
+from qlib_rl_compat.envs import random_state
 from qlib_rl_compat.provenance import is_library_code, runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.rl.utils import DataQueue
 
-    from qlib_rl_compat.envs.worker_group import WorkerGroup
+    from qlib_rl_compat.envs.workers.worker_group import WorkerGroup
 
 
 def _draw_seed() -> int:
@@ -29,7 +29,7 @@ class Cursor:
         # stock draws again from a thread, at a moment that differs from run to run.
         self.loader_seed = _draw_seed()
         self._seed = _draw_seed() if shuffle else 0
-        seeding.note_new_queue()
+        random_state.note_new_queue()
         self.shuffle = shuffle
         self._size = size
         self._total = None if repeat == -1 and size else size * max(repeat, 0)

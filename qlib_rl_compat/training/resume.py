@@ -5,18 +5,102 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
+import reprlib
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping
 
+import torch
 from qlib.log import get_module_logger
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.training import checkpoint_files, random_state, replay, weights
-from qlib_rl_compat.training.learner_state import Learner, path_of
-from qlib_rl_compat.training.script import Comparison, Script
+from qlib_rl_compat.envs import random_state
+from qlib_rl_compat.training import checkpoint_files, native, weights
+from qlib_rl_compat.training.trainer_state import TrainerState, is_equal, path_of
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer, TrainingVesselBase
+
+_MISSING = object()
+_VESSELS_PARTS = ("reward", "state_interpreter", "action_interpreter")
+_CLOCKS_AT_IMPORT = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
+
+
+def _is_clock_reading(value: object) -> bool:
+    """Whether it is a time that this process has seen, such as the start that a timing callback keeps."""
+    if not isinstance(value, float) or value.is_integer():
+        return False
+    return any(start <= value <= clock() for clock, start in _CLOCKS_AT_IMPORT.items())
+
+
+def _snapshot(trainer: Trainer) -> dict[str, Any]:
+    learner = TrainerState(trainer)
+    return {**learner.classes(), **learner.values(), **random_state.capture()}
+
+
+class _FitStart:
+    """The classes, plain values and generators with which a fit began."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.built = _snapshot(trainer)
+        """As ``fit`` was called."""
+        self.started: dict[str, Any] = {}
+        """Those that loading the file and ``on_fit_start`` then changed."""
+        self._parts = {name: getattr(trainer.vessel, name, None) for name in _VESSELS_PARTS}
+
+    def record(self, trainer: Trainer) -> dict[str, Any]:
+        """For a checkpoint, with the names of the vessel's parts that have given way to other objects since."""
+        swapped = [name for name, part in self._parts.items() if getattr(trainer.vessel, name, None) is not part]
+        return {"built": self.built, "started": self.started, "swapped": swapped}
+
+    def note_start(self, trainer: Trainer) -> None:
+        """Call this after ``on_fit_start``."""
+        now = _snapshot(trainer)
+        self.started = {key: each for key, each in now.items() if not is_equal(self.built.get(key, _MISSING), each)}
+
+
+class _Comparison:
+    """This fit's beginning beside the one in a checkpoint's section, as far as the file recorded it."""
+
+    def __init__(self, script: _FitStart, section: Mapping[str, Any]) -> None:
+        earlier = section.get("script", {})  # format 1 has none
+        classes = dict(zip(("vessel:class", "policy:class"), earlier.get("classes", ())))  # where format 2 has them
+        self._script, self._now = script, {**script.built, **script.started}
+        self._built = {**classes, **earlier.get("built", {})}
+        self._began = {**self._built, **earlier.get("started", {})}
+        self._generators = section["random"]
+        self._saved = {**section["learner"].get("classes", {}), **section["learner"]["numbers"], **self._generators}
+
+    def begins_alike(self, key: str) -> bool:
+        """Whether this fit gives a value the start that the saving run gave it, or the file does not say."""
+        if key not in self._began or is_equal(self._now.get(key, _MISSING), self._began[key]):
+            return True
+        if key in self._script.started:  # a vessel or a callback may have loaded the saved value itself
+            return is_equal(self._now[key], self._saved.get(key, _MISSING))
+        # A callback may set a first value at iteration 0 only.
+        return is_equal(self._script.built.get(key, _MISSING), self._built.get(key, _MISSING))
+
+    def first_difference(self, learner: TrainerState) -> str | None:
+        """What makes this fit a branch, in words. None for a rerun."""
+        classes = learner.classes()
+        for key, now in {**classes, **learner.values()}.items():
+            before = self._began.get(key)
+            is_text = key not in classes and (isinstance(now, str) or isinstance(before, str))
+            if not (is_text or self.begins_alike(key) or _is_clock_reading(now)):
+                return f"{key} is {reprlib.repr(now)}, and was {reprlib.repr(before)}"
+        schedules = learner.other_schedules(self._saved)
+        if not self._began:  # the steps of its schedulers are all that shows how such a run was built
+            schedules += [path_of(key) for key in self._saved if key.endswith(":last_epoch") and key not in self._now]
+        return f"{schedules[0]} no longer gives the saved learning rate" if schedules else None
+
+    def generators(self) -> list[str]:
+        """The names of the global generators that begin alike. Where that is not recorded, torch's seed decides."""
+        saved = torch.Generator()
+        saved.set_state(self._generators["torch"])
+        is_same_seed = saved.initial_seed() == torch.initial_seed()
+        recorded = self._began.keys() & self._now.keys()
+        return [name for name in self._generators if (self.begins_alike(name) if name in recorded else is_same_seed)]
+
 
 SECTION = "qlib_rl_compat"
 FORMAT = 3
@@ -29,7 +113,7 @@ def capture(trainer: Trainer) -> dict[str, Any]:
     loaded = vars(trainer).get("_loaded", {})
     if SECTION in loaded and loaded["current_iter"] == trainer.current_iter:  # saved from on_fit_start
         return dict(loaded[SECTION])
-    learner = Learner(trainer)
+    learner = TrainerState(trainer)
     return {
         "format": FORMAT,
         "max_iters": trainer.max_iters,
@@ -40,9 +124,9 @@ def capture(trainer: Trainer) -> dict[str, Any]:
             "others": learner.other_attributes(),
         },
         "random": random_state.capture(),
-        "script": (vars(trainer).get("_script") or Script(trainer)).record(trainer),
+        "script": (vars(trainer).get("_script") or _FitStart(trainer)).record(trainer),
         "monitors": list(_monitors(trainer).values()),
-        "replay": replay.capture(trainer.vessel),
+        "replay": native.capture_replay(trainer.vessel),
     }
 
 
@@ -59,7 +143,7 @@ def starting_from(path: Path | None, trainer: Trainer, vessel: TrainingVesselBas
     """
     saved = None if path is None else checkpoint_files.load(path)
     trainer.vessel = vessel
-    trainer._script = Script(trainer)
+    trainer._script = _FitStart(trainer)
     with contextlib.ExitStack() as until_loaded:
 
         def initialize() -> None:
@@ -87,7 +171,7 @@ def around_hooks(trainer: Trainer, hook_name: str) -> Iterator[None]:
     # Callbacks may seed, or set a first epsilon, when a fit starts, so the comparison comes after them.
     if hook_name == "on_fit_start":
         if "_script" not in vars(trainer):  # a subclass has a fit of its own
-            trainer._script = Script(trainer)
+            trainer._script = _FitStart(trainer)
         trainer._script.note_start(trainer)
         if "_loaded" in vars(trainer):
             _continue(trainer, vars(trainer).pop("_loaded"))
@@ -107,7 +191,7 @@ def _load(saved: Any, path: Path | None, trainer: Trainer) -> None:
     if not (isinstance(saved, Mapping) and "current_iter" in saved):
         trainer.initialize()
         bare = weights.weights_in(saved, path)
-        with weights.blaming(path, policy):
+        with weights.restoring_on_error(path, policy):
             trainer.vessel.policy.load_state_dict(weights.translate(bare, policy))
         return
     version = saved.get(SECTION, {}).get("format", FORMAT)
@@ -117,7 +201,7 @@ def _load(saved: Any, path: Path | None, trainer: Trainer) -> None:
         )
     with contextlib.ExitStack() as loading:
         if policy is not None:
-            loading.enter_context(weights.blaming(path, policy))
+            loading.enter_context(weights.restoring_on_error(path, policy))
         # Those that the saved run lacked start afresh. If Qlib does not ask these stand-ins, it raises a KeyError.
         for kind in ("callbacks", "loggers"):
             known = {name: each for name, each in getattr(trainer, f"named_{kind}")().items() if name in saved[kind]}
@@ -161,8 +245,8 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
         _logger.info("This fit is a branch: the checkpoint holds only what stock Qlib saves.")
         return
     section, is_same_run = saved[SECTION], "_is_same_run" in vars(trainer)
-    comparison = Comparison(trainer._script, section)
-    difference = None if is_same_run else comparison.first_difference(Learner(trainer))
+    comparison = _Comparison(trainer._script, section)
+    difference = None if is_same_run else comparison.first_difference(TrainerState(trainer))
     if difference:
         _logger.warning("This fit is a branch, and takes only what stock Qlib takes from the file: %s.", difference)
         return
@@ -178,7 +262,7 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
     for name in section.get("script", {}).get("swapped", ()):
         setattr(trainer.vessel, name, copy.deepcopy(getattr(trainer.vessel, name)))
     _restore_learner(trainer, section["learner"], comparison)
-    replay.restore(trainer.vessel, section.get("replay"))
+    native.restore_replay(trainer.vessel, section.get("replay"))
     monitors = zip(_monitors(trainer).items(), section.get("monitors", ()))
     watch_another_metric = [name for (name, now), before in monitors if now != before]
     for name, callback in trainer.named_callbacks().items():
@@ -187,9 +271,9 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
     random_state.restore({name: section["random"][name] for name in generators})
 
 
-def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: Comparison) -> None:
+def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: _Comparison) -> None:
     """Put back the optimizers' states and the plain values, except in objects that are not of the saved class."""
-    learner, numbers = Learner(trainer), saved["numbers"]
+    learner, numbers = TrainerState(trainer), saved["numbers"]
     classes, others = learner.classes(), learner.other_attributes()
     changed = [key for key, text in saved.get("classes", {}).items() if text != classes.get(key)]
     lacking = {path_of(key) for key in changed if key.endswith((":class", ":kind"))}
@@ -198,7 +282,7 @@ def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: Com
         optimizer = learner.optimizers[path]
         optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["optimizers"][path]})
 
-    learner = Learner(trainer)  # loading has replaced the parameter groups
+    learner = TrainerState(trainer)  # loading has replaced the parameter groups
     now, below_lacking = learner.values(), tuple(path + mark for path in lacking for mark in ".:")
     keys = [key for key in numbers if key not in classes and not key.startswith(below_lacking)]
     taken = {key: numbers[key] for key in keys if comparison.begins_alike(key)}

@@ -48,7 +48,7 @@ def translate(weights: Mapping[str, Any], policy: torch.nn.Module) -> Mapping[st
 
 
 @contextlib.contextmanager
-def blaming(source: Path | None, policy: torch.nn.Module) -> Iterator[None]:
+def restoring_on_error(source: Path | None, policy: torch.nn.Module) -> Iterator[None]:
     """Around a load: if the weights do not fit, leave the policy as it was and name the file."""
     before = copy.deepcopy(policy.state_dict())
     try:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from qlib.rl import interpreter
 
-from qlib_rl_compat.envs.validation import quick_check
+from qlib_rl_compat.envs.spaces import quick_check
 from tests import task
 
 FAMILIES = [gym.spaces, gymnasium.spaces]

@@ -10,7 +10,8 @@ import torch
 from qlib.rl.order_execution.policy import DQN, PPO, PPOActor, PPOCritic
 from qlib.rl.trainer import Checkpoint
 
-from qlib_rl_compat.training import checkpoint_files, replay
+from qlib_rl_compat.training import checkpoint_files
+from qlib_rl_compat.training.native import restore_replay
 from tests import processes, task
 from tests.policies import natives
 from tests.test_examples import example
@@ -129,7 +130,7 @@ def test_an_off_policy_algorithm_keeps_its_latest_steps_and_a_rerun_gets_them_ba
 def test_a_stored_replay_buffer_opens():
     path = processes.ROOT / "tests/fixtures/checkpoints/format3-tianshou-2.1.0/native_dqn.pth"
     vessel = task.make_vessel(buffer_size=30)
-    replay.restore(vessel, checkpoint_files.load(path)["qlib_rl_compat"]["replay"])
+    restore_replay(vessel, checkpoint_files.load(path)["qlib_rl_compat"]["replay"])
     steps = vessel._replay_buffer.sample(0)[0]
     assert steps.obs[:, 4].tolist() == [0, 1, 2] * 10
     assert steps.done.tolist() == [False, False, True] * 10

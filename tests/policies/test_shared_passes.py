@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from tianshou.data import Batch
 from torch import nn
 
-from qlib_rl_compat.policies.episode_minibatches import EpisodeBatch
-from qlib_rl_compat.policies.shared_passes import shared_output_at, sharing_passes
+from qlib_rl_compat.patches.qlib.rl.order_execution._shared_passes import shared_output_at
+from qlib_rl_compat.training.episode_minibatches import EpisodeBatch, sharing_passes
 
 
 def layers_and_days(seed):

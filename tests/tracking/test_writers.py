@@ -141,7 +141,7 @@ def test_mlflow_goes_on_after_a_deleted_run_and_explains_a_deleted_experiment(st
 
 
 def test_runs_that_start_together_share_one_experiment(store):
-    from qlib_rl_compat.tracking.mlflow_store import open_experiment
+    from qlib_rl_compat.tracking.mlflow import open_experiment
 
     with ThreadPoolExecutor(6) as threads:
         found = list(threads.map(open_experiment, ["shared"] * 6, [store] * 6))
@@ -149,7 +149,7 @@ def test_runs_that_start_together_share_one_experiment(store):
 
 
 def test_mlflows_refusal_of_a_folder_stands_if_the_user_asked_for_it(store):
-    from qlib_rl_compat.tracking.mlflow_store import allow_if_folder
+    from qlib_rl_compat.tracking import allow_if_folder
 
     allow_if_folder("sqlite:///store.db")
     assert "MLFLOW_ALLOW_FILE_STORE" not in os.environ

@@ -17,10 +17,9 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.envs import spaces
 from qlib_rl_compat.patches._changes import assign, record, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.policies import acting, classic, generation, native_losses, old_modules
+from qlib_rl_compat.policies import acting, basic, generation, native_losses, old_modules
 from qlib_rl_compat.policies.generation import is_qlib_program
-from qlib_rl_compat.policies.promotion import NarrowEpsilon
-from qlib_rl_compat.policies.view import EpsilonIfZero, View
+from qlib_rl_compat.policies.native_losses import AttributeProxy, EpsilonIfZero, NarrowEpsilon
 
 if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
@@ -91,7 +90,7 @@ def ppo_numbers() -> None:
         return acting.prepare_for_ppo(self, batch, buffer, indices)
 
     def learn(original: Callable[..., object], self: BasePolicy, *args: object, **kwargs: object) -> object:
-        return original(View(self, {}, _eps=EpsilonIfZero(self._eps)), *args, **kwargs)
+        return original(AttributeProxy(self, {}, _eps=EpsilonIfZero(self._eps)), *args, **kwargs)
 
     wrap(tianshou.policy.PPOPolicy, "process_fn", process_fn)
     wrap(tianshou.policy.PPOPolicy, "learn", learn)
@@ -101,7 +100,7 @@ def rescaled_values() -> None:
     def compute_returns(
         original: Callable[..., Batch], self: BasePolicy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray
     ) -> Batch:
-        return original(View(self, {}, _eps=NarrowEpsilon(self._eps)), batch, buffer, indices)
+        return original(AttributeProxy(self, {}, _eps=NarrowEpsilon(self._eps)), batch, buffer, indices)
 
     wrap(tianshou.policy.A2CPolicy, "_compute_returns", compute_returns)
 
@@ -142,9 +141,9 @@ def old_policy_calls() -> None:
     from qlib_rl_compat.policies import off_policy
 
     native_losses.remember()
-    bundles = {bundle.__name__: bundle for bundle in (*classic.BUNDLES, *off_policy.BUNDLES)}
+    bundles = {bundle.__name__: bundle for bundle in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
     for class_name, bundle in bundles.items():
-        cls = classic.homes[bundle] = require(tianshou.policy, class_name)
+        cls = basic.policy_class_of[bundle] = require(tianshou.policy, class_name)
         for name, method in vars(bundle).items():
             if name == "__init__":
                 wrap(cls, name, _old_or_new_constructor(method, tuple(bundles)))
@@ -160,8 +159,6 @@ def old_policy_calls() -> None:
 
 def policy_package() -> None:
     """``tianshou.policy`` as an attribute. The start-up hook's last finder supplies the module itself."""
-    from qlib_rl_compat.policies import lr_scheduler
-
     require(tianshou, "algorithm.Algorithm.Optimizer")
 
     def get_attribute(name: str) -> ModuleType:
@@ -170,13 +167,13 @@ def policy_package() -> None:
         return importlib.import_module("tianshou.policy")
 
     assign(tianshou, "__getattr__", get_attribute)
-    assign(tianshou.utils, "MultipleLRSchedulers", lr_scheduler.MultipleLRSchedulers)
-    for old, new in {**old_modules.MOVED, "tianshou.utils.lr_scheduler": lr_scheduler.__name__}.items():
+    assign(tianshou.utils, "MultipleLRSchedulers", old_modules.MultipleLRSchedulers)
+    for old, new in {**old_modules.MOVED, "tianshou.utils.lr_scheduler": old_modules.__name__}.items():
         package, _, name = old.rpartition(".")
         sys.modules[old] = importlib.import_module(new)
         assign(sys.modules[package], name, sys.modules[old])
         record(f"sys.modules[{old!r}]", functools.partial(sys.modules.pop, old))
-    _record_runs_of_subclasses(generation.Classic)
+    _record_runs_of_subclasses(generation.OldPolicyBase)
     _keep_loss_sequences()
 
 
@@ -218,7 +215,7 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
 
 
 def _record_runs_of_subclasses(base: type) -> None:
-    """Apply `record_runs` to the subclasses that exist, as after a late ``install()``. An undo reaches later ones too."""
+    """Apply `record_runs` to existing subclasses, as after a late ``install()``. An undo reaches later ones too."""
 
     def undo() -> None:
         for cls in _subclasses_outside_tianshou(base):

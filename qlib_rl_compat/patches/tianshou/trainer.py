@@ -9,7 +9,7 @@ import tianshou
 from qlib_rl_compat import stack
 from qlib_rl_compat.patches._changes import assign, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.policies.generation import is_classic, means_04
+from qlib_rl_compat.policies.generation import has_04_api, means_04
 
 _FUNCTIONS = [f"{kind}_trainer{suffix}" for kind in ("onpolicy", "offpolicy", "offline") for suffix in ("", "_iter")]
 _OLD_NAMES = (*_FUNCTIONS, "OnpolicyTrainer", "OffpolicyTrainer", "BaseTrainer", "test_episode", "gather_info")
@@ -36,6 +36,6 @@ def _missing(name: str) -> type:
 
 
 def _init(original: Callable[..., None], self: object, *args: object, **kwargs: object) -> None:
-    if is_classic(args[0] if args else kwargs.get("policy", kwargs.get("algorithm"))):
+    if has_04_api(args[0] if args else kwargs.get("policy", kwargs.get("algorithm"))):
         raise TypeError(f"{type(self).__name__} cannot train a policy with tianshou 0.4's API. {_FIX}")
     original(self, *args, **kwargs)

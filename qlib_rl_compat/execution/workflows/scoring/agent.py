@@ -26,6 +26,7 @@ from qlib_rl_compat.engine.one_by_one import by_state
 from qlib_rl_compat.engine.parts import Parts
 from qlib_rl_compat.engine.rollout import Decide
 from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.envs import random_state
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.config import checks, settings
 from qlib_rl_compat.execution.project.config.settings import Config
@@ -34,7 +35,7 @@ from qlib_rl_compat.execution.project.store.runs import Fold, Run
 from qlib_rl_compat.execution.workflows.qlib_setup import only_warnings
 from qlib_rl_compat.execution.workflows.scoring import order_lists
 from qlib_rl_compat.execution.workflows.scoring.order_lists import OrderList
-from qlib_rl_compat.training import checkpoint_files, random_state
+from qlib_rl_compat.training import checkpoint_files
 
 
 class BaseAgent(abc.ABC):

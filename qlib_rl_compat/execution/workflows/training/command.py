@@ -17,7 +17,7 @@ from typing import Any, Iterable, Mapping, NamedTuple
 import pandas as pd
 
 from qlib_rl_compat.engine.errors import UnsupportedPartError
-from qlib_rl_compat.envs import ray_cluster
+from qlib_rl_compat.envs.workers import ray_cluster
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.project.config import checks, plans, schema, settings
 from qlib_rl_compat.execution.project.config.plans import Plan

@@ -21,10 +21,9 @@ from qlib_rl_compat.execution.workflows.training.callbacks import (
     Validation,
     start_as_vwap,
 )
-from qlib_rl_compat.policies import episode_minibatches
 from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.tracking.progress import ProgressBar
-from qlib_rl_compat.training import resume
+from qlib_rl_compat.training import episode_minibatches, resume
 
 
 def fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool, test: bool) -> Scores:

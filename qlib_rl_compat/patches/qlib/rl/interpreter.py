@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Callable, NamedTuple
 from qlib.rl import interpreter as upstream
 from qlib.rl.interpreter import ActionInterpreter, GymSpaceValidationError, Interpreter, StateInterpreter
 
-from qlib_rl_compat.envs.validation import QuickCheck, cause_of_rejection, quick_check
+from qlib_rl_compat.envs.spaces import QuickCheck, cause_of_rejection, quick_check
 from qlib_rl_compat.patches._changes import decorate, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
 

@@ -6,7 +6,7 @@ from qlib.workflow.expm import MLflowExpManager
 
 from qlib_rl_compat.patches._changes import assign
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.tracking.mlflow_store import allow_if_folder
+from qlib_rl_compat.tracking import allow_if_folder
 
 
 def mlflow_folder() -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from tianshou.data import Batch, PrioritizedReplayBuffer, ReplayBuffer, ReplayBufferManager
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs.overrides import refuse_overrides
+from qlib_rl_compat.envs.errors import refuse_overrides
 from qlib_rl_compat.patches._changes import applied, assign, wrap
 from qlib_rl_compat.patches._upstream import UnknownCodeError, Untouched, require_known
 from qlib_rl_compat.patches.tianshou._meaning import keep_old_name

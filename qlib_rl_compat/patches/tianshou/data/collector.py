@@ -14,17 +14,21 @@ from tianshou.env import BaseVectorEnv, DummyVectorEnv
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.envs.collectors_env import CollectorsEnv
-from qlib_rl_compat.envs.errors import exhaustion, is_exhaustion
+from qlib_rl_compat.envs.errors import exhaustion, is_exhaustion, refuse_overrides
 from qlib_rl_compat.envs.finite import as_vector_env
-from qlib_rl_compat.envs.overrides import refuse_overrides
-from qlib_rl_compat.envs.results import explain_unpacking
-from qlib_rl_compat.envs.worker_group import WorkerGroup, group_of
+from qlib_rl_compat.envs.protocols import explain_unpacking
+from qlib_rl_compat.envs.workers.worker_group import WorkerGroup, group_of
 from qlib_rl_compat.patches._changes import applied, assign, decorate, wrap
 from qlib_rl_compat.patches._upstream import require
-from qlib_rl_compat.policies.collected_steps import CollectedSteps, counting_steps
-from qlib_rl_compat.policies.generation import is_classic, is_qlib_program, running
-from qlib_rl_compat.policies.transitions import LatestStep, keeping_infos, with_old_arguments
+from qlib_rl_compat.policies.collecting import (
+    CollectedSteps,
+    LatestStep,
+    VectorEnvAdapter,
+    counting_steps,
+    keeping_infos,
+    with_old_arguments,
+)
+from qlib_rl_compat.policies.generation import has_04_api, is_qlib_program, running
 from qlib_rl_compat.provenance import is_library_code
 from qlib_rl_compat.training.buffer import IterationBuffer
 
@@ -75,7 +79,7 @@ def _init(original: Callable[..., None]) -> Callable[..., None]:
             refuse_overrides(self, ["_reset_env_with_ids"], fix)
         if "single_env" in applied:
             env = _vectorised(env, policy)
-        if _REWRITTEN and "old_collector" in applied and is_classic(policy):
+        if _REWRITTEN and "old_collector" in applied and has_04_api(policy):
             _init_as_in_04(original, self, policy, env, *args, **kwargs)
             self.reset(False)
         else:
@@ -90,15 +94,15 @@ def _vectorised(env: Any, policy: BasePolicy) -> BaseVectorEnv:
         return env
     core = getattr(env, "unwrapped", env)
     is_qlibs = any(cls.__module__.startswith("qlib.") for cls in type(core).__mro__)
-    if is_qlibs or (is_classic(policy) and not hasattr(env, "reset")):
+    if is_qlibs or (has_04_api(policy) and not hasattr(env, "reset")):
         return as_vector_env(env)
-    return DummyVectorEnv([lambda: env]) if is_classic(policy) else env  # from 0.5 on, it wraps only a gymnasium.Env
+    return DummyVectorEnv([lambda: env]) if has_04_api(policy) else env  # from 0.5 on, it wraps only a gymnasium.Env
 
 
 def _refuse_async(
     original: Callable[..., None], self: AsyncCollector, policy: BasePolicy, *args: object, **kwargs: object
 ) -> None:
-    if is_classic(policy):
+    if has_04_api(policy):
         raise TypeError(
             "This release's AsyncCollector cannot run a policy with tianshou 0.4's API. "
             'Use Collector on a vector env without wait_num and timeout, or pip install "tianshou<1".'
@@ -122,9 +126,9 @@ def _write_data(self: Collector, value: object) -> None:
 def _calling_as_in_04(self: Collector) -> Iterator[None]:
     """Around whatever calls the vector env, the policy or ``preprocess_fn``."""
     with contextlib.ExitStack() as changes:
-        if not isinstance(self.env, CollectorsEnv):  # a collect ends with a reset
+        if not isinstance(self.env, VectorEnvAdapter):  # a collect ends with a reset
             changes.enter_context(running(self.policy))
-            changes.enter_context(shadowing(self, "env", CollectorsEnv(self.env)))
+            changes.enter_context(shadowing(self, "env", VectorEnvAdapter(self.env)))
             if not _REWRITTEN and self.preprocess_fn:
                 changes.enter_context(shadowing(self, "preprocess_fn", with_old_arguments(self.preprocess_fn)))
         try:
@@ -185,7 +189,7 @@ def _init_as_in_04(
 
 def _reset(original: Callable[..., object]) -> Callable[..., object]:
     def reset(self: Collector, *args: Any, **kwargs: Any) -> object:
-        if not is_classic(self.policy):
+        if not has_04_api(self.policy):
             return original(self, *args, **kwargs)
         # The release's own would need a user's reset_env to return the observations.
         reset_buffer, gym_reset_kwargs, reset_stats = _reset_arguments(*args, **kwargs)
@@ -208,7 +212,7 @@ def _reset_arguments(
 
 def _reset_env(original: Callable[..., Any]) -> Callable[..., Any]:
     def reset_env(self: Collector, *args: Any, **kwargs: Any) -> Any:
-        if not is_classic(self.policy):
+        if not has_04_api(self.policy):
             return original(self, *args, **kwargs)
         with _calling_as_in_04(self):
             start = original(self, *args, **kwargs)
@@ -221,7 +225,7 @@ def _reset_env(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _reset_some(original: Callable[..., None]) -> Callable[..., None]:
     def reset_some(self: Collector, local_ids: np.ndarray, *args: object, **kwargs: object) -> None:
-        with keeping_infos(self, local_ids) if isinstance(self.env, CollectorsEnv) else contextlib.nullcontext():
+        with keeping_infos(self, local_ids) if isinstance(self.env, VectorEnvAdapter) else contextlib.nullcontext():
             original(self, local_ids, *args, **kwargs)
 
     return reset_some
@@ -231,7 +235,7 @@ def _collect(original: Callable[..., Any]) -> Callable[..., Any]:
     def collect(
         self: Collector, n_step: int | None = None, n_episode: int | None = None, *args: Any, **kwargs: Any
     ) -> Any:
-        is_04 = "old_collector" in applied and is_classic(self.policy)
+        is_04 = "old_collector" in applied and has_04_api(self.policy)
         group = group_of(self.env) if "real_steps" in applied else None
         if _REWRITTEN and not is_04 and group_of(self.env) and self._pre_collect_obs_RO is None:
             kwargs["reset_before_collect"] = True  # Qlib's vessel does not know that it has to

@@ -16,9 +16,9 @@ from tianshou.env import (
 from tianshou.env.worker import DummyEnvWorker, EnvWorker, SubprocEnvWorker
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.envs.new_protocol import AdaptingFactory, NewProtocol
-from qlib_rl_compat.envs.results import ResetResult, has_infos
-from qlib_rl_compat.envs.tianshou_workers import FiniteFactory
+from qlib_rl_compat.envs.gymnasium_env import AdaptingFactory, GymnasiumAdapter
+from qlib_rl_compat.envs.protocols import ResetResult, has_infos
+from qlib_rl_compat.envs.workers.base import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.tianshou._meaning import is_old_call
 from qlib_rl_compat.policies.generation import Command, means_04
@@ -103,4 +103,4 @@ def _init_action_wrapper(
 
 def _get_env_attr(original: Callable[..., object], self: DummyEnvWorker, key: str) -> object:
     """2.x asks the innermost environment, and so misses a wrapper's spaces."""
-    return getattr(self.env, key) if isinstance(self.env, NewProtocol) else original(self, key)
+    return getattr(self.env, key) if isinstance(self.env, GymnasiumAdapter) else original(self, key)

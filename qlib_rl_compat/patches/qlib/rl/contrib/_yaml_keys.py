@@ -12,7 +12,7 @@ from qlib.rl.trainer.callbacks import EarlyStopping
 from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.engine import configured
-from qlib_rl_compat.policies import episode_minibatches
+from qlib_rl_compat.training import episode_minibatches
 
 if TYPE_CHECKING:
     from qlib.rl import ActionInterpreter, Reward, StateInterpreter

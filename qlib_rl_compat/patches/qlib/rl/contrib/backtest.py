@@ -23,7 +23,7 @@ from qlib.utils import code_to_fname
 from qlib.utils.time import Freq
 
 from qlib_rl_compat import files
-from qlib_rl_compat.envs import ray_cluster
+from qlib_rl_compat.envs.workers import ray_cluster
 from qlib_rl_compat.patches._changes import assign, replace, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute

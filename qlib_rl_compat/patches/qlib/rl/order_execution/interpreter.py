@@ -20,7 +20,7 @@ from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._upstream import runs_library_code_only
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute, fault_in, unknown_stock
-from qlib_rl_compat.policies.view import View
+from qlib_rl_compat.policies.native_losses import AttributeProxy
 
 if TYPE_CHECKING:
     from qlib.rl.data.base import BaseIntradayProcessedData
@@ -66,7 +66,7 @@ def _widen_shares(
     original: Callable[..., float], self: CategoricalActionInterpreter, state: SAOEState, action: int
 ) -> float:
     if any(widen(value) is not value for value in self.action_values):  # the user's own stay as they are
-        self = View(self, {}, action_values=[widen(value) for value in self.action_values])
+        self = AttributeProxy(self, {}, action_values=[widen(value) for value in self.action_values])
     return original(self, state, action)
 
 

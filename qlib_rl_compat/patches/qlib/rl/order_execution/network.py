@@ -13,7 +13,8 @@ from torch import nn
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._torch import is_plain
 from qlib_rl_compat.patches._upstream import Untouched
-from qlib_rl_compat.policies.shared_passes import is_sharing, keys_of, shared_output_at
+from qlib_rl_compat.patches.qlib.rl.order_execution._shared_passes import keys_of, shared_output_at
+from qlib_rl_compat.training.episode_minibatches import is_sharing
 
 RECURRENT = Untouched(Recurrent, "forward", "_source_features")
 _CELLS: dict[str, Callable[..., Any]] = {

@@ -19,9 +19,9 @@ from qlib_rl_compat.envs.spaces import FAMILIES
 from qlib_rl_compat.patches._changes import applied, assign, replace, wrap
 from qlib_rl_compat.patches._torch import has_hooks, is_plain
 from qlib_rl_compat.patches._upstream import Untouched, is_library_code, require, runs_library_code_only
-from qlib_rl_compat.policies import episode_minibatches as minibatches
-from qlib_rl_compat.policies.shared_passes import sharing_passes
+from qlib_rl_compat.training import episode_minibatches as minibatches
 from qlib_rl_compat.training import weights
+from qlib_rl_compat.training.episode_minibatches import sharing_passes
 
 if TYPE_CHECKING:
     from gym import Space
@@ -103,7 +103,7 @@ def _copy(part: Any) -> object:
 
 
 def _set_weight(policy: nn.Module, loaded_weight: Mapping[str, Any]) -> None:
-    with weights.blaming(getattr(loaded_weight, "source", None), policy):
+    with weights.restoring_on_error(getattr(loaded_weight, "source", None), policy):
         policy.load_state_dict(weights.translate(loaded_weight, policy))
 
 

@@ -11,7 +11,8 @@ from qlib.rl.reward import Reward, RewardCombination
 from qlib.rl.trainer import trainer as trainers
 from qlib.rl.utils import EnvWrapper, LogLevel, finite_env
 
-from qlib_rl_compat.envs import finite, workers
+from qlib_rl_compat.envs import finite
+from qlib_rl_compat.envs.workers import lifecycle
 from qlib_rl_compat.patches._upstream import is_library_code, runs_library_code_only
 from qlib_rl_compat.patches.qlib.rl.trainer import _batched, vessel
 from qlib_rl_compat.patches.qlib.rl.trainer._why_not_engine import cause_of, say_why
@@ -35,7 +36,7 @@ def vector_env(
 
     `method` names the vessel's method that gets it, and `qlibs_venv_fn` makes Qlib's own vector env.
     """
-    if trainer.finite_env_type not in workers.MODES or iterator is None:
+    if trainer.finite_env_type not in lifecycle.MODES or iterator is None:
         return None
     reason = next(_obstacles(trainer, method), None)
     if reason is None:

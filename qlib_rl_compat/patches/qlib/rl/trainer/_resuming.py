@@ -14,7 +14,7 @@ from qlib.rl.trainer.trainer import Trainer
 from qlib_rl_compat import __version__, stack
 from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import UnknownCodeError, is_library_code
-from qlib_rl_compat.training import portable, resume
+from qlib_rl_compat.training import checkpoint_files, resume
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import TrainingVesselBase
@@ -47,7 +47,7 @@ def _state_dict(original: Callable[..., dict[str, Any]], self: Trainer) -> dict[
 
 
 def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: dict[str, Any]) -> None:
-    original(self, portable.restored(state_dict))  # The user may have opened the file with torch.load.
+    original(self, checkpoint_files.restore_arrays(state_dict))  # The user may have opened the file with torch.load.
 
 
 @contextlib.contextmanager

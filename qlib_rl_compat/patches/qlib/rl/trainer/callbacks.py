@@ -16,8 +16,8 @@ from qlib.rl.trainer.callbacks import Checkpoint, EarlyStopping, MetricsWriter
 
 from qlib_rl_compat import files
 from qlib_rl_compat.patches._changes import assign, replace, wrap
+from qlib_rl_compat.tracking.writers import spreadsheet_safe
 from qlib_rl_compat.training import checkpoint_files
-from qlib_rl_compat.training.logs import spreadsheet_safe
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer, TrainingVesselBase

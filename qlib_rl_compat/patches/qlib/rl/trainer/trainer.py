@@ -11,17 +11,18 @@ from qlib.rl.trainer.trainer import Trainer
 from qlib.rl.utils import EnvWrapper, LogCollector
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.envs import finite, workers
+from qlib_rl_compat.envs import finite
 from qlib_rl_compat.envs.array_simulator import NEEDS_BATCHED, makes_array_simulator
-from qlib_rl_compat.envs.worker_group import group_of
+from qlib_rl_compat.envs.workers import lifecycle
+from qlib_rl_compat.envs.workers.lifecycle import EnvWrapperFactory, WorkerPool, inherits_memory
+from qlib_rl_compat.envs.workers.worker_group import group_of
 from qlib_rl_compat.patches._changes import applied, decorate, replace, wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
 from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
 from qlib_rl_compat.policies import generation
-from qlib_rl_compat.tracking.stages import stage_writers
+from qlib_rl_compat.tracking.writers import stage_writers
 from qlib_rl_compat.training import weights
 from qlib_rl_compat.training.initial_states import hand_out
-from qlib_rl_compat.training.pool import Pool, Recipe, inherits_memory
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from qlib.rl.trainer import TrainingVesselBase
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-_pools: dict[int, Pool] = {}
+_pools: dict[int, WorkerPool] = {}
 """Of each running trainer, by its id. Not on the trainer, which a callback may copy."""
 _STAGE_METHODS = {"on_train_start": "train", "on_validate_start": "validate", "on_test_start": "test"}
 _starting: dict[int, str] = {}
@@ -134,7 +135,7 @@ def _closing_writers_on_error(trainer: Trainer) -> Iterator[None]:
 def _owning_workers(trainer: Trainer) -> Iterator[None]:
     """However a fit or a test ends, its workers end with it."""
     outer = _pools.get(id(trainer))  # a callback may run a test in the middle of a fit
-    pool = _pools[id(trainer)] = Pool()
+    pool = _pools[id(trainer)] = WorkerPool()
     try:
         yield
         pool.close()
@@ -206,7 +207,7 @@ def _on_arrays(trainer: Trainer, iterator: Iterable[object] | None) -> FiniteVec
 
     if trainer.finite_env_type != "batched":
         raise ValueError(f"finite_env_type is {trainer.finite_env_type!r}. {NEEDS_BATCHED}")
-    workers.check_count(trainer.concurrency)
+    lifecycle.check_count(trainer.concurrency)
     vessel = trainer.vessel
     parts = vessel.simulator_fn, vessel.state_interpreter, vessel.action_interpreter, vessel.reward
     env = ArrayEnvWrapper(*parts, trainer.concurrency, trainer._min_loglevel())
@@ -227,7 +228,7 @@ def _with_workers(
             "parallel_mode batched needs the patch batched_mode, or simulator_on_arrays for an ArraySimulator. "
             "Use dummy, or see qlib-rl-compat doctor."
         )
-    vessel, mode, pool = self.vessel, self.finite_env_type, _pools.get(id(self)) or Pool()
+    vessel, mode, pool = self.vessel, self.finite_env_type, _pools.get(id(self)) or WorkerPool()
     state, action, reward = vessel.state_interpreter, vessel.action_interpreter, vessel.reward
     with contextlib.ExitStack() as hidden:
         for part in (state, action, reward):
@@ -239,7 +240,7 @@ def _with_workers(
                 pool.close_after_stage(vector_env.workers)
         else:
             states = None if iterator is None else ()
-            recipe = Recipe(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
-            vector_env = finite.around(mode, self.loggers, pool.lend(mode, self.concurrency, recipe))
+            recipe = EnvWrapperFactory(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
+            vector_env = finite.from_workers(mode, self.loggers, pool.lend(mode, self.concurrency, recipe))
     hand_out(vector_env._group, self.current_stage, iterator)
     return vector_env

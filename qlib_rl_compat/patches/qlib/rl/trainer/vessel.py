@@ -12,13 +12,13 @@ from tianshou.data import Batch
 from torch import nn
 
 from qlib_rl_compat.envs.finite import as_vector_env
-from qlib_rl_compat.envs.worker_group import group_of
+from qlib_rl_compat.envs.workers.worker_group import group_of
 from qlib_rl_compat.patches._changes import applied, assign, decorate, wrap
 from qlib_rl_compat.patches._torch import has_hooks
 from qlib_rl_compat.patches._upstream import require, require_known, runs_library_code_only
 from qlib_rl_compat.patches.tianshou.data import collector
-from qlib_rl_compat.policies.generation import is_classic
-from qlib_rl_compat.tracking.stages import stage_writers
+from qlib_rl_compat.policies.generation import has_04_api
+from qlib_rl_compat.tracking.writers import stage_writers
 from qlib_rl_compat.training import native, weights
 from qlib_rl_compat.training.buffer import IterationBuffer
 
@@ -68,7 +68,7 @@ def _wrap_stages() -> None:
 
 def _train(original: Callable[..., Any]) -> Callable[..., object]:
     def train(self: TrainingVessel, vector_env: FiniteVectorEnv) -> object:
-        is_native = "native_algorithms" in applied and not is_classic(self.policy)
+        is_native = "native_algorithms" in applied and not has_04_api(self.policy)
         if is_native or "vessel_single_env" in applied:
             vector_env = as_vector_env(vector_env)
         with _lightened(self, vector_env, is_training=True):

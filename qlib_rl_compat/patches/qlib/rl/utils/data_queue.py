@@ -13,7 +13,7 @@ from typing import Callable
 from qlib.rl.utils.data_queue import DataQueue
 
 from qlib_rl_compat.envs.errors import stray_stop_iteration
-from qlib_rl_compat.envs.transport import dumps
+from qlib_rl_compat.envs.workers.transport import dumps
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches._upstream import is_library_code, require_known
 from qlib_rl_compat.training.initial_states import Cursor, cursor_of

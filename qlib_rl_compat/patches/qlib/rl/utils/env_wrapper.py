@@ -11,7 +11,7 @@ from qlib.rl.utils import env_wrapper as upstream
 from qlib.rl.utils.env_wrapper import EnvWrapper
 
 from qlib_rl_compat.envs.errors import stray_stop_iteration
-from qlib_rl_compat.envs.results import as_reward
+from qlib_rl_compat.envs.protocols import as_reward
 from qlib_rl_compat.patches._changes import decorate, wrap
 
 if TYPE_CHECKING:

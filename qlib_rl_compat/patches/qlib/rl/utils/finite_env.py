@@ -9,7 +9,7 @@ from qlib.rl.utils import finite_env as upstream
 from qlib.rl.utils.finite_env import FiniteVectorEnv
 from tianshou.env import RayVectorEnv
 
-from qlib_rl_compat.envs import finite, markers
+from qlib_rl_compat.envs import finite, protocols
 from qlib_rl_compat.patches._changes import assign, replace, wrap
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def finite_env() -> None:
 
 def any_marker() -> None:
     wrap(upstream, "fill_invalid", _fill_invalid)
-    replace(upstream, "check_nan_observation", lambda obs: markers.looks_like_marker(obs))
+    replace(upstream, "check_nan_observation", lambda obs: protocols.looks_like_marker(obs))
 
 
 def _set_alive(self: FiniteVectorEnv, ids: Iterable[int]) -> None:
@@ -55,6 +55,6 @@ def _vectorize_env(
 
 
 def _fill_invalid(original: Callable[..., object], obj: object) -> object:
-    markers.made += 1
+    protocols.markers_made += 1
     has_no_invalid_value = isinstance(obj, (str, bool, np.bool_)) or (isinstance(obj, np.ndarray) and obj.dtype == bool)
     return obj if has_no_invalid_value else original(obj)

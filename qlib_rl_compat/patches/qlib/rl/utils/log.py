@@ -13,7 +13,7 @@ from qlib.rl.utils.log import ConsoleWriter, CsvWriter, LogBuffer, LogCollector,
 
 from qlib_rl_compat.patches._changes import decorate, record, wrap
 from qlib_rl_compat.patches._upstream import ShapeError, label, require, require_known
-from qlib_rl_compat.training.logs import as_float, spreadsheet_safe
+from qlib_rl_compat.tracking.writers import as_float, spreadsheet_safe
 
 _SEEN_AS_THEY_ARE = {float, str}
 
@@ -41,9 +41,8 @@ def plain_log_state() -> None:
 
 
 def writers() -> None:
-    from qlib_rl_compat.tracking.episodes import EpisodeFiles
     from qlib_rl_compat.tracking.mlflow import MlflowRun
-    from qlib_rl_compat.tracking.tensorboard import EventFiles
+    from qlib_rl_compat.tracking.writers import EpisodeFiles, EventFiles
 
     for name, base in (("TensorboardWriter", EventFiles), ("MlflowWriter", MlflowRun), ("PickleWriter", EpisodeFiles)):
         writer = require(upstream, name)

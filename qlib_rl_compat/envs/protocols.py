@@ -1,4 +1,4 @@
-"""The two protocols of ``reset`` and ``step``, and errors that name the fix where the later is used as 0.4's."""
+"""What ``reset`` and ``step`` return, in gym's protocol of four values and in gymnasium's of five."""
 
 from __future__ import annotations
 
@@ -91,3 +91,26 @@ class ResetResult(Tuple[Any, ...]):
         if isinstance(index, (np.ndarray, list, tuple)):
             raise TypeError(_RESET)
         return super().__getitem__(index)
+
+
+markers_made = 0
+"""How many markers this process has made. A marker of booleans or text cannot be told by its looks."""
+
+
+def _leaves(value: object) -> list[np.ndarray]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [leaf for part in value for leaf in _leaves(part)]
+    return [np.asarray(value)]
+
+
+def looks_like_marker(observation: object) -> bool:
+    """Qlib's marker: every float is NaN and every integer its type's largest."""
+    numbers = [leaf for leaf in _leaves(observation) if leaf.dtype.kind in "fiu"]
+    return observation is None or (
+        bool(numbers)
+        and all(
+            np.all(np.isnan(leaf) if leaf.dtype.kind == "f" else leaf == np.iinfo(leaf.dtype).max) for leaf in numbers
+        )
+    )

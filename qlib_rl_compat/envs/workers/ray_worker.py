@@ -9,16 +9,17 @@ from typing import Any
 # A new worker imports this module first. tianshou's patches import the modules below, so it must finish before them.
 import tianshou  # noqa: F401
 
-from qlib_rl_compat.envs import ray_cluster, transport
-from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
-from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.worker_base import Factory, RemoteWorker
+from qlib_rl_compat.envs.errors import WorkerDiedError, describe
+from qlib_rl_compat.envs.workers import ray_cluster, transport
+from qlib_rl_compat.envs.workers.base import Factory, RemoteWorker
+from qlib_rl_compat.envs.workers.host import EnvHost
+from qlib_rl_compat.envs.workers.transport import Failure
 
 _GRACE_SECONDS = 5
 
 
 class _Actor:
-    def __init__(self, driver: ray_cluster.Surroundings, factory: bytes) -> None:
+    def __init__(self, driver: ray_cluster.DriverSettings, factory: bytes) -> None:
         driver.adopt()
         self._host = EnvHost()
         self._host.factory = factory
@@ -42,7 +43,7 @@ class RayWorker(RemoteWorker):
             "runtime_env": ray_cluster.runtime_env(),
         }
         pickled = factory if isinstance(factory, bytes) else transport.dumps(factory, by_value=True)
-        self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.Surroundings(), pickled)
+        self._actor = self._ray.remote(_Actor).options(**options).remote(ray_cluster.DriverSettings(), pickled)
         self._pending: Any = None
 
     def post(self, message: bytes) -> None:

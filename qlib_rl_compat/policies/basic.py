@@ -19,20 +19,20 @@ from tianshou.utils.net.common import ActorCritic
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies import acting, generation, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
-from qlib_rl_compat.policies.promotion import NarrowEpsilon
+from qlib_rl_compat.policies.native_losses import NarrowEpsilon
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from gym import Space
     from tianshou.policy import BasePolicy as Policy
 
-homes: dict[type, type] = {}
+policy_class_of: dict[type, type] = {}
 """For each bundle, the class that has its methods."""
 
 
-def above(bundle: type, policy: Policy) -> Any:
+def super_of(bundle: type, policy: Policy) -> Any:
     """``super()`` in a bundle's methods."""
-    return super(homes[bundle], policy)
+    return super(policy_class_of[bundle], policy)
 
 
 def check(holds: bool, message: str) -> None:
@@ -153,7 +153,9 @@ class PGPolicy:
         **kwargs: Any,
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
-        above(PGPolicy, self).__init__(action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs)
+        super_of(PGPolicy, self).__init__(
+            action_scaling=action_scaling, action_bound_method=action_bound_method, **kwargs
+        )
         self.actor = model
         self.optim = optim
         self.dist_fn = dist_fn
@@ -211,7 +213,7 @@ class A2CPolicy:
         **kwargs: Any,
     ) -> None:
         check(0 <= gae_lambda <= 1, "gae_lambda must be between 0 and 1.")
-        above(A2CPolicy, self).__init__(actor, optim, dist_fn, **kwargs)
+        super_of(A2CPolicy, self).__init__(actor, optim, dist_fn, **kwargs)
         self.critic = critic
         self._actor_critic = ActorCritic(actor, critic)
         self._weight_vf = vf_coef
@@ -260,7 +262,7 @@ class PPOPolicy:
         **kwargs: Any,
     ) -> None:
         check(dual_clip is None or dual_clip > 1, "dual_clip must be None or above 1.")
-        above(PPOPolicy, self).__init__(actor, critic, optim, dist_fn, **kwargs)
+        super_of(PPOPolicy, self).__init__(actor, critic, optim, dist_fn, **kwargs)
         self._eps_clip = eps_clip
         self._dual_clip = dual_clip
         self._value_clip = value_clip
@@ -303,7 +305,7 @@ class DQNPolicy:
     ) -> None:
         check(0 <= discount_factor <= 1, "discount_factor must be between 0 and 1.")
         check(estimation_step > 0, "estimation_step must be 1 or more.")
-        above(DQNPolicy, self).__init__(**kwargs)
+        super_of(DQNPolicy, self).__init__(**kwargs)
         networks.keep_noise_in_buffers(model)
         self.model = model
         self.optim = optim
@@ -369,4 +371,4 @@ class DQNPolicy:
         return act
 
 
-BUNDLES = (BasePolicy, PGPolicy, A2CPolicy, PPOPolicy, DQNPolicy)
+TEMPLATES = (BasePolicy, PGPolicy, A2CPolicy, PPOPolicy, DQNPolicy)

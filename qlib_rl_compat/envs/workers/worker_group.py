@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
-from qlib_rl_compat.envs.errors import Failure, exhaustion
-from qlib_rl_compat.envs.worker_base import LocalWorker
+from qlib_rl_compat.envs.errors import exhaustion
+from qlib_rl_compat.envs.workers.base import LocalWorker
+from qlib_rl_compat.envs.workers.transport import Failure
 
 if TYPE_CHECKING:
-    from qlib_rl_compat.envs.worker_base import Worker
+    from qlib_rl_compat.envs.workers.base import Worker
 
 
 def group_of(vector_env: object) -> WorkerGroup | None:

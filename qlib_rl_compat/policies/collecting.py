@@ -1,4 +1,4 @@
-"""0.4's collector kept the latest step: it showed it to the policy and let ``preprocess_fn`` change it."""
+"""What tianshou 0.4's Collector did, as stand-ins for the vector env, buffer and policy of a later one."""
 
 from __future__ import annotations
 
@@ -10,14 +10,129 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 
 import numpy as np
 import torch
-from tianshou.data import Batch
+from tianshou.data import Batch, ReplayBuffer
 
+from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import never_called, shadowing
-from qlib_rl_compat.envs.results import has_infos
-from qlib_rl_compat.policies.view import View
+from qlib_rl_compat.envs import stacking
+from qlib_rl_compat.envs.errors import add_note
+from qlib_rl_compat.envs.protocols import STEP_FIX, NoInfo, has_infos
+from qlib_rl_compat.envs.workers.worker_group import WorkerGroup, group_of
+from qlib_rl_compat.policies.native_losses import AttributeProxy
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from tianshou.data import Collector
+    from tianshou.env import BaseVectorEnv
+
+
+class VectorEnvAdapter:
+    """Calls the vector env as 0.4's collector did, and takes its answers in either protocol."""
+
+    def __init__(self, env: BaseVectorEnv) -> None:
+        self._env = env
+        self._is_finite = group_of(env) is not None and is_library_code(env.reset) and is_library_code(env.step)
+        """Such a vector env speaks the installed protocol already, and is called directly."""
+        self.on_restart: Callable[[np.ndarray, np.ndarray, np.ndarray], object] | None = None
+        """Gets the observations, infos and ids of a reset of some of the environments."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def __len__(self) -> int:
+        return len(self._env)
+
+    @property
+    def reset(self) -> Callable[..., Any]:
+        is_direct = self._is_finite and self.on_restart is None and stack.has("collector_needs_reset")
+        return self._env.reset if is_direct else self._reset
+
+    @property
+    def step(self) -> Callable[..., Any]:
+        return self._env.step if self._is_finite else self._step
+
+    def _reset(self, env_id: np.ndarray | None = None, **options: object) -> tuple[np.ndarray, Any]:
+        # By position: 0.4 calls the parameter id, and a wrapper would take env_id for an option.
+        result = self._env.reset(**options) if env_id is None else self._env.reset(env_id, **options)
+        has_info = isinstance(result, (tuple, list)) and len(result) == 2 and _are_infos(result[1])
+        observations, infos = result if has_info else (result, [NoInfo() for _ in result])
+        if isinstance(infos, list):
+            infos = stacking.object_array(infos)
+        if env_id is not None and self.on_restart is not None:
+            self.on_restart(observations, infos, env_id)
+        return observations, infos
+
+    def _step(self, action: np.ndarray, ids: np.ndarray) -> Any:
+        try:
+            result = self._env.step(action, ids)
+        except (TypeError, IndexError) as error:
+            if not is_library_code(self._env.step):
+                add_note(error, f"If your vector env's step was written for four values: {STEP_FIX}")
+            raise
+        if len(result) != 4:
+            return result
+        observations, rewards, done, infos = result
+        truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool) & done
+        return observations, rewards, done & ~truncated, truncated, stacking.object_array(infos)
+
+
+def _are_infos(value: Any) -> bool:
+    return isinstance(value, dict) or (np.ndim(value) == 1 and isinstance(value[0], dict))
+
+
+class CollectedSteps:
+    """Stands in for ``buffer.add``, the only place where a row can be left out: no collector hook can."""
+
+    def __init__(self, add: Callable[..., tuple[np.ndarray, ...]]) -> None:
+        self._add = add
+        self.filler_from: WorkerGroup | None = None
+        self.steps = 0
+        self._was_called = False
+        self.episodes: list[tuple[float, int, int]] = []
+        """Return, length and first row of each."""
+
+    def __call__(self, batch: Batch, buffer_ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        self._was_called = True
+        real = None if self.filler_from is None else self.filler_from.real_rows
+        if real is None:
+            return self._add_rows(batch, buffer_ids)
+        answers = [np.zeros(len(real), dtype) for dtype in (int, float, int, int)]
+        if any(real):
+            rows = np.flatnonzero(real)
+            for column, part in enumerate(self._add_rows(batch[rows], np.asarray(buffer_ids)[rows])):
+                answers[column] = np.zeros((len(real), *part.shape[1:]), part.dtype)
+                answers[column][rows] = part
+        return tuple(answers)
+
+    def _add_rows(self, batch: Batch, buffer_ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        answers = _, returns, lengths, starts = self._add(batch, buffer_ids=buffer_ids)
+        self.steps += len(lengths)
+        self.episodes.extend((returns[row], lengths[row], starts[row]) for row in lengths.nonzero()[0])
+        return answers
+
+    def require_used(self) -> None:
+        """After a collect: raise RuntimeError if the collector has stored its steps in some other way."""
+        if not self._was_called:
+            raise never_called("buffer.add", "tianshou's Collector", "real_steps and old_collector")
+
+    def statistics(self) -> dict[str, Any]:
+        """What ``collect`` returned in tianshou 0.4."""
+        returns = np.array([episode[0] for episode in self.episodes], float)
+        lengths, starts = np.array([episode[1:] for episode in self.episodes], int).reshape(-1, 2).T
+        flat = {"n/ep": len(returns), "n/st": self.steps, "rews": returns, "lens": lengths, "idxs": starts}
+        for suffix, summary in (("", np.mean), ("_std", np.std)):
+            for name, values in (("rew", returns), ("len", lengths)):
+                flat[name + suffix] = summary(values) if self.episodes else 0
+        return flat
+
+
+@contextlib.contextmanager
+def counting_steps(buffer: ReplayBuffer) -> Iterator[CollectedSteps]:
+    """Nested blocks share one count."""
+    collected = buffer.add if isinstance(buffer.add, CollectedSteps) else CollectedSteps(buffer.add)
+    with shadowing(buffer, "add", collected):
+        yield collected
+
 
 _SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
 _PREPROCESSED = ("obs_next", "rew", "done", "info", "policy")
@@ -51,7 +166,7 @@ class LatestStep:
         with contextlib.ExitStack() as stack:
             for owner, name, ours, native in changes:
                 stack.enter_context(shadowing(owner, name, functools.partial(ours, native)))
-            policy = View(self.policy, {"add_exploration_noise": "exploration_noise"}, _call=self._act)
+            policy = AttributeProxy(self.policy, {"add_exploration_noise": "exploration_noise"}, _call=self._act)
             stack.enter_context(shadowing(collector, "policy", policy))
             stack.enter_context(
                 shadowing(collector.env, "on_restart", self._restart_rows if self._preprocess else None)

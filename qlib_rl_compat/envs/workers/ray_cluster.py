@@ -9,7 +9,7 @@ import sys
 from typing import Any, Callable, Mapping, Sequence
 
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.envs import startup
+from qlib_rl_compat.envs.workers import startup_calls
 from qlib_rl_compat.extras import import_extra
 
 
@@ -30,11 +30,11 @@ def connect() -> Any:
     return ray
 
 
-class Surroundings:
+class DriverSettings:
     """The driver's folder, import path and patches."""
 
     def __init__(self) -> None:
-        self._folder, self._import_path, self._calls = os.getcwd(), list(sys.path), set(startup.calls)
+        self._folder, self._import_path, self._calls = os.getcwd(), list(sys.path), set(startup_calls)
 
     def adopt(self) -> None:
         """On a Ray worker: see relative paths and the user's modules as the driver does, where this node has them."""
@@ -51,7 +51,7 @@ def runtime_env() -> dict[str, Any] | None:
     return {"env_vars": variables} if variables else None
 
 
-def _run_job(driver: Surroundings, pickled: bytes) -> Any:
+def _run_job(driver: DriverSettings, pickled: bytes) -> Any:
     driver.adopt()
     function, job = pickle.loads(pickled)  # only now, since unpickling imports the user's modules and Qlib
     return function(**job)
@@ -61,12 +61,12 @@ def run_all(function: Callable[..., Any], jobs: Sequence[Mapping[str, Any]], lab
     """``function(**job)`` for each job, in order. One that fails does not stop the others: its error comes last."""
     from tqdm.auto import tqdm
 
-    from qlib_rl_compat.envs.transport import dumps
+    from qlib_rl_compat.envs.workers.transport import dumps
 
     ray = connect()
     # No retries: a second try at a training run that began afresh would wipe its progress.
     remote = ray.remote(_run_job).options(num_gpus=gpus, max_retries=0, runtime_env=runtime_env())
-    pending = tasks = [remote.remote(Surroundings(), dumps((function, job), by_value=True)) for job in jobs]
+    pending = tasks = [remote.remote(DriverSettings(), dumps((function, job), by_value=True)) for job in jobs]
     try:
         for _ in tqdm(tasks, desc=f"{label} on Ray", disable=None):
             pending = ray.wait(pending)[1]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Iterator
+import contextlib
+from contextvars import ContextVar
+from typing import Iterator, NamedTuple
 
 import numpy as np
+import torch
 from tianshou.data import Batch
 
 CHOICES = ("steps", "episodes")
@@ -47,3 +50,31 @@ def update_kwargs(minibatches: str, policy: object) -> dict[str, str]:
             f"minibatches: episodes is for Qlib's PPO, and the policy is {type(policy).__name__}. Remove it."
         )
     return {"minibatches": minibatches}
+
+
+class EarlierPass(NamedTuple):
+    """Where the previous call stopped, for each of its sequences."""
+
+    weights: torch.Tensor
+    keys: np.ndarray
+    inputs: np.ndarray
+    lengths: np.ndarray
+    hidden: torch.Tensor
+
+
+earlier_passes: ContextVar[dict[int, EarlierPass] | None] = ContextVar("passes", default=None)
+
+
+@contextlib.contextmanager
+def sharing_passes() -> Iterator[None]:
+    """In the block Qlib's ``Recurrent`` shares passes, which moves its results by a rounding error."""
+    token = earlier_passes.set({})
+    try:
+        yield
+    finally:
+        earlier_passes.reset(token)
+
+
+def is_sharing() -> bool:
+    """Whether the caller is within `sharing_passes`."""
+    return earlier_passes.get() is not None

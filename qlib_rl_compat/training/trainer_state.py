@@ -88,7 +88,7 @@ def is_equal(one: object, other: object) -> bool:
     return one == other or repr(one) == repr(other)
 
 
-class Learner:
+class TrainerState:
     """The policy, the vessel, the user's callbacks and the objects that they hold, as they are now.
 
     Each object has a path that is the same on every stack. A value's key is ``path:name``: ``policy.ret_rms:var``.

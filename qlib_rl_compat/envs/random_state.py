@@ -1,4 +1,4 @@
-"""The workers' global generators, derived from the parent's without changing what the parent draws next."""
+"""The global generators of Python, NumPy and torch: saved, restored, and seeded for each worker."""
 
 from __future__ import annotations
 
@@ -8,6 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+
+def capture() -> dict[str, Any]:
+    """The states of Python's, NumPy's and torch's generators."""
+    state = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": torch.get_rng_state()}
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state_all()
+    return state
+
+
+def restore(state: dict[str, Any]) -> None:
+    """The reverse of `capture`, for those generators that `state` holds."""
+    if "python" in state:
+        random.setstate(state["python"])
+    if "numpy" in state:
+        np.random.set_state(state["numpy"])
+    if "torch" in state:
+        torch.set_rng_state(state["torch"])
+    for device, device_state in enumerate(state.get("cuda", [])[: torch.cuda.device_count()]):
+        torch.cuda.set_rng_state(device_state, device)
+
 
 _times_seen: dict[bytes, int] = {}
 """The generators' states at the latest `derive`, and how many calls in a row have found them so."""
@@ -26,7 +47,7 @@ def note_new_queue() -> None:
     _times_seen.clear()
 
 
-def derive(workers: int) -> list[Seeds]:
+def derive_seeds(workers: int) -> list[Seeds]:
     """The first worker continues the parent's NumPy and torch generators, as in stock Qlib. The others get their own.
 
     Those seeds come from the generator of their own kind, so a program that seeds only NumPy repeats as far as
@@ -48,7 +69,7 @@ def derive(workers: int) -> list[Seeds]:
     return [Seeds(first.python, numpy_state, torch_state), *others]
 
 
-def apply(seeds: Seeds) -> None:
+def apply_seeds(seeds: Seeds) -> None:
     """In a worker: set the three generators."""
     random.seed(seeds.python)
     if isinstance(seeds.numpy, int):

@@ -18,18 +18,15 @@ from typing import Any, Callable, Sequence
 # A new worker imports this module first. tianshou's patches import the modules below, so it must finish before them.
 import tianshou  # noqa: F401
 
-from qlib_rl_compat.envs import spaces, startup, transport
-from qlib_rl_compat.envs.errors import Failure, WorkerDiedError, describe
-from qlib_rl_compat.envs.host import EnvHost
-from qlib_rl_compat.envs.worker_base import Factory, RemoteWorker
+from qlib_rl_compat.envs import spaces
+from qlib_rl_compat.envs.errors import WorkerDiedError, describe
+from qlib_rl_compat.envs.workers import startup_calls, transport
+from qlib_rl_compat.envs.workers.base import Factory, RemoteWorker, forks
+from qlib_rl_compat.envs.workers.host import EnvHost
+from qlib_rl_compat.envs.workers.transport import Failure
 
 _WATCH_SECONDS = 0.5
 _GRACE_SECONDS = 5
-
-
-def forks() -> bool:
-    """Whether a new worker inherits this process's memory."""
-    return multiprocessing.get_start_method() == "fork"
 
 
 def _exit_with_parent() -> None:
@@ -92,7 +89,7 @@ class ProcessWorker(RemoteWorker):
         if self._forked:
             arguments: tuple[object, ...] = far_end, factory, self._shared, set()
         else:
-            arguments = far_end, None if isinstance(factory, bytes) else carrier, self._shared, startup.calls
+            arguments = far_end, None if isinstance(factory, bytes) else carrier, self._shared, startup_calls
         self.process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
         with far_end:
             self.process.start()

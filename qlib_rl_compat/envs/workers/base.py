@@ -1,15 +1,19 @@
-"""What the vector env sees of a worker, and what all workers in other processes share."""
+"""What a vector env sees of a worker, whether that is in this process, in another, or a user's own."""
 
 from __future__ import annotations
 
+import multiprocessing
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Union
 
 from tianshou.env.worker import EnvWorker
 
-from qlib_rl_compat.envs import transport
-from qlib_rl_compat.envs.errors import Failure, describe
-from qlib_rl_compat.envs.host import EnvHost
+from qlib_rl_compat.envs import protocols
+from qlib_rl_compat.envs.errors import describe
+from qlib_rl_compat.envs.protocols import with_info, with_truncated
+from qlib_rl_compat.envs.workers import transport
+from qlib_rl_compat.envs.workers.host import EnvHost
+from qlib_rl_compat.envs.workers.transport import Failure
 
 if TYPE_CHECKING:
     from gym import Env
@@ -133,3 +137,42 @@ class RemoteWorker(Worker):
                 'Leave out what cannot be pickled, or use finite_env_type="dummy".'
             ) from error
         self.post(message)
+
+
+def forks() -> bool:
+    """Whether a new worker inherits this process's memory."""
+    return multiprocessing.get_start_method() == "fork"
+
+
+class FiniteFactory:
+    """Makes an environment of a finite vector env, as it is: the user's worker may expect either protocol."""
+
+    def __init__(self, make: Callable[[], Env]) -> None:
+        self._make = make
+
+    def __call__(self) -> Env:
+        return self._make()
+
+
+class TianshouWorker(Worker):
+    """A worker with tianshou's interface, as a `WorkerGroup` addresses it."""
+
+    def __init__(self, worker: EnvWorker) -> None:
+        super().__init__()
+        self._worker, self._command = worker, ""
+
+    def begin(self, command: str, *args: Any) -> None:
+        self._command = command
+        if command == "step":
+            self._worker.send(args[0])
+        elif args[0]:
+            raise TypeError(f"{type(self._worker).__name__} cannot be given the initial state {describe(args[0][0])}.")
+        else:
+            self._worker.send(None, **args[1])
+
+    def finish(self) -> Any:
+        result = self._worker.recv()
+        if self._command == "step":
+            return with_truncated(result)
+        start = with_info(result)
+        return None if protocols.looks_like_marker(start[0]) else start

@@ -7,9 +7,9 @@ import pickle
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, NamedTuple, Optional, Tuple, TypeVar
 
-from qlib_rl_compat.envs import markers, seeding, spaces
+from qlib_rl_compat.envs import protocols, random_state, spaces
 from qlib_rl_compat.envs.errors import describe, explain_episode, stray_stop_iteration
-from qlib_rl_compat.envs.results import Step, with_truncated
+from qlib_rl_compat.envs.protocols import Step, with_truncated
 from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class EnvHost:
         """Qlib's EnvWrapper, if `env` is one or wraps one."""
         self._assigned: tuple[Any, ...] = ()
 
-    def build(self, factory: Callable[[], Env] | bytes | None, seeds: seeding.Seeds | None) -> Space | None:
+    def build(self, factory: Callable[[], Env] | bytes | None, seeds: random_state.Seeds | None) -> Space | None:
         """Make the environment, from the last factory if none is given. Returns its action space."""
         from qlib.rl.utils.env_wrapper import EnvWrapper
 
@@ -51,7 +51,7 @@ class EnvHost:
         if isinstance(self.factory, bytes):
             self.factory = pickle.loads(self.factory)
         if seeds is not None:
-            seeding.apply(seeds)
+            random_state.apply_seeds(seeds)
         try:
             self.env = self.factory()
         except StopIteration as stop:
@@ -71,7 +71,7 @@ class EnvHost:
         self._assigned = assigned
         if assigned:
             self._wrapper.seed_iterator = iter(assigned)
-        markers_before = markers.made
+        markers_before = protocols.markers_made
         try:
             result = self.env.reset(**options)
         except Exception as error:
@@ -79,7 +79,7 @@ class EnvHost:
             raise
         observation, info = result if self._has_info(result) else (result, {})
         if self._wrapper is None:
-            ended = markers.made != markers_before or markers.looks_like_marker(observation)
+            ended = protocols.markers_made != markers_before or protocols.looks_like_marker(observation)
         else:
             ended = self._wrapper.seed_iterator is None
         if ended and assigned:
