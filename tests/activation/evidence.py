@@ -70,8 +70,8 @@ EVIDENCE = {
     "gym_generator": case(
         "envs.test_observations", "a_copy_of_a_used_gym_space_continues_its_random_numbers", duplicate=copy.deepcopy
     ),
-    "cached_spaces": case("envs.test_validation", "a_space_is_read_once_a_stage_and_again_when_a_value_does_not_fit"),
-    "validation_errors": case("envs.test_validation", "a_space_that_narrows_between_stages_is_applied"),
+    "cached_spaces": case("envs.test_spaces", "a_space_is_read_once_a_stage_and_again_when_a_value_does_not_fit"),
+    "validation_errors": case("envs.test_spaces", "a_space_that_narrows_between_stages_is_applied"),
     "simulator_on_arrays": case(
         "envs.test_array_simulator", "training_and_validation_end_on_the_bits_of_the_scalar_task", cls=PPO, workers=4
     ),
@@ -88,10 +88,10 @@ EVIDENCE = {
     ),
     # Training
     "data_queue": case("training.test_initial_states", "a_queue_reads_an_item_when_it_is_asked_for"),
-    "any_number": case("training.test_logs", "numbers_of_any_type_reach_the_writers", method="add_any"),
+    "any_number": case("tracking.test_logs", "numbers_of_any_type_reach_the_writers", method="add_any"),
     "short_means": case("patches.test_speed", "writers_take_a_mean_without_np_mean"),
-    "csv_writer": case("training.test_logs", "text_that_a_spreadsheet_would_run_is_written_as_text"),
-    "plain_log_state": case("training.test_logs", "a_writers_state_holds_no_episode_under_way"),
+    "csv_writer": case("tracking.test_logs", "text_that_a_spreadsheet_would_run_is_written_as_text"),
+    "plain_log_state": case("tracking.test_logs", "a_writers_state_holds_no_episode_under_way"),
     "native_algorithms": case("policies.test_native", "off_policy_samples_differ_from_one_iteration_to_the_next"),
     "whole_buffer": case("training.test_initial_states", "a_real_overflow_warns_once"),
     "light_collection": case("patches.test_speed", "qlibs_own_policy_is_spared_the_infos"),
@@ -101,9 +101,9 @@ EVIDENCE = {
         "training.test_checkpoints", "a_failed_save_leaves_the_last_checkpoint_whole", save_latest="link"
     ),
     "resumed_callbacks": case("training.test_checkpoints", "metrics_rows_survive_a_resume_from_stock_qlibs_checkpoint"),
-    "metrics_writer": case("training.test_logs", "text_that_a_spreadsheet_would_run_is_written_as_text"),
+    "metrics_writer": case("tracking.test_logs", "text_that_a_spreadsheet_would_run_is_written_as_text"),
     "logger_list": case(
-        "training.test_logs", "on_env_reset_gets_its_own_observation_and_the_list_of_loggers_is_left_alone"
+        "tracking.test_logs", "on_env_reset_gets_its_own_observation_and_the_list_of_loggers_is_left_alone"
     ),
     "dealt_states": case(
         "training.test_initial_states", "evaluation_keeps_the_datasets_order_and_training_shuffles_each_lap"
@@ -136,7 +136,7 @@ EVIDENCE = {
     ),
     "weight_file": case("patches.test_weights", "a_file_for_another_network_is_named"),
     "shared_trunk": case(
-        "policies.test_shared_trunk", "the_trunk_runs_once_only_where_that_changes_nothing", layers=list, passes=2
+        "patches.test_shared_trunk", "the_trunk_runs_once_only_where_that_changes_nothing", layers=list, passes=2
     ),
     "short_recurrence": case("patches.test_speed", "recurrent_reads_no_bar_after_the_current_one"),
     # Any backtest
