@@ -78,7 +78,7 @@ class Bars:
         )
 
 
-def merged(values: np.ndarray, first: np.ndarray) -> np.ndarray:
+def merge_bars(values: np.ndarray, first: np.ndarray) -> np.ndarray:
     """One bar from each run of bars that starts at a row in `first`. The close and the signals are the last one's."""
     bars: np.ndarray = values[np.append(first[1:], len(values)) - 1]
     bars[:, OPEN] = values[first, OPEN]

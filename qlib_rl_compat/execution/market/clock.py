@@ -10,7 +10,7 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
 
-DAY_SECONDS, HOUR_SECONDS, MINUTES = 86_400, 3600, 1440
+DAY_SECONDS, HOUR_SECONDS, DAY_MINUTES = 86_400, 3600, 1440
 EVENING = 15 * 60
 """A session that opens from this minute on and runs past midnight belongs to the next trading day."""
 
@@ -28,14 +28,14 @@ def stamp_text(stamp: int) -> str:
     return str(np.datetime64(int(stamp), "s")).replace("T", " ")
 
 
-def clock(minute: int) -> str:
+def time_text(minute: int) -> str:
     """Minutes since midnight as 09:30."""
     return f"{minute // 60 % 24:02d}:{minute % 60:02d}"
 
 
 def hours_text(sessions: Sessions) -> str:
     """Sessions as --hours spells them."""
-    return ",".join(f"{clock(start)}-{clock(end) if end % MINUTES else '24:00'}" for start, end in sessions)
+    return ",".join(f"{time_text(start)}-{time_text(end) if end % DAY_MINUTES else '24:00'}" for start, end in sessions)
 
 
 def parse_hours(text: str) -> Sessions:
@@ -46,18 +46,18 @@ def parse_hours(text: str) -> Sessions:
     written = [int(match[n]) * 60 + int(match[n + 1]) for match in matches if match for n in (1, 3)]
     edges = written[:1]
     for edge in written[1:]:
-        edges.append(edges[-1] + ((edge - edges[-1]) % MINUTES or MINUTES))
+        edges.append(edges[-1] + ((edge - edges[-1]) % DAY_MINUTES or DAY_MINUTES))
     if (
         not all(matches)
-        or max(written) > MINUTES
-        or edges[-1] - edges[0] > MINUTES
-        or (edges[-2] > MINUTES and edges[0] < EVENING)
+        or max(written) > DAY_MINUTES
+        or edges[-1] - edges[0] > DAY_MINUTES
+        or (edges[-2] > DAY_MINUTES and edges[0] < EVENING)
     ):
         raise InputError(
             f"--hours {text}: give sessions in order and within 24 hours, like 09:30-11:30,13:00-15:00. "
             "A night session comes first, like 21:00-02:30,09:00-15:00."
         )
-    evening_before = MINUTES if edges[-1] > MINUTES and edges[0] >= EVENING else 0
+    evening_before = DAY_MINUTES if edges[-1] > DAY_MINUTES and edges[0] >= EVENING else 0
     return [(start - evening_before, end - evening_before) for start, end in zip(edges[::2], edges[1::2])]
 
 

@@ -1,19 +1,110 @@
-"""Bars laid out as whole days, and the days that get no orders."""
+"""Bars laid out as whole, checked days, and the days that get no orders."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from typing import Mapping
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market import checks, clock_changes
-from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, OPEN, VOLUME, Bars, merged
-from qlib_rl_compat.execution.market.clock import date_text
+from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, OPEN, VOLUME, Bars, merge_bars
+from qlib_rl_compat.execution.market.cleaning import volumes
+from qlib_rl_compat.execution.market.cleaning.prices import PriceChecks
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, date_text, time_text
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.exchange import Exchange
-from qlib_rl_compat.execution.market.trading_calendar import Calendar, long_gaps
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.options import ReadingOptions
+from qlib_rl_compat.execution.market.sessions import time_zones
+from qlib_rl_compat.execution.market.sessions.time_zones import SHIFTED
+from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar, MarketCalendar, long_gaps
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
+
+NO_VOLUME = "no volume"
+
+
+def check_volumes(
+    bars: Bars, options: ReadingOptions, running_totals: bool, units: Mapping[str, float], until: float = math.inf
+) -> None:
+    """Before the hours are known: make the rows bars, each with its own volume in shares.
+
+    `running_totals` and `units` are what the project's bars showed, and hold where these are too few to tell.
+    Rows from the time `until` on have no say.
+    """
+    if bars.are_trades and options.bar_size is None:
+        raise InputError("The rows are single trades (ticks), not bars. Merge them, as with --bar-size 1.")
+    bars.running_totals = volumes.undo_running_totals(bars, options.volume_kind, running_totals, until)
+    if bars.turnover is not None:
+        bars.turnover[bars.stamp >= until] = np.nan
+    bars.volume_units = volumes.count_in_shares(bars, options.volume_unit, units)
+    bars.turnover = None
+    if bars.are_trades:
+        volumes.merge_into_minutes(bars)
+
+
+@dataclass
+class DayFaults:
+    """What the checks found in one symbol's bars: days since 1970, each with a sentence for the user."""
+
+    unusable: dict[int, str]
+    """The days that cannot even serve as yesterday."""
+    splits: dict[int, str] = field(default_factory=dict)
+    mends: list[tuple[int, str]] = field(default_factory=list)
+
+
+def check_days(
+    symbol: str, stamps: np.ndarray, days: np.ndarray, grid: np.ndarray, factor: np.ndarray, calendar: MarketCalendar
+) -> DayFaults:
+    """Check one symbol's days, and mend its prices. `grid` is shaped (day, bar, column), with NaN in the gaps."""
+    size = calendar.trading_day.bar_size
+    found = DayFaults(
+        {
+            **dict.fromkeys(days[~(grid[:, :, VOLUME] > 0).any(axis=1)].tolist(), NO_VOLUME),
+            **_longer_bars(stamps, days, grid, size),
+            **dict.fromkeys(set(days.tolist()) & calendar.shifted, SHIFTED),
+        }
+    )
+    if calendar.trading_day.trust_prices:
+        return found
+    prices = PriceChecks(grid, factor)
+    for (row, bar), mend in prices.mend_bad_ticks().items():
+        time = f"{date_text(days[row])} {time_text(calendar.trading_day.minutes[bar])}"
+        found.mends.append((int(days[row]), f"{symbol} at {time}: {mend} (--trust-prices)."))
+    found.unusable.update({int(days[row]): reason for row, reason in prices.breaks_within_days().items()})
+    unusable = np.flatnonzero(np.isin(days[:-1], list(found.unusable))).tolist()  # The last may be under way.
+    found.splits = {int(days[row]): reason for row, reason in prices.splits(unusable).items()}
+    return found
+
+
+def _longer_bars(stamps: np.ndarray, days: np.ndarray, grid: np.ndarray, size: int) -> dict[int, str]:
+    """The days whose bars keep to a wider grid than the project's, which thin trading alone does not."""
+    reason = "its bars are {:g} minutes long (--bar-size)"
+    own = _spacing(stamps)
+    if own and size * 60 % own:
+        return dict.fromkeys(days.tolist(), reason.format(own / 60))
+    present, found = ~np.isnan(grid[:, :, CLOSE]), {}
+    count, width = present.sum(axis=1), grid.shape[1]
+    for row in np.flatnonzero((count >= 5) & (count <= (width + 1) // 2)):
+        spacing = int(np.gcd.reduce(np.diff(np.flatnonzero(present[row]))))
+        is_full = count[row] * spacing >= 0.8 * width
+        is_beyond_chance = (count[row] - 1) * math.log10(spacing) >= 6
+        if spacing > 1 and (is_full or is_beyond_chance):
+            found[int(days[row])] = reason.format(spacing * size)
+    return found
+
+
+def _spacing(stamps: np.ndarray) -> int | None:
+    """The longest time that divides nearly all gaps within a day. An auction or a break may lie off the grid."""
+    gaps = np.diff(stamps)
+    gaps, counts = np.unique(gaps[(gaps > 0) & (gaps < DAY_SECONDS // 4)], return_counts=True)
+    if counts.sum() < 20:
+        return None
+    common = np.sort(gaps[np.argsort(counts)[-5:]])[::-1]
+    return next(
+        (int(gap) for gap in (*common, np.gcd.reduce(common)) if counts[gaps % gap == 0].sum() >= 0.95 * counts.sum()),
+        None,
+    )
+
 
 LONGEST_HOLIDAY = 14  # days; what lies further back is too old to be yesterday
 FIRST_DAY = "the symbol's first day, which serves only as yesterday"
@@ -55,7 +146,7 @@ class Market:
     """The symbols that have a tradable day."""
 
     stocks: list[Stock]
-    calendar: Calendar
+    calendar: MarketCalendar
     left_out: pd.DataFrame
     """symbol, date, reason: the days with bars that get no orders."""
     notes: list[str]
@@ -64,7 +155,9 @@ class Market:
 class _SymbolDays:
     """One symbol's bars as checked days. `grid` is shaped (day, bar, column), with NaN in the gaps."""
 
-    def __init__(self, bars: Bars, symbol: str, rows: slice, calendar: Calendar, last_day: float = np.inf) -> None:
+    def __init__(
+        self, bars: Bars, symbol: str, rows: slice, calendar: MarketCalendar, last_day: float = np.inf
+    ) -> None:
         self.symbol, self._adjusted, shape = symbol, bars.adjusted, calendar.trading_day
         day, place = calendar.locate(bars.stamp[rows])
         self.inside = (place >= 0) & (day <= last_day)
@@ -79,7 +172,7 @@ class _SymbolDays:
         self.closed = np.setdiff1d(pd.unique(day), self.days)
         """The days with bars, but none within the hours."""
         factor = self.grid[:, :, -1] if bars.adjusted else np.ones(self.grid.shape[:2], np.float32)
-        self.findings = checks.check_days(symbol, stamps, self.days, self.grid, factor, calendar)
+        self.findings = check_days(symbol, stamps, self.days, self.grid, factor, calendar)
 
     def keep(self, chosen: np.ndarray | slice) -> None:
         self.days, self.grid = self.days[chosen], self.grid[chosen]
@@ -92,10 +185,12 @@ class _SymbolDays:
         return Stock(self.symbol, self.days, self.grid, np.ones(len(self.days), np.float32), whole, tradable)
 
 
-def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_missing: float | None) -> Market:
+def arrange(
+    bars: Bars, trading_day: TradingDay, exchange: ExchangeCalendar | None, max_missing: float | None
+) -> Market:
     """Lay each symbol's bars out as whole days, and say why each other day is left out. Mends join `bars.bad_rows`."""
-    calendar = Calendar(bars, trading_day, exchange, infer_short_days=max_missing is None)
-    calendar.shifted = clock_changes.shifted_days(bars, trading_day)
+    calendar = MarketCalendar(bars, trading_day, exchange, infer_short_days=max_missing is None)
+    calendar.shifted = time_zones.shifted_days(bars, trading_day)
     stocks, left_out, thin, splits = [], [], [], []
     filled = outside = outside_volume = 0
     for symbol, rows in bars.by_symbol():
@@ -124,8 +219,8 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
     notes = calendar.notes
     if splits:
         notes.append(f"Left out days that open as after a split: {some(splits, 8)} (--trust-prices).")
-    if shifted := sorted({str(date) for _, date, reason in left_out if reason == clock_changes.SHIFTED}):
-        notes.append(f"Left out {some(shifted)}. On each, {clock_changes.SHIFTED}.")
+    if shifted := sorted({str(date) for _, date, reason in left_out if reason == time_zones.SHIFTED}):
+        notes.append(f"Left out {some(shifted)}. On each, {time_zones.SHIFTED}.")
     if outside:
         share = outside_volume / max(float(bars.values[:, VOLUME].sum(dtype=np.float64)), 1e-30)
         kind = f"extended hours or stray bars, with {share:.1%} of the volume" if share else "padding, with no volume"
@@ -137,13 +232,13 @@ def arrange(bars: Bars, trading_day: TradingDay, exchange: Exchange | None, max_
     return Market(stocks, calendar, pd.DataFrame(left_out, columns=["symbol", "date", "reason"]), notes)
 
 
-def day_so_far(bars: Bars, calendar: Calendar, today: int) -> Stock:
+def day_so_far(bars: Bars, calendar: MarketCalendar, today: int) -> Stock:
     """One symbol's bars up to a day, which is its only tradable one. That day may have few bars, or none yet."""
     (symbol,) = bars.symbols
     own = _SymbolDays(bars, symbol, slice(None), calendar, last_day=today)
     found = own.findings
     refusal = found.splits.get(today) or found.unusable.get(today)
-    if refusal not in (None, checks.NO_VOLUME):
+    if refusal not in (None, NO_VOLUME):
         raise InputError(f"{symbol} cannot be traded on {date_text(today)}: {refusal}.")
     own.keep(np.flatnonzero(~np.isin(own.days, list(found.unusable)) | (own.days == today))[-3:])
     if today not in own.days:
@@ -191,7 +286,7 @@ def _grid(day: np.ndarray, place: np.ndarray, values: np.ndarray, width: int) ->
     first = np.flatnonzero(np.diff(key, prepend=-1))
     days, position = np.unique(key[first] // width, return_inverse=True)
     grid = np.full((len(days), width, values.shape[1]), np.nan, np.float32)
-    grid[position, key[first] % width] = merged(values, first) if len(first) < len(key) else values
+    grid[position, key[first] % width] = merge_bars(values, first) if len(first) < len(key) else values
     return days, grid
 
 

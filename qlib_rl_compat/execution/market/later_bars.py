@@ -11,20 +11,18 @@ from typing import Any, Callable, Mapping, Optional, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market import hours, symbols
-from qlib_rl_compat.execution.market.arguments import check_choice, reading_options
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.checks import check_volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
-from qlib_rl_compat.execution.market.days import Market, arrange
+from qlib_rl_compat.execution.market.days import Market, arrange, check_volumes
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.market.exchange import Exchange
-from qlib_rl_compat.execution.market.options import Options
+from qlib_rl_compat.execution.market.options import ReadingOptions, Source, check_choice, reading_options
+from qlib_rl_compat.execution.market.reading import symbols
 from qlib_rl_compat.execution.market.reading.bars import bar_roles, read_bars
-from qlib_rl_compat.execution.market.reading.excerpt import OtherSymbolsError, excerpt
-from qlib_rl_compat.execution.market.reading.file_names import without_bar_size
-from qlib_rl_compat.execution.market.reading.sources import Source
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.reading.symbols import without_bar_size
+from qlib_rl_compat.execution.market.reading.table import OtherSymbolsError, rows_of_symbol
+from qlib_rl_compat.execution.market.sessions import hours
+from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 
 REMEMBERED = ("names", "timezone", "source_timezone", "volume_kind", "volume_unit", "trust_prices")
 KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_size", "stamp")
@@ -35,7 +33,7 @@ Now = Optional[Callable[[Bars], int]]
 """Gives the time of a decision on the bars' clock. Later bars have no say in how the volumes are read."""
 
 
-def reading_record(bars: Bars, options: Options, market: Market, max_missing: float | None) -> dict[str, object]:
+def reading_record(bars: Bars, options: ReadingOptions, market: Market, max_missing: float | None) -> dict[str, object]:
     """What a project stores about how its bars were read. A key that an older project lacks has a default."""
     day = market.calendar.trading_day
     return {
@@ -53,7 +51,7 @@ def reading_record(bars: Bars, options: Options, market: Market, max_missing: fl
     }
 
 
-class LaterBars:
+class LaterBarReader:
     """Reads bars as a project's own were read.
 
     Args:
@@ -74,7 +72,7 @@ class LaterBars:
         for name in (name for name in given if name not in allowed):
             raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
         self._manifest, self._stored, self._step = manifest, stored, manifest["step"]
-        self.exchange = Exchange(manifest["exchange"]) if manifest["exchange"] else None
+        self.exchange = ExchangeCalendar(manifest["exchange"]) if manifest["exchange"] else None
         self.size, self.sessions = manifest["bar_size"], parse_hours(manifest["hours"])
         check_choice("--stamp", given.get("stamp"), ("start", "end"))
         self.stamp = given.get("stamp") or manifest["stamp"]
@@ -93,7 +91,7 @@ class LaterBars:
 
     def known_as(self, symbol: str) -> str:
         """The project's name for a symbol. pandas and spreadsheets read 000001 as 1."""
-        name = symbols.safe(symbols.tidy(symbol))
+        name = symbols.as_file_name(symbols.normalize(symbol))
         if name in self._symbols:
             return name
         same = self._other_names.get(name.lstrip("0") if name.isdigit() else name, [])
@@ -115,7 +113,7 @@ class LaterBars:
         for source in sources:
             if isinstance(source, pd.DataFrame):
                 try:
-                    source, own = excerpt(source, bar_roles(self.options), lambda s: self.known_as(s) == name)
+                    source, own = rows_of_symbol(source, bar_roles(self.options), lambda s: self.known_as(s) == name)
                 except OtherSymbolsError as others:
                     raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {others}.") from None
                 spelling = own or spelling

@@ -12,7 +12,7 @@ from qlib_rl_compat.execution.market.bars import VOLUME
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted
-from qlib_rl_compat.execution.market.order_file import BUY, COLUMNS, LARGEST_AMOUNT, SELL
+from qlib_rl_compat.execution.market.orders import BUY, COLUMNS, LARGEST_AMOUNT, SELL
 
 SHARE_OF_VOLUME = 0.01
 HELD_OUT_SHARE = 0.15

@@ -19,11 +19,11 @@ from numpy.typing import ArrayLike
 from tqdm.auto import tqdm
 
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, MAX_BARS, OPEN, VOLUME
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, clock, date_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, date_text, time_text
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.order_file import RISK_AVERSION
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.orders import RISK_AVERSION
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features
 
 QUOTES = ["$close0", "$volume0"]
@@ -129,7 +129,7 @@ def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
 
 
 def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], trading_day: TradingDay) -> None:
-    times = [f"{clock(minute)}:00" for minute in trading_day.starts]
+    times = [f"{time_text(minute)}:00" for minute in trading_day.starts]
     # The backtest ends each day at the start of the next, which it looks up in the "future" calendar.
     following = np.busday_offset(np.datetime64(int(calendar[-1]) + 1, "D"), 0, "forward").astype(np.int64)
     for suffix, days in (("", calendar), ("_future", [*calendar, following])):

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
-from qlib_rl_compat.execution.market.clock import clock, parse_hours
+from qlib_rl_compat.execution.market.clock import parse_hours, time_text
 from qlib_rl_compat.execution.reporting.comparison import Comparison, Standing
 from qlib_rl_compat.execution.reporting.tables import digits_of
 from qlib_rl_compat.execution.reporting.text import capital, mean_and_interval
@@ -118,7 +118,7 @@ def schedules(orders: pd.DataFrame, hours: str, step: int) -> dict[str, Any]:
         "bands": [_points(x, y, lines[rank] + lines[100 - rank][::-1]) for rank in (5, 25)],
         "median": _points(x, y, lines[50]),
         "even": _points(x, y, [(0, 0), (edges[-1], 100)]),
-        "times": [(x(edge), clock(minutes[edge])) for edge in edges[:: math.ceil(len(edges) / 7)]],
+        "times": [(x(edge), time_text(minutes[edge])) for edge in edges[:: math.ceil(len(edges) / 7)]],
         "commonest": int(pd.DataFrame(shares.round(2)).value_counts().max()),
     }
 

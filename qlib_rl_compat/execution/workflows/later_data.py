@@ -15,7 +15,7 @@ from qlib_rl_compat.engine.days import DaysInMemory, StockDays, quotes_in
 from qlib_rl_compat.engine.history import CURVE_DAYS
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.qlib_data import QUOTES, Quotes
 

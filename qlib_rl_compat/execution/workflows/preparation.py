@@ -11,19 +11,24 @@ from typing import Any, Mapping, Sequence
 
 import pandas as pd
 
-from qlib_rl_compat.execution.market.arguments import Given, check_choice, reading_options, source_of, sources_of
-from qlib_rl_compat.execution.market.checks import NO_VOLUME, check_volumes
 from qlib_rl_compat.execution.market.clock import date_text, hours_text, parse_hours
-from qlib_rl_compat.execution.market.days import Market, arrange
+from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange, check_volumes
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.exchange import Exchange
-from qlib_rl_compat.execution.market.hours import find_trading_day
 from qlib_rl_compat.execution.market.later_bars import reading_record
-from qlib_rl_compat.execution.market.options import day_number
-from qlib_rl_compat.execution.market.order_file import read_orders
+from qlib_rl_compat.execution.market.options import (
+    PathOrFrame,
+    check_choice,
+    day_number,
+    reading_options,
+    source_of,
+    sources_of,
+)
+from qlib_rl_compat.execution.market.orders import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
 from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.sessions.hours import find_trading_day
+from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project import orders as order_lists
 from qlib_rl_compat.execution.project.config import generated
@@ -85,7 +90,7 @@ def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
 
 
 def prepare(
-    bars: Given | Sequence[Given] = (),
+    bars: PathOrFrame | Sequence[PathOrFrame] = (),
     *,
     out: PathLike,
     sample: bool = False,
@@ -97,7 +102,7 @@ def prepare(
     columns: Mapping[str, str] | None = None,
     names: str | Sequence[str] = (),
     features: str | Sequence[str] = (),
-    orders: Given | None = None,
+    orders: PathOrFrame | None = None,
     exchange: str | None = None,
     bar_size: int | None = None,
     hours: str | None = None,
@@ -178,7 +183,7 @@ def prepare(
         raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 1.")
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed {seed}: give a number from 0 to {2**32 - 1}.")
-    calendar = None if exchange is None else Exchange(exchange)
+    calendar = None if exchange is None else ExchangeCalendar(exchange)
     sessions = None if hours is None else parse_hours(hours)
     cuts = day_number("--valid-from", valid_from), day_number("--test-from", test_from)
     options = reading_options(

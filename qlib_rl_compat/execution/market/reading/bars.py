@@ -11,14 +11,21 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from qlib_rl_compat.execution.market import bad_rows, symbols, trades
 from qlib_rl_compat.execution.market.bars import FIELDS, MAX_BARS, Bars
+from qlib_rl_compat.execution.market.cleaning import bad_rows, volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, has_daylight_saving
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading import columns, file_names, numbers, qlib_folder
-from qlib_rl_compat.execution.market.reading.sources import Source, Sources
-from qlib_rl_compat.execution.market.reading.stamps import ABSENT, StampReader, find_date_order
+from qlib_rl_compat.execution.market.options import ReadingOptions, Source
+from qlib_rl_compat.execution.market.reading import symbols
+from qlib_rl_compat.execution.market.reading import table as columns
+from qlib_rl_compat.execution.market.reading.cells import (
+    ABSENT,
+    StampReader,
+    find_date_order,
+    find_decimal_mark,
+    read_numbers,
+)
+from qlib_rl_compat.execution.market.reading.sources import TableFinder, market_in
 from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
 
 NEEDED, FIX = ("time date", "close", "volume ticks"), "Say which it is with --column {}=NAME."
@@ -39,21 +46,21 @@ NOTES = {  # with the number of items to show
 }
 
 
-def bar_roles(options: Options) -> columns.Roles:
+def bar_roles(options: ReadingOptions) -> columns.ColumnRoles:
     """The columns of a table of bars."""
-    return columns.Roles(columns.BAR_NAMES, NEEDED, FIX, options.columns, options.known_columns)
+    return columns.ColumnRoles(columns.BAR_NAMES, NEEDED, FIX, options.columns, options.known_columns)
 
 
-def read_bars(sources: Sequence[Source], options: Options) -> Bars:
+def read_bars(sources: Sequence[Source], options: ReadingOptions) -> Bars:
     """The bars in files, folders and DataFrames, with notes on all that was assumed, mended or not used."""
-    opened, tables, room = Sources(bar_roles(options), options, MAX_BARS), [], MAX_BARS
+    opened, tables, room = TableFinder(bar_roles(options), options, MAX_BARS), [], MAX_BARS
     for table in (table for source in sources for table in opened.tables(source)):
         if (room := room - table.rows) < 0:
             fix = "Use fewer symbols or days, or longer bars."
             raise InputError(f"{table.name} takes the input past {MAX_BARS:,} rows, the most in one project. {fix}")
-        table.at.update({f"+{name}": columns.position(table, name, "--feature") for name in options.signals})
+        table.at.update({f"+{name}": columns.column_position(table, name, "--feature") for name in options.signals})
         tables.append(table)
-    is_market = any(isinstance(source, Path) and qlib_folder.market_in(source, options) for source in sources)
+    is_market = any(isinstance(source, Path) and market_in(source, options) for source in sources)
     reader = _Reader(tables, options, () if is_market else options.instruments)
     reader.note("passed over", opened.passed_over)
     return reader.read()
@@ -62,14 +69,14 @@ def read_bars(sources: Sequence[Source], options: Options) -> Bars:
 class _Reader:
     """Fills one set of arrays from all tables, a chunk at a time, and collects the notes."""
 
-    def __init__(self, tables: list[InputTable], options: Options, wanted: Iterable[str]) -> None:
-        self.tables, self.options, self.wanted = tables, options, set(map(symbols.tidy, wanted))
+    def __init__(self, tables: list[InputTable], options: ReadingOptions, wanted: Iterable[str]) -> None:
+        self.tables, self.options, self.wanted = tables, options, set(map(symbols.normalize, wanted))
         adjusted = any("factor" in table.at for table in tables)
         room = sum(table.rows for table in tables)
         self.fields = [*FIELDS, *(f"+{name}" for name in options.signals)]
         if adjusted:
             self.fields.append("factor")
-        self.symbols, self.size = symbols.Symbols(), 0
+        self.symbols, self.size = symbols.SymbolCodes(), 0
         self.noted: dict[str, dict[str, None]] = collections.defaultdict(dict)
         self.file, self.line, symbol = (np.empty(room, np.int32) for _ in range(3))
         values = np.empty((room, len(self.fields)), np.float32)
@@ -91,7 +98,7 @@ class _Reader:
         if not self.size:
             why = "".join(bars.bad_rows[:1]) or "See --symbol, --instruments, --start and --end."
             raise InputError(f"{some(table.name for table in self.tables) or 'The input'}: there are no bars. {why}")
-        bars.symbols = sorted(names := [*map(symbols.safe, codes)])
+        bars.symbols = sorted(names := [*map(symbols.as_file_name, codes)])
         bars.symbol = np.searchsorted(bars.symbols, names).astype(np.int32)[bars.symbol[: self.size]]
         bars.take(slice(self.size))
         bars.has_unmarked_times, bars.offsets = ABSENT in bars.offsets, bars.offsets - {ABSENT}
@@ -99,7 +106,7 @@ class _Reader:
         bars.dated_by_trading_day = bars.has_evenings_first()
         spellings, bars.are_trades = self.symbols.spellings, self._are_trades()
         if bars.are_trades:
-            trades.sort(bars, self.file)
+            volumes.sort_trades(bars, self.file)
         else:
             bad_rows.sort_without_duplicates(bars, lambda n: self.tables[self.file[n]].where(self.line[n]), spellings)
         self.note("renamed", (f"{old!r} to {new}" for old, new in zip(codes, names) if old != new))
@@ -120,14 +127,14 @@ class _Reader:
         if self.options.volume_kind in ("bar", "trade"):
             return self.options.volume_kind == "trade"
         has_ranges = any(table.columns("open", "high", "low") for table in self.tables)
-        return not has_ranges and trades.have_irregular_times(self.bars.stamp)
+        return not has_ranges and volumes.have_irregular_times(self.bars.stamp)
 
     def _choose_volume(self, table: InputTable) -> None:
         """Settle which columns give the volume and its unit."""
         at = table.at
 
         def has_numbers(role: str) -> bool:
-            columns = (numbers.read_numbers(chunk[at[role]], ".") for chunk in table.chunks()) if role in at else ()
+            columns = (read_numbers(chunk[at[role]], ".") for chunk in table.chunks()) if role in at else ()
             return any((column > 0).any() for column in columns)
 
         is_chosen = "volume" in bar_roles(self.options).for_header(table.header).chosen
@@ -152,13 +159,13 @@ class _Reader:
         # One month's dates may be ambiguous where the next one's are not.
         near = (*self.tables[number : number + 40], *self.tables[max(number - 40, 0) : number])
         reader = StampReader(table, options.date_order or find_date_order(near), options, self.bars.offsets)
-        mark = options.decimal or numbers.find_decimal_mark(table, table.columns(*self.fields))
+        mark = options.decimal or find_decimal_mark(table, table.columns(*self.fields))
         known, symbol = len(bad), options.symbol
         for chunk in table.chunks():
             day, second = reader.read(chunk, *table.columns("time", "date"))
             if "symbol" not in at and not symbol and table.path and (day != ABSENT).any():
                 years = np.unique(day[day != ABSENT].astype("datetime64[D]").astype("datetime64[Y]")).astype(str)
-                self.note("file name", [symbol := file_names.symbol_in(table.path, years)])
+                self.note("file name", [symbol := symbols.symbol_in(table.path, years)])
             if "symbol" not in at and (day != ABSENT).any() and symbols.is_unusable(symbol or ""):
                 raise InputError(f"{table.name} has no symbol column, and no name that can serve. Pass --symbol.")
             kept = self._read_chunk(number, chunk, np.where(second == ABSENT, ABSENT, day), second, symbol or "", mark)
@@ -181,10 +188,10 @@ class _Reader:
         """Add the chunk's good rows to the bars, and return which they are."""
         table, at, options, bars = self.tables[number], self.tables[number].at, self.options, self.bars
         codes, texts = distinct(chunk[at["symbol"]]) if "symbol" in at else (np.zeros(len(chunk), int), [own])
-        names, only = [*map(symbols.tidy, texts)], options.symbol and symbols.tidy(options.symbol)
+        names, only = [*map(symbols.normalize, texts)], options.symbol and symbols.normalize(options.symbol)
         keep = np.array([name == (only or name) and name in (self.wanted or [name]) for name in names])[codes]
         keep &= (day == ABSENT) | ((day >= (options.start or 0)) & (day <= (options.end or np.inf)))
-        read = {role: numbers.read_numbers(chunk[at[role]], mark) for role in self.fields if role in at}
+        read = {role: read_numbers(chunk[at[role]], mark) for role in self.fields if role in at}
         values = np.column_stack([{"factor": np.ones(len(day)), **read}.get(f, read["close"]) for f in self.fields])
         if (remark := keep & (day == ABSENT) & ~bad_rows.is_price(read["close"])).any():
             rows = chunk[remark & (chunk != "").any(axis=1)].itertuples()
@@ -215,6 +222,6 @@ class _Reader:
         bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], (day * DAY_SECONDS + second)[keep]
         bars.values[span], self.file[span], self.line[span] = values[keep], number, chunk.index[keep]
         if bars.turnover is not None and "turnover" in at:
-            bars.turnover[span] = numbers.read_numbers(chunk[at["turnover"]], mark)[keep].clip(0, bad_rows.LARGEST)
+            bars.turnover[span] = read_numbers(chunk[at["turnover"]], mark)[keep].clip(0, bad_rows.LARGEST)
         self.size = span.stop
         return np.asarray(keep)

@@ -1,4 +1,4 @@
-"""Files, folders and DataFrames as tables."""
+"""Finding the tables in files, folders, archives, Qlib data folders and DataFrames."""
 
 from __future__ import annotations
 
@@ -12,40 +12,83 @@ import re
 import zipfile
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, Callable, Iterator, Union
+from typing import IO, Any, Callable, Iterator
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading import columns, qlib_folder, records, table, text, workbook
-from qlib_rl_compat.execution.market.reading.file_names import COMPRESSIONS
-from qlib_rl_compat.execution.market.reading.table import InputTable, Opener
+from qlib_rl_compat.execution.market.options import ReadingOptions, Source
+from qlib_rl_compat.execution.market.reading import formats, table
+from qlib_rl_compat.execution.market.reading.symbols import COMPRESSIONS
+from qlib_rl_compat.execution.market.reading.table import InputTable, Opener, errors_naming
 
-Source = Union[Path, pd.DataFrame]
+
+def qlib_tables(folder: Path, options: ReadingOptions) -> Iterator[InputTable]:
+    """A table for each instrument, with the days on which it is listed."""
+    from qlib.data.storage.file_storage import FileFeatureStorage, FileInstrumentStorage
+
+    sizes = [int(path.stem[:-3]) for path in folder.glob("calendars/*") if re.fullmatch(r"\d+min\.txt", path.name)]
+    if not sizes:
+        raise InputError(f"{folder} has no calendar such as 1min.txt, but order execution needs intraday bars.")
+    freq = f"{options.bar_size if options.bar_size in sizes else min(sizes)}min"
+
+    class Instruments(FileInstrumentStorage):
+        uri = property(lambda self: folder / "instruments" / self.file_name)
+
+    class Feature(FileFeatureStorage):
+        uri = property(lambda self: folder / "features" / self.file_name)
+
+    market = market_in(folder, options)
+    with errors_naming(str(folder)):
+        calendar = pd.DatetimeIndex((folder / "calendars" / f"{freq}.txt").read_text().strip().splitlines())
+        listings = Instruments(market or "all", freq).data
+
+    def read(symbol: str, fields: list[str], rows: np.ndarray) -> Iterator[pd.DataFrame]:
+        values = [Feature(symbol, name, freq)[rows[0] : rows[-1] + 1].reindex(rows) for name in fields]
+        yield pd.DataFrame(dict(enumerate([symbol, calendar[rows], *map(np.asarray, values)])), index=rows + 1)
+
+    days = calendar.to_numpy().astype("datetime64[D]").astype(np.int64)
+    chosen = set() if market else set(map(str.upper, options.instruments))
+    for symbol, spans in ((name, spans) for name, spans in listings.items() if not chosen or name.upper() in chosen):
+        listed = np.array(spans, "datetime64[D]").astype(np.int64)
+        first, last = np.maximum(listed[:, 0], options.start or 0), np.minimum(listed[:, 1], options.end or days[-1])
+        rows = np.unique(np.concatenate([*map(np.arange, days.searchsorted(first), days.searchsorted(last, "right"))]))
+        fields = sorted(p.name.split(".")[0] for p in (folder / "features" / symbol.lower()).glob(f"*.{freq}.bin"))
+        if len(rows) and fields:
+            header = ["instrument", "datetime", *(f"${name}" for name in fields)]
+            yield InputTable(f"{folder}, {symbol}", header, len(rows), functools.partial(read, symbol, fields, rows))
+
+
+def market_in(folder: Path, options: ReadingOptions) -> str | None:
+    """The list of instruments, such as csi300, that --instruments names in this folder."""
+    name = options.instruments[0].lower() if len(options.instruments) == 1 else ""
+    return name if (folder / "instruments" / f"{name}.txt").is_file() else None
+
+
 UNPACK: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7z": lzma.open}
-BY_MAGIC = {b"PAR1": records.parquet_table, b"ARRO": records.feather_table, b"FEA1": records.first_feather_table}
+BY_MAGIC = {b"PAR1": formats.parquet_table, b"ARRO": formats.feather_table, b"FEA1": formats.first_feather_table}
 FORMATS = "csv|tsv|txt|parquet|pq|feather|arrow|xls[xm]?|json|jsonl|ndjson|zip"
 DATA_FILE = re.compile(rf"(?i)[^.~].*\.({FORMATS}|{COMPRESSIONS})")
 
 
-class Sources:
+class TableFinder:
     """Opens tables that have the given roles, and takes notes on what it passes over."""
 
-    def __init__(self, roles: columns.Roles, options: Options, limit: int) -> None:
+    def __init__(self, roles: table.ColumnRoles, options: ReadingOptions, limit: int) -> None:
         self.roles, self.options, self.limit = roles, options, limit
         self.passed_over: dict[str, InputError | None] = {}
 
     def tables(self, source: Source) -> Iterator[InputTable]:
         """Every table in the source. A folder, an archive or a workbook may hold other things too."""
         if isinstance(source, pd.DataFrame):
-            yield self.roles.assign(records.frame_table("the DataFrame", source))
+            yield self.roles.assign(formats.frame_table("the DataFrame", source))
             return
         # Windows leaves patterns to the program.
         for path in [source] if source.exists() else sorted(source.parent.glob(source.name)) or [source]:
             known, is_qlibs = len(self.passed_over), all((path / n).is_dir() for n in ("calendars", "features"))
-            found = map(self.roles.assign, qlib_folder.tables(path, self.options)) if is_qlibs else self._path(path)
+            found = map(self.roles.assign, qlib_tables(path, self.options)) if is_qlibs else self._path(path)
             if (first := next(found, None)) is None:
                 complaints = filter(None, [*self.passed_over.values()][known:])
                 raise next(complaints, InputError(f"{path}: there are no bars there, or none of those asked for."))
@@ -71,8 +114,8 @@ class Sources:
         name = str(path)
         path = path.with_name(re.sub(rf"(?i)(?<=.)\.({COMPRESSIONS})(?=$|\.\w+$)", "", path.name))
         suffix = path.suffix.lower()
-        as_text = functools.partial(text.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
-        with table.blaming(name):
+        as_text = functools.partial(formats.text_table, roles=self.roles, names=self.options.names, limit=self.limit)
+        with table.errors_naming(name):
             with opener() as file:
                 magic = file.read(4)
             if magic[:3] in UNPACK:
@@ -80,8 +123,8 @@ class Sources:
             elif suffix == ".zip":
                 for member in (m for m in zipfile.ZipFile(name).namelist() if DATA_FILE.fullmatch(Path(m).name)):
                     yield from self._file(path / member, functools.partial(_unzipped, name, member))
-            elif magic in (workbook.XLSX, workbook.XLS):
-                sheets = workbook.sheets(name, opener, magic, self.limit)
+            elif magic in (formats.XLSX, formats.XLS):
+                sheets = formats.sheets(name, opener, magic, self.limit)
                 for title, cells in sheets.items():
                     own = path if len(sheets) == 1 else path / f"{title}.csv"  # The title may be the symbol.
                     sheet = functools.partial(io.BytesIO, cells)
@@ -89,7 +132,7 @@ class Sources:
             elif magic in BY_MAGIC:
                 yield from self._checked(path, BY_MAGIC[magic], name, opener)
             elif suffix in (".json", ".jsonl", ".ndjson"):
-                yield from self._checked(path, records.json_table, name, opener, self.options.encoding, self.limit)
+                yield from self._checked(path, formats.json_table, name, opener, self.options.encoding, self.limit)
             else:
                 yield from self._checked(path, as_text, name, opener, self.options.encoding)
 
@@ -103,7 +146,7 @@ class Sources:
             parts = (part.partition("=") for part in path.parent.parts)
             keys = {k: unquote(v) for k, _, v in parts if v and k not in header and self.roles.candidates([k])}
             whole = self.roles.assign(replace(found, path=path, header=[*header, *keys]))
-        except columns.NoTableError as error:
+        except table.NoTableError as error:
             self.passed_over[name] = error
             return
 

@@ -14,9 +14,9 @@ import jinja2
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS
-from qlib_rl_compat.execution.market.clock import clock, hours_text
+from qlib_rl_compat.execution.market.clock import hours_text, time_text
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.store import folder
 from qlib_rl_compat.execution.project.store.folder import write_text
@@ -61,8 +61,8 @@ def write_configs(
         bar_size=trading_day.bar_size,
         step=trading_day.step,
         hours=hours_text(trading_day.sessions),
-        first_minute=clock(trading_day.starts[first]),
-        last_minute=clock(trading_day.starts[stop - 1] + size - 1),
+        first_minute=time_text(trading_day.starts[first]),
+        last_minute=time_text(trading_day.starts[stop - 1] + size - 1),
         clock_shift=trading_day.clock_shift,
         frequency=trading_day.frequency,
         today=today,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.market.later_bars import LaterBars
+from qlib_rl_compat.execution.market.later_bars import LaterBarReader
 from qlib_rl_compat.execution.project.config import settings
 from qlib_rl_compat.execution.project.config.plans import DEFAULT_CONFIG
 from qlib_rl_compat.execution.project.store import folder, locks
@@ -48,7 +48,7 @@ def load(
     root = Path(project)
     with locks.for_opening(root), _garbage_collected_once():
         manifest = folder.read_manifest(root)
-        reader = LaterBars(manifest, folder.read_reading(root), reading)
+        reader = LaterBarReader(manifest, folder.read_reading(root), reading)
         result = _best_result(root, _only_config(root) if config is None else config, seed)
         qlib_setup.install_patches("load")
         from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy

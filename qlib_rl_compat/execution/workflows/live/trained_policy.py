@@ -19,22 +19,28 @@ from qlib_rl_compat.engine.book import Book
 from qlib_rl_compat.engine.fills import check_lot
 from qlib_rl_compat.engine.history import CURVE_DAYS
 from qlib_rl_compat.engine.strategy import TrainedStrategy
-from qlib_rl_compat.execution.market.arguments import Given, sources_of
 from qlib_rl_compat.execution.market.bars import FIELDS, Bars
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Stock, day_so_far
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.market.later_bars import LaterBars
-from qlib_rl_compat.execution.market.live.missing_bars import Feed, UsualDays, refuse_long_gaps
-from qlib_rl_compat.execution.market.live.order import LiveOrder, TimeOfDay, check_order, next_step
-from qlib_rl_compat.execution.market.live.times import BarsClock, DidNotTrade, NoTrades, have_ended, last_end
-from qlib_rl_compat.execution.market.options import day_number
-from qlib_rl_compat.execution.market.trading_calendar import Calendar
+from qlib_rl_compat.execution.market.later_bars import LaterBarReader
+from qlib_rl_compat.execution.market.live import (
+    BarsClock,
+    DidNotTrade,
+    Feed,
+    NoTradePeriods,
+    OpenDays,
+    have_ended,
+    last_end,
+    refuse_long_gaps,
+)
+from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, sources_of
+from qlib_rl_compat.execution.market.orders import LiveOrder, TimeOfDay, check_order, next_step
+from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.project.config import checks
 from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
-from qlib_rl_compat.execution.workflows.live.order_day import OrderDay
-from qlib_rl_compat.execution.workflows.live.single_order import SingleOrders
+from qlib_rl_compat.execution.workflows.live.order_day import LiveAgent, OrderDay
 from qlib_rl_compat.execution.workflows.scoring import agent
 
 SYMBOLS_REMEMBERED = 1000
@@ -46,7 +52,7 @@ class _Reading:
     """One symbol's bars that have ended by `moment`, which is a stamp on their clock."""
 
     bars: Bars
-    calendar: Calendar
+    calendar: MarketCalendar
     moment: int
     feed: Feed
 
@@ -62,15 +68,15 @@ class TrainedPolicy:
         step: The minutes between two decisions.
     """
 
-    def __init__(self, result: Result, manifest: dict[str, Any], reader: LaterBars, new_symbols: bool) -> None:
+    def __init__(self, result: Result, manifest: dict[str, Any], reader: LaterBarReader, new_symbols: bool) -> None:
         self.config, self.seed = result.run.name, result.run.seed
         self.symbols: list[str] = list(manifest["symbols"])
         self.bar_size: int = manifest["bar_size"]
         self.step: int = result.config["simulator"]["time_per_step"]
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._data = LaterData(result.run.project, manifest, may_read_files(result.config))
-        self._usual_days = UsualDays(checks.trading_days(result.run.project))
-        self._orders = SingleOrders(result, self._data)
+        self._usual_days = OpenDays(checks.trading_days(result.run.project))
+        self._orders = LiveAgent(result, self._data)
         self._agent = self._orders.agent
         self._whole_days: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)
         interpreters = self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"]
@@ -82,7 +88,7 @@ class TrainedPolicy:
 
     def next_amount(
         self,
-        bars: Given | Sequence[Given],
+        bars: PathOrFrame | Sequence[PathOrFrame],
         symbol: str,
         amount: float,
         direction: str | int,
@@ -154,7 +160,7 @@ class TrainedPolicy:
 
     def schedule(
         self,
-        bars: Given | Sequence[Given],
+        bars: PathOrFrame | Sequence[PathOrFrame],
         symbol: str,
         date: str | datetime.date,
         amount: float,
@@ -227,7 +233,7 @@ class TrainedPolicy:
         book = self._orders.executed(day, order, self._known_at_each_step(read, day, order.within(0, stop)))
         return _fills(book, times, order.first, stop)
 
-    def strategy(self, bars: Given | Sequence[Given] | None = None) -> TrainedStrategy:
+    def strategy(self, bars: PathOrFrame | Sequence[PathOrFrame] | None = None) -> TrainedStrategy:
         """A new ``SAOEIntStrategy``, to be the ``inner_strategy`` of a daily ``NestedExecutor``.
 
         Args:
@@ -254,7 +260,7 @@ class TrainedPolicy:
 
     def _read(
         self,
-        given: Given | Sequence[Given],
+        given: PathOrFrame | Sequence[PathOrFrame],
         symbol: str,
         now: str | datetime.datetime | None = None,
         did_not_trade: DidNotTrade = False,
@@ -271,8 +277,8 @@ class TrainedPolicy:
         stamp_of_now = None if now is None else functools.partial(clock.seconds, "now", now)
         bars, trading_day = self._reader.read_one(sources, str(symbol), now=stamp_of_now)
         _warn(bars.bad_rows, depth=1)
-        calendar = Calendar(bars, trading_day, self._reader.exchange, infer_short_days=False)
-        no_trades = NoTrades(did_not_trade, clock, bars, calendar)
+        calendar = MarketCalendar(bars, trading_day, self._reader.exchange, infer_short_days=False)
+        no_trades = NoTradePeriods(did_not_trade, clock, bars, calendar)
         moment = last_end(bars, trading_day) if stamp_of_now is None else stamp_of_now(bars)
         past = _only(bars, have_ended(bars, trading_day, moment))
         return _Reading(past, calendar, moment, Feed(past, calendar, self._usual_days, no_trades))
@@ -285,7 +291,7 @@ class TrainedPolicy:
         end: TimeOfDay,
         risk_aversion: float | None,
         lot_size: int | None,
-        calendar: Calendar,
+        calendar: MarketCalendar,
     ) -> LiveOrder:
         """The order that these arguments describe, within the part of the day that the config trades in."""
         if lot_size is not None:

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence, TypeVar
 
 import pandas as pd
 
-from qlib_rl_compat.execution.market.arguments import Given, source_of, sources_of
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.later_bars import LaterBars
-from qlib_rl_compat.execution.market.options import day_number
-from qlib_rl_compat.execution.market.order_file import read_orders
+from qlib_rl_compat.execution.market.later_bars import LaterBarReader
+from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, source_of, sources_of
+from qlib_rl_compat.execution.market.orders import read_orders
 from qlib_rl_compat.execution.project import qlib_data
 from qlib_rl_compat.execution.project.config import checks, settings
 from qlib_rl_compat.execution.project.orders import generate
@@ -61,8 +60,8 @@ BAD_ROWS_SHOWN = 10
 
 def evaluate(
     project: folder.PathLike,
-    bars: Given | Sequence[Given],
-    orders: Given | None = None,
+    bars: PathOrFrame | Sequence[PathOrFrame],
+    orders: PathOrFrame | None = None,
     config: str | None = None,
     out: folder.PathLike | None = None,
     baseline: str | None = None,
@@ -101,7 +100,7 @@ def evaluate(
         results = attempts.on_each(newest, read_result)
         last_seen = max(result.period("valid", manifest)["last"] for result in results)
 
-        reader = LaterBars(manifest, folder.read_reading(root), reading, may_select=True)
+        reader = LaterBarReader(manifest, folder.read_reading(root), reading, may_select=True)
         market, wanted, notes = _read(reader, bars, orders)
         is_seen = wanted["day"] <= day_number("", last_seen)
         seen_days = wanted.loc[is_seen, "day"].nunique()
@@ -128,7 +127,7 @@ def evaluate(
 
 
 def _read(
-    reader: LaterBars, bars: Given | Sequence[Given], orders: Given | None
+    reader: LaterBarReader, bars: PathOrFrame | Sequence[PathOrFrame], orders: PathOrFrame | None
 ) -> tuple[Market, pd.DataFrame, list[str]]:
     sources = sources_of(bars)
     if not sources:

@@ -14,7 +14,7 @@ from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
 from qlib_rl_compat.engine import order_arrays
 from qlib_rl_compat.engine.days import quotes_in
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.order_file import RISK_AVERSION
+from qlib_rl_compat.execution.market.orders import RISK_AVERSION
 from qlib_rl_compat.execution.project.orders import UNSAMPLED, sampled
 from qlib_rl_compat.execution.project.qlib_data import WINDOW
 from qlib_rl_compat.execution.project.store.runs import SPLITS, Fold

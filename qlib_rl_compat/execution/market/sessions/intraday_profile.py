@@ -1,14 +1,23 @@
-"""When bars occur and when their volume does: the evidence for trading hours."""
+"""When in the day bars and their volume occur: the evidence for trading hours and auctions."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Collection, NamedTuple
 
 import numpy as np
 
 from qlib_rl_compat.execution.market.bars import HIGH, LOW, VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, EVENING, MINUTES, Sessions, utc_offsets
+from qlib_rl_compat.execution.market.clock import (
+    DAY_MINUTES,
+    DAY_SECONDS,
+    EVENING,
+    HOUR_SECONDS,
+    Sessions,
+    time_text,
+    utc_offsets,
+)
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
 LONGEST_PAUSE = 35  # minutes between continuous trading and its auction
@@ -17,7 +26,7 @@ DAYLIGHT_SAVING = ("America/New_York", "Europe/London", "Australia/Sydney", "Pac
 
 
 @dataclass
-class Coverage:
+class CoveredHours:
     """The hours that the bars suggest, if they are stamped at the start or if at the end."""
 
     sessions: Sessions
@@ -32,7 +41,7 @@ class Coverage:
     """`sessions` and `busy` as an exchange would state them, without the odd bars that vendors add or lose."""
 
 
-class Activity:
+class IntradayProfile:
     """By second of the day: the number of bars, those with trades, those with several prices, and their volume."""
 
     def __init__(self, bars: Bars, source_seconds: int) -> None:
@@ -44,23 +53,23 @@ class Activity:
             np.bincount(second, by, DAY_SECONDS) for by in (None, volume > 0, has_range, volume)
         )
 
-    def coverage(self, stamp: str) -> Coverage:
+    def coverage(self, stamp: str) -> CoveredHours:
         """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
         lead = self.source if stamp == "end" else 0
         count, traded, volume = (
-            np.roll(each, -lead).reshape(MINUTES, 60).sum(axis=1) for each in (self.bars, self.traded, self.volume)
+            np.roll(each, -lead).reshape(DAY_MINUTES, 60).sum(axis=1) for each in (self.bars, self.traded, self.volume)
         )
         padding = self._padding(count, traded)
         was_usual = count[padding] >= _busy(count) / 2
         count[padding] = 0
         sessions = _in_trading_order(self._runs(count))
         busy, thin_share = self._without_thin_ends(sessions, count, volume)
-        after_close = count[(sessions[-1][1] + np.arange(LONGEST_PAUSE)) % MINUTES]
+        after_close = count[(sessions[-1][1] + np.arange(LONGEST_PAUSE)) % DAY_MINUTES]
         has_late_auction = bool(after_close.max() >= _busy(count) / 2)
         rounded, regular = (self._rounded(each, stamp, has_late_auction) for each in (sessions, busy))
         if thin_share and regular:
             regular = _within_half_hours(regular)
-        return Coverage(sessions, busy, thin_share, bool(was_usual.any()), rounded, regular)
+        return CoveredHours(sessions, busy, thin_share, bool(was_usual.any()), rounded, regular)
 
     def _rounded(self, sessions: Sessions, stamp: str, has_late_auction: bool) -> Sessions:
         """Vendors add a bar for an auction or lose a session's last one, which makes 09:30 read as 09:29."""
@@ -93,16 +102,16 @@ class Activity:
         usual = np.flatnonzero(count >= busy / 2)
 
         def is_break(before: int, after: int) -> bool:
-            between = np.arange(before + self.width, after) % MINUTES
+            between = np.arange(before + self.width, after) % DAY_MINUTES
             # Thinly traded stocks have fewer bars at midday, but not none.
             return len(between) > LONGEST_HOLE and count[between].sum() * self.width < busy * len(between) / 10
 
         runs = np.split(usual, [n for n in range(1, len(usual)) if is_break(usual[n - 1], usual[n])])
         if max(map(len, runs)) > 10:  # Beside real sessions, a few lone bars are an auction or after-hours prints.
             runs = [run for run in runs if len(run) > 1 and len(run) * self.width > 10]
-        sessions = [(int(run[0]), min(int(run[-1]) + self.width, MINUTES)) for run in runs]
-        if len(runs) > 1 and not is_break(runs[-1][-1], runs[0][0] + MINUTES):
-            return [*sessions[1:-1], (sessions[-1][0], sessions[0][1] + MINUTES)]
+        sessions = [(int(run[0]), min(int(run[-1]) + self.width, DAY_MINUTES)) for run in runs]
+        if len(runs) > 1 and not is_break(runs[-1][-1], runs[0][0] + DAY_MINUTES):
+            return [*sessions[1:-1], (sessions[-1][0], sessions[0][1] + DAY_MINUTES)]
         return sessions
 
     def _without_thin_ends(self, sessions: Sessions, count: np.ndarray, volume: np.ndarray) -> tuple[Sessions, float]:
@@ -111,8 +120,8 @@ class Activity:
         # Futures and currencies are quiet at night, and those hours are regular all the same.
         if len(minutes) >= 20 * 60 or (sessions[0][0] < 0 and len(sessions) > 1):
             return sessions, 0.0
-        minutes = minutes[count[minutes % MINUTES] > 0]
-        volume = volume[minutes % MINUTES]
+        minutes = minutes[count[minutes % DAY_MINUTES] > 0]
+        volume = volume[minutes % DAY_MINUTES]
         # The stretch in which busy minutes outnumber quiet ones by the most.
         lead = np.cumsum([0, *np.where(volume >= 0.25 * np.percentile(volume, 75), 1, -1)])
         stop = int(np.argmax(lead - np.minimum.accumulate(lead)))
@@ -122,7 +131,7 @@ class Activity:
             return sessions, 0.0
         first, last = int(minutes[start]), int(minutes[stop - 1]) + self.width
         busy = [(max(a, first), min(b, last)) for a, b in sessions if a < last and b > first]
-        same_day = MINUTES if last <= 0 else 0
+        same_day = DAY_MINUTES if last <= 0 else 0
         return [(a + same_day, b + same_day) for a, b in busy], float(thin.sum() / volume.sum())
 
 
@@ -145,8 +154,8 @@ def _in_trading_order(sessions: Sessions) -> Sessions:
     """A night session opens the next trading day."""
     *day, (start, end) = sessions
     after_a_long_break = bool(day) and start >= 17 * 60 and start - day[-1][1] >= 120 and 6 * 60 <= day[0][0] < 12 * 60
-    if (start >= EVENING and end > MINUTES) or after_a_long_break:
-        return [(start - MINUTES, end - MINUTES), *day]
+    if (start >= EVENING and end > DAY_MINUTES) or after_a_long_break:
+        return [(start - DAY_MINUTES, end - DAY_MINUTES), *day]
     return sessions
 
 
@@ -170,3 +179,63 @@ def moves_with_daylight_saving(bars: Bars) -> bool:
             if as_is > 0.05 and min(earlier, later) < 0.6 * as_is:
                 return True
     return False
+
+
+class Auction(NamedTuple):
+    """What trades just before an opening or after a closing."""
+
+    seconds: int
+    """How far it reaches from that edge."""
+    volume: float
+
+
+def find_auctions(
+    activity: IntradayProfile, sessions: Sessions, stamp: str, own_edges: Collection[int]
+) -> dict[int, Auction]:
+    """By the minute of the edge. Only `own_edges` are the market's; beyond one that the user chose, trading goes on."""
+    slot = max(activity.source, 60)
+    volume, traded = (np.roll(each, -(stamp == "end")) for each in (activity.volume, activity.traded))
+    inside = np.concatenate([np.arange(start * 60, end * 60) for start, end in sessions]) % DAY_SECONDS
+    usual_volume, usual_traded = (each[inside].mean() * slot for each in (volume, traded))
+    found = {}
+    for number, (_, closing) in enumerate(sessions):
+        opening = sessions[(number + 1) % len(sessions)][0]
+        slots = min((opening - closing) % DAY_MINUTES * 60 // slot, max(HOUR_SECONDS // slot, 3))
+        outward = np.arange(slots * slot).reshape(slots, slot)
+        for edge, seconds in ((closing, closing * 60 + outward), (opening, opening * 60 - 1 - outward)):
+            if not slots or edge not in own_edges:
+                continue
+            volumes, counts = (each[seconds % DAY_SECONDS].sum(axis=1) for each in (volume, traded))
+            is_followed = slots >= 3 and bool(np.median(counts) > usual_traded / 10)
+            if is_followed and edge == opening:
+                continue
+            # An auction comes every day. A few days' news after hours can average as much volume.
+            regular = np.where(counts >= usual_traded / 4, volumes, 0)
+            reach = _reach(regular / (usual_volume or 1), math.ceil(LONGEST_PAUSE * 60 / slot), is_followed)
+            is_stamped_on_edge = counts[0] > 0 and (edge == closing) == (stamp == "start")
+            if not reach and is_stamped_on_edge and not is_followed:
+                reach = 1
+            if reach:
+                found[edge] = Auction(reach * slot, float(volumes[:reach].sum()))
+    return found
+
+
+def _reach(volumes: np.ndarray, most: int, is_followed: bool) -> int:
+    """The number of slots up to the auction's last. `volumes` run outward from the edge, in those of a usual bar."""
+    if is_followed:
+        peak = int(np.argmax(volumes[:most]))
+        stands_out = volumes[peak] >= max(1, 3 * np.delete(volumes, peak).max())
+        return peak + 1 if stands_out else 0
+    heavy = np.flatnonzero(volumes[:most] >= 0.25)
+    return int(heavy[-1]) + 1 if len(heavy) else 0
+
+
+def auction_notes(auctions: dict[int, Auction], sessions: Sessions, total_volume: float) -> list[str]:
+    """One for each auction that has more than a trace of the volume."""
+    openings = {start for start, _ in sessions}
+    return [
+        f"Took what trades just {'before' if edge in openings else 'after'} {time_text(edge)} for an auction, with "
+        f"{auction.volume / total_volume:.1%} of the volume. It joins the bar beside it."
+        for edge, auction in sorted(auctions.items())
+        if auction.volume > total_volume / 1000
+    ]

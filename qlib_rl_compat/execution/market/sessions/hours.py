@@ -4,26 +4,120 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Mapping
 
 import numpy as np
 
-from qlib_rl_compat.execution.market import auctions
-from qlib_rl_compat.execution.market.activity import Activity, Coverage, moves_with_daylight_saving
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, clock, hours_text
-from qlib_rl_compat.execution.market.clock_changes import TIME_ZONE_SHIFTS, minutes_late
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, hours_text, parse_hours, time_text
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.market.exchange import Exchange
-from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.start_or_end import WELL_KNOWN, find_stamp
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.options import ReadingOptions
+from qlib_rl_compat.execution.market.sessions import intraday_profile
+from qlib_rl_compat.execution.market.sessions.intraday_profile import (
+    CoveredHours,
+    IntradayProfile,
+    moves_with_daylight_saving,
+)
+from qlib_rl_compat.execution.market.sessions.time_zones import TIME_ZONE_SHIFTS, minutes_late
+from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
+
+# Bars of 30 minutes or more have round times under either stamp, and then well-known hours decide.
+WELL_KNOWN = (
+    "09:30-11:30,13:00-15:00",
+    "09:30-12:00,13:00-16:00",
+    "09:00-11:30,12:30-15:00",
+    "09:00-11:30,12:30-15:30",
+    "09:30-16:00",
+    "08:00-16:30",
+    "09:00-17:30",
+    "18:00-17:00",
+    *(f"21:00-{close},09:00-11:30,13:30-15:00" for close in ("23:00", "01:00", "02:30")),
+)
+
+
+def find_stamp(
+    activity: IntradayProfile, readings: Mapping[str, CoveredHours], chosen: Sessions | None, official: Sessions | None
+) -> tuple[str, bool]:
+    """Return "start" or "end", and whether that is only assumed.
+
+    `readings` are the hours that the bars cover under each stamp. `chosen` are the user's hours, and `official` the
+    exchange's. Raises InputError if the sessions do not settle it.
+    """
+    start, end = readings["start"], readings["end"]
+    if start.sessions == end.sessions:  # A market that never closes has no edges to tell by.
+        return "start", True
+    lead, sessions = _compare(start, end, chosen, official)
+    opening = sessions[0][0] * 60 % DAY_SECONDS
+    has_first_bar = _is_full_bar(activity, opening)
+    is_usual = activity.traded[opening] >= activity.traded[opening + activity.source] / 2
+    if lead > 0 and (has_first_bar or not start.thin_share):
+        return "start", False
+
+    # No bar ends at an opening, except an auction. That comes every day, and only a lunch break can confirm it.
+    is_unexplained = has_first_bar and not (is_usual and len(sessions) > 1)
+    for (_, closing), (reopening, _) in zip(sessions, sessions[1:]):
+        is_unexplained |= _is_full_bar(activity, closing * 60) and _is_full_bar(activity, reopening * 60)
+    if lead < 0 and not is_unexplained:
+        return "end", False
+
+    # Many feeds add a bar at the close. The one at the opening is no auction if it has more than one price.
+    has_range = activity.ranged[opening] >= activity.traded[opening] / 2
+    # Where long bars have round times either way, only known hours show that those are the opening and the close.
+    are_edges = activity.width < 15 or sessions in (chosen, official) or hours_text(sessions) in WELL_KNOWN
+    if has_first_bar and is_usual and has_range and are_edges and len(sessions) == 1:
+        return "start", True
+    raise InputError(
+        f"The sessions do not show whether a bar's time is its start, which gives the hours {hours_text(start.busy)}, "
+        f"or its end, which gives {hours_text(end.busy)}. Pass --stamp start or --stamp end."
+    )
+
+
+def _compare(
+    start: CoveredHours, end: CoveredHours, chosen: Sessions | None, official: Sessions | None
+) -> tuple[int, Sessions]:
+    """By how much start stamps fit better than end stamps, and the likeliest sessions."""
+    for known in ([chosen], [official] if official else [*map(parse_hours, WELL_KNOWN)]):
+        by_start, by_end = ([hours for hours in (each.sessions, each.busy) if hours in known] for each in (start, end))
+        if bool(by_start) != bool(by_end):
+            return (1, by_start[-1]) if by_start else (-1, by_end[-1])
+    official_edges = {edge for session in official or () for edge in session}
+
+    def roundness(edge: int) -> tuple[bool, int]:
+        return edge in official_edges, sum(edge % unit == 0 for unit in (5, 15, 30))
+
+    def edges(sessions: Sessions) -> list[int]:
+        """Vendors are least careful around breaks, so the day's opening and close count twice."""
+        return [sessions[0][0], sessions[-1][1], *(edge for session in sessions for edge in session)]
+
+    pairs = [*zip(edges(start.sessions), edges(end.sessions)), *zip(edges(start.busy), edges(end.busy))]
+    lead = sum((roundness(a) > roundness(b)) - (roundness(a) < roundness(b)) for a, b in pairs)
+    likeliest = [
+        (max(end_open, start_open, key=roundness), max(end_close, start_close, key=roundness))
+        for (end_open, end_close), (start_open, start_close) in zip(end.regular, start.regular)
+    ]
+    return lead, likeliest or end.busy
+
+
+def _is_full_bar(activity: IntradayProfile, second: int) -> bool:
+    """Whether the bars with this stamp are no rarity, and have half the volume of their busier neighbour."""
+    own, *neighbours = ((second + step * activity.source) % DAY_SECONDS for step in (0, -1, 1))
+    other = max(neighbours, key=activity.volume.__getitem__)
+    count, other_count = activity.traded[[own, other]]
+    return bool(count > other_count / 10 and activity.volume[own] * other_count >= activity.volume[other] * count / 2)
+
 
 FEWEST_BARS = 4
 USUAL_STEP = 30  # minutes
 
 
 def find_trading_day(
-    bars: Bars, options: Options, exchange: Exchange | None, hours: Sessions | None, stamp: str | None, step: int | None
+    bars: Bars,
+    options: ReadingOptions,
+    exchange: ExchangeCalendar | None,
+    hours: Sessions | None,
+    stamp: str | None,
+    step: int | None,
 ) -> TradingDay:
     """Work out from the bars whatever is not given, and add to their notes what they suggest."""
     source, size = _sizes(bars, options.bar_size)
@@ -33,13 +127,13 @@ def find_trading_day(
         exchange.load(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         official = _in_whole_bars(exchange.usual_hours, source)
     sessions = hours or official
-    activity = Activity(bars, source)
+    activity = IntradayProfile(bars, source)
     if bars.are_trades:
         stamp = "start"
     lunch_break = None if stamp == "start" else _misplaced_lunch_break(activity, sessions)
     if lunch_break:
         move_last_morning_bar(bars, lunch_break)
-        activity = Activity(bars, source)
+        activity = IntradayProfile(bars, source)
     if exchange is not None and hours is None:
         _check_grid(exchange, activity)
     readings = {name: activity.coverage(name) for name in ("start", "end")}
@@ -59,8 +153,8 @@ def find_trading_day(
     if exchange is not None:
         own_hours.append(exchange.usual_hours)
     own_edges = {edge for each in own_hours for session in each for edge in session}
-    found = auctions.find_auctions(activity, sessions, stamp, own_edges)
-    bars.notes += auctions.notes(found, sessions, activity.volume.sum())
+    found = intraday_profile.find_auctions(activity, sessions, stamp, own_edges)
+    bars.notes += intraday_profile.auction_notes(found, sessions, activity.volume.sum())
     day = TradingDay(
         sessions,
         size,
@@ -118,7 +212,7 @@ def source_seconds(bars: Bars) -> int:
     return int(np.argmax(counts >= counts.max() / 2))
 
 
-def check_clock(bars: Bars, options: Options, hours_are_given: bool) -> None:
+def check_clock(bars: Bars, options: ReadingOptions, hours_are_given: bool) -> None:
     """Say which clock the times are taken to be on, and refuse one on which the days do not line up."""
     target, source = options.timezone, options.source_timezone
     unknown = bars.has_unmarked_times and not source
@@ -154,7 +248,7 @@ def _in_whole_bars(sessions: Sessions, source: int) -> Sessions:
     return [(start, end + (start - end) % size) for start, end in sessions]
 
 
-def _misplaced_lunch_break(activity: Activity, given: Sessions | None) -> tuple[int, int] | None:
+def _misplaced_lunch_break(activity: IntradayProfile, given: Sessions | None) -> tuple[int, int] | None:
     """The lunch break, if the bar that ends at its start is stamped with its end, as in TongDaXin's files."""
     seen, width = activity.coverage("end").sessions, activity.width
     if len(seen) != 2:
@@ -174,10 +268,12 @@ def move_last_morning_bar(bars: Bars, lunch_break: tuple[int, int]) -> None:
     is_late = bars.stamp % DAY_SECONDS == end * 60
     bars.stamp[is_late] -= (end - start) * 60
     if is_late.any():
-        bars.notes.append(f"Took the bars stamped {clock(end)} for the morning's last, which ends at {clock(start)}.")
+        bars.notes.append(
+            f"Took the bars stamped {time_text(end)} for the morning's last, which ends at {time_text(start)}."
+        )
 
 
-def _inferred(bars: Bars, coverage: Coverage) -> Sessions:
+def _inferred(bars: Bars, coverage: CoveredHours) -> Sessions:
     """The hours of bars that come with none: those that they cover, without clear extended hours."""
     covered, busy = coverage.rounded, coverage.regular
     if coverage.is_padded:
@@ -193,7 +289,7 @@ def _inferred(bars: Bars, coverage: Coverage) -> Sessions:
     return busy if is_clear else covered
 
 
-def _check_grid(exchange: Exchange, activity: Activity) -> None:
+def _check_grid(exchange: ExchangeCalendar, activity: IntradayProfile) -> None:
     """Refuse bars that straddle the exchange's opening, as hourly bars on the hour do in New York."""
     sessions = _in_whole_bars(exchange.usual_hours, activity.source)
     within = np.concatenate([np.arange(start * 60, end * 60 + 1) for start, end in sessions]) % DAY_SECONDS
@@ -202,7 +298,7 @@ def _check_grid(exchange: Exchange, activity: Activity) -> None:
         raise InputError(f"The bars do not line up with {_hours_of(exchange)}. Use shorter bars, or pass --hours.")
 
 
-def _check_place(bars: Bars, day: TradingDay, exchange: Exchange | None, hours_are_given: bool) -> None:
+def _check_place(bars: Bars, day: TradingDay, exchange: ExchangeCalendar | None, hours_are_given: bool) -> None:
     """Refuse bars that trade hours before or after the sessions. If the user chose those, only say so."""
     hours = f"the hours {hours_text(day.sessions)}" if hours_are_given or not exchange else _hours_of(exchange)
     fix = "If the times are on another clock, name its time zone with --source-timezone"
@@ -221,7 +317,7 @@ def _check_place(bars: Bars, day: TradingDay, exchange: Exchange | None, hours_a
     bars.notes += [f"{cause}. {fix}" for cause in causes[:3]]
 
 
-def _hours_of(exchange: Exchange) -> str:
+def _hours_of(exchange: ExchangeCalendar) -> str:
     return f"{exchange.name}'s hours, {hours_text(exchange.usual_hours)} in {exchange.timezone}"
 
 

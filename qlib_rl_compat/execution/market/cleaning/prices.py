@@ -20,7 +20,7 @@ USUAL_DAYS = 20
 LONGEST_BAD_TICK = 3  # bars with trades
 
 
-class Prices:
+class PriceChecks:
     """One symbol's bars, shaped (day, bar, column) with NaN in the gaps. `factor` is Qlib's, for each bar."""
 
     def __init__(self, grid: np.ndarray, factor: np.ndarray) -> None:

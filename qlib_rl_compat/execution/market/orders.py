@@ -1,25 +1,36 @@
-"""A user's own orders, as a frame with COLUMNS, and with RISK_AVERSION if the file has it.
+"""A user's own orders, checked: the rows of a file, or the arguments of a live call.
 
 `start` and `end` are trading minutes since the day's first bar.
 """
 
 from __future__ import annotations
 
+import datetime
+import numbers
 import re
 from dataclasses import replace
+from typing import NamedTuple, Union
 
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.execution.market import symbols
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, clock, date_text, hours_text
+from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, date_text, hours_text, time_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted, did_you_mean, some
-from qlib_rl_compat.execution.market.options import Options
-from qlib_rl_compat.execution.market.reading import columns, numbers, stamps
-from qlib_rl_compat.execution.market.reading.sources import Source, Sources
-from qlib_rl_compat.execution.market.reading.stamps import ABSENT
-from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
+from qlib_rl_compat.execution.market.options import ReadingOptions, Source
+from qlib_rl_compat.execution.market.reading import symbols
+from qlib_rl_compat.execution.market.reading.cells import (
+    ABSENT,
+    TIME_ROLES,
+    StampReader,
+    find_date_order,
+    find_decimal_mark,
+    read_numbers,
+)
+from qlib_rl_compat.execution.market.reading.sources import TableFinder
+from qlib_rl_compat.execution.market.reading.table import ORDER_NAMES, ColumnRoles, InputTable, distinct
+from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 
 SELL, BUY = 0, 1
 DIRECTIONS = {
@@ -37,7 +48,7 @@ class _NotTradable(Exception):
     """The order is well formed, but the project has no bars for it."""
 
 
-def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.DataFrame, list[str], list[str]]:
+def read_orders(source: Source, market: Market, options: ReadingOptions) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The orders that can be traded, notes, and a line for each order that was dropped."""
     # What the user said about the columns and the clock of the bars does not hold for the orders.
     own = replace(options, columns={}, names=(), source_timezone=None)
@@ -45,8 +56,8 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
     needed = ["date time start", "amount", "direction"]
     if len(reader.known) > 1:
         needed.append("symbol")
-    roles = columns.Roles(columns.ORDER_NAMES, needed, "Name one of them {!r}.", {})
-    tables = list(Sources(roles, own, MAX_ORDERS).tables(source))
+    roles = ColumnRoles(ORDER_NAMES, needed, "Name one of them {!r}.", {})
+    tables = list(TableFinder(roles, own, MAX_ORDERS).tables(source))
     if sum(table.rows for table in tables) > MAX_ORDERS:
         raise InputError(f"{tables[0].name} has more than {MAX_ORDERS:,} rows, the most orders that one project holds.")
     for table in tables:
@@ -67,7 +78,7 @@ def read_orders(source: Source, market: Market, options: Options) -> tuple[pd.Da
 class _OrderReader:
     """Checks orders against the market's days, and collects those that can be traded."""
 
-    def __init__(self, market: Market, options: Options) -> None:
+    def __init__(self, market: Market, options: ReadingOptions) -> None:
         self.calendar, self.day, self.options = market.calendar, market.calendar.trading_day, options
         self.minutes, self.open_days = self.day.minutes, set(market.calendar.days.tolist())
         self.usable = {stock.symbol: set(stock.days[stock.tradable].tolist()) for stock in market.stocks}
@@ -81,15 +92,15 @@ class _OrderReader:
         at = table.at
         if unused := [repr(name) for position, name in enumerate(table.header) if name and position not in at.values()]:
             self.notes.append(f"Unused columns of {table.name}: {some(unused, 100)}.")
-        mark = self.options.decimal or numbers.find_decimal_mark(table, table.columns("amount", RISK_AVERSION))
-        timed = [role for role in stamps.TIME_ROLES if role in at]
-        order = self.options.date_order or stamps.find_date_order([table])
-        reader, remarks = stamps.StampReader(table, order, self.options, set()), []
+        mark = self.options.decimal or find_decimal_mark(table, table.columns("amount", RISK_AVERSION))
+        timed = [role for role in TIME_ROLES if role in at]
+        order = self.options.date_order or find_date_order([table])
+        reader, remarks = StampReader(table, order, self.options, set()), []
         for chunk in table.chunks():
-            amounts = numbers.read_numbers(chunk[at["amount"]], mark)
+            amounts = read_numbers(chunk[at["amount"]], mark)
             aversions = np.full(len(chunk), np.nan)
             if RISK_AVERSION in at:
-                aversions = numbers.read_numbers(chunk[at[RISK_AVERSION]], mark)
+                aversions = read_numbers(chunk[at[RISK_AVERSION]], mark)
             texts = [np.array(cells, object)[codes] for codes, cells in map(distinct, (chunk[n] for n in chunk))]
             times = [
                 np.transpose(reader.read(chunk, at[role], None if role == "date" else at.get("date"))) for role in timed
@@ -139,7 +150,7 @@ class _OrderReader:
             raise InputError(f"there are no bars for {symbol} on {date_text(day)}. Is it a holiday?")
 
     def _symbol(self, text: str) -> str:
-        symbol = symbols.safe(symbols.tidy(text))
+        symbol = symbols.as_file_name(symbols.normalize(text))
         if symbol in self.known:
             return symbol
         # A spreadsheet turns 000001 into 1.
@@ -163,12 +174,12 @@ class _OrderReader:
         day = self.calendar.day_of(max(arrivals or [day * DAY_SECONDS + second])) if arrivals or second else day
         origin = self.day.origin
         minutes = {
-            role: (second / 60 - origin) % MINUTES + origin
+            role: (second / 60 - origin) % DAY_MINUTES + origin
             for role, (_, second) in moments.items()
             if second or (role in ("start", "end") and len(cells[role]) <= 8 and ":" in cells[role])
         }
         end = minutes.pop("end", origin)
-        start, end = max(minutes.values(), default=origin), origin + MINUTES if end == origin else end
+        start, end = max(minutes.values(), default=origin), origin + DAY_MINUTES if end == origin else end
         for role in ("start", "end"):
             # A cell with a date of its own must stay within the order's trading day.
             if role in moments and re.search(r"\d{4}\D\d|\d\D\d\d?\D\d{4}|\d{8}", cells[role]):
@@ -181,6 +192,111 @@ class _OrderReader:
                     )
         if end <= start:
             raise InputError(
-                f"the window ends at {clock(int(end))}, which is not after its start at {clock(int(start))}."
+                f"the window ends at {time_text(int(end))}, which is not after its start at {time_text(int(start))}."
             )
         return day, start, end
+
+
+TimeOfDay = Union[str, datetime.time, None]
+
+
+class LiveOrder(NamedTuple):
+    """An order that may trade from the day's bar `first` up to, but without, its bar `stop`."""
+
+    amount: float
+    buying: bool
+    first: int
+    stop: int
+    risk_aversion: float | None
+    """None stands for the config's."""
+    lot_size: int | None
+    """None stands for the config's."""
+
+    def within(self, first: int, stop: int) -> LiveOrder:
+        """The same order, limited to these bars. Its window may then be empty."""
+        return self._replace(first=max(self.first, first), stop=min(self.stop, stop))
+
+    def on_day(self, calendar: MarketCalendar, day: int) -> LiveOrder:
+        """The same order, limited to the exchange's hours on a day. Raises InputError on a holiday."""
+        first, stop = calendar.open_bars(day)
+        if first >= stop:
+            raise InputError(f"{date_text(day)} is {calendar.closed(day)}.")
+        return self.within(first, stop)
+
+
+def check_order(
+    amount: float,
+    direction: str | int,
+    start: TimeOfDay,
+    end: TimeOfDay,
+    risk_aversion: float | None,
+    lot_size: int | None,
+    day: TradingDay,
+) -> LiveOrder:
+    """Read the arguments of a call as a row of an orders file is read. Raises InputError for a bad one."""
+    if not isinstance(amount, numbers.Real) or not 0 < amount <= LARGEST_AMOUNT:
+        raise InputError(f"amount is {amount!r}, but must be a number above 0 and at most {LARGEST_AMOUNT:,.0f}.")
+    word = getattr(direction, "value", direction)  # of Qlib's OrderDir
+    side = DIRECTIONS.get(str(word).strip().lower())
+    if side is None:
+        raise InputError(f"direction is {direction!r}. Write buy or sell (or 1 for buy, 0 for sell).")
+    if risk_aversion is not None and not (isinstance(risk_aversion, numbers.Real) and 0 <= risk_aversion < np.inf):
+        raise InputError(f"risk_aversion is {risk_aversion!r}, but must be a number from 0.")
+    opening, closing = _minute("start", start, day), _minute("end", end, day)
+    if closing == day.origin:  # where one trading day gives way to the next
+        closing += DAY_MINUTES
+    first = int(np.searchsorted(day.minutes, opening))
+    stop = int(np.searchsorted(day.minutes + day.bar_size, closing, side="right"))
+    if first >= stop:
+        raise InputError(f"The window from start={start!r} to end={end!r} holds no bar of {hours_text(day.sessions)}.")
+    return LiveOrder(float(amount), side == BUY, first, stop, risk_aversion, lot_size)
+
+
+def _minute(name: str, time: TimeOfDay, day: TradingDay) -> float:
+    """A time of day on the scale of `day.minutes`. None gives the start of the trading day."""
+    if time is None:
+        return day.origin
+    match = re.fullmatch(r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?", str(time).strip())
+    if not match:
+        raise InputError(f"{name} is {time!r}, but must be a time of day like '10:30'.")
+    since_midnight = int(match[1]) * 60 + int(match[2]) + int(match[3] or 0) / 60
+    return (since_midnight - day.origin) % DAY_MINUTES + day.origin
+
+
+class NextStep(NamedTuple):
+    """The step that a decision is for."""
+
+    day: int
+    order: LiveOrder
+    """Within that day's hours."""
+    tick: int | None
+    """Its first bar, or None if the order cannot trade in it."""
+    ended: int
+    """The number of the day's bars that have ended."""
+    warnings: list[str]
+
+
+def next_step(order: LiveOrder, calendar: MarketCalendar, moment: int, bars_per_step: int, may_begin: bool) -> NextStep:
+    """The step that starts at the stamp `moment`, or next after it. Within the order's last step, that one.
+
+    Where a market never closes, one day ends at the moment that the next begins. `may_begin` chooses the next.
+    """
+    if may_begin and (moment - calendar.trading_day.origin * 60) % DAY_SECONDS == 0:
+        moment += 1
+    day, ended = calendar.position(moment)
+    order = order.on_day(calendar, day)
+    opening, _ = calendar.open_bars(day)
+    start = max(ended + -ended % bars_per_step, opening)
+    if order.first < ended < order.stop <= start:
+        last_start = (order.stop - 1) // bars_per_step * bars_per_step
+        return NextStep(day, order, max(last_start, order.first), ended, [])
+    warnings = []
+    if ended % bars_per_step and ended != order.first and opening < ended < order.stop:
+        warnings.append(
+            f"The time is within a step, at {time_text(calendar.trading_day.minutes[ended])}. "
+            "The result is for the step that follows, as if the order filled nothing until then. "
+            "If that step is starting, pass its time as now."
+        )
+    tick = order.first if ended <= order.first else start
+    is_due = tick < order.stop and tick // bars_per_step <= start // bars_per_step
+    return NextStep(day, order, tick if is_due else None, ended, warnings)

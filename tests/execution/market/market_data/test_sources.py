@@ -11,9 +11,9 @@ import pytest
 from qlib_rl_compat.cli import main
 from qlib_rl_compat.execution import prepare
 from qlib_rl_compat.execution.market.reading import bars as bar_reader
-from qlib_rl_compat.execution.market.reading import records, workbook
+from qlib_rl_compat.execution.market.reading import formats
 from qlib_rl_compat.execution.market.reading import table as table_reader
-from qlib_rl_compat.execution.market.reading.file_names import symbol_in
+from qlib_rl_compat.execution.market.reading.symbols import symbol_in
 from tests.execution.project.bars import contents, csv_text, make_bars, orders, save, table
 
 BARS = make_bars(["AAA", "BBB"], days=8, first="2024-01-26")
@@ -132,7 +132,7 @@ def test_arrow_files(name, clean):
 
 @pytest.mark.parametrize("name", ["a.json", "lines.jsonl.gz"])
 def test_json_is_read_in_pieces(name, clean, monkeypatch):
-    monkeypatch.setattr(records, "BLOCK", 400)
+    monkeypatch.setattr(formats, "BLOCK", 400)
     monkeypatch.setattr(table_reader, "CHUNK_ROWS", 50)
     WRITERS[name](name)
     assert data(name) == clean[None]
@@ -166,9 +166,9 @@ def test_a_key_that_only_late_records_have(monkeypatch):
     ("name", "limit", "message"),
     [
         ("a.json", (bar_reader, "MAX_BARS"), "more than 100 records"),
-        ("columns.json", (records, "LARGEST_WHOLE_FILE"), "Save it as a list of records"),
+        ("columns.json", (formats, "LARGEST_WHOLE_FILE"), "Save it as a list of records"),
         ("stray.xlsx", (bar_reader, "MAX_BARS"), "more than 100 rows"),
-        ("one.xlsx", (workbook, "MOST_UNPACKED_BYTES"), "Save it as CSV"),
+        ("one.xlsx", (formats, "MOST_UNPACKED_BYTES"), "Save it as CSV"),
     ],
 )
 def test_a_file_past_its_limit_is_refused(name, limit, message, monkeypatch):

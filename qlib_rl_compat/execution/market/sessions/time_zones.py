@@ -7,8 +7,8 @@ from typing import Sequence
 import numpy as np
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, utc_offsets
-from qlib_rl_compat.execution.market.trading_day import TradingDay
+from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, utc_offsets
+from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 
 SHIFTED = "its hours are shifted by one, as between two changes to daylight saving (--source-timezone, --timezone)"
 TIME_ZONE_SHIFTS = [minutes for minutes in range(-720, 720, 30) if abs(minutes) >= 60]
@@ -22,12 +22,12 @@ def minutes_late(stamps: np.ndarray, volume: np.ndarray, day: TradingDay, shifts
     so one day's news in extended hours does not decide.
     """
     stamps, volume = stamps[volume > 0], volume[volume > 0]
-    inside = day.locate(np.arange(MINUTES) * 60)[1] >= 0
+    inside = day.locate(np.arange(DAY_MINUTES) * 60)[1] >= 0
     minute = stamps % DAY_SECONDS // 60
     if (~inside[minute]).sum() < FEWEST_BARS:
         return 0
     dates, date = np.unique(day.since_origin(stamps)[0], return_inverse=True)
-    share = np.bincount(minute, volume / np.bincount(date, volume)[date], MINUTES) / len(dates)
+    share = np.bincount(minute, volume / np.bincount(date, volume)[date], DAY_MINUTES) / len(dates)
     shift = max(shifts, key=lambda minutes: share[np.roll(inside, minutes)].sum())
     moved = np.roll(inside, shift)
     gained, lost = moved & ~inside, inside & ~moved

@@ -9,8 +9,8 @@ import pytest
 
 from qlib_rl_compat.execution import prepare
 from qlib_rl_compat.execution.market.days import day_so_far
-from qlib_rl_compat.execution.market.later_bars import LaterBars
-from qlib_rl_compat.execution.market.trading_calendar import Calendar
+from qlib_rl_compat.execution.market.later_bars import LaterBarReader
+from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.project.store import folder
 from tests.execution.project.bars import NIGHT_HOURS, contents, futures, make_bars, save, table
 
@@ -53,9 +53,9 @@ def reasons(prepared):
 def live(bars, project="p", **reading):
     """The days that a decision at the end of these bars sees."""
     root = Path(project)
-    reader = LaterBars(folder.read_manifest(root), folder.read_reading(root), reading)
+    reader = LaterBarReader(folder.read_manifest(root), folder.read_reading(root), reading)
     found, day = reader.read_one([bars], "A")
-    calendar = Calendar(found, day, reader.exchange, infer_short_days=False)
+    calendar = MarketCalendar(found, day, reader.exchange, infer_short_days=False)
     return day_so_far(found, calendar, int(calendar.locate(found.stamp)[0][-1]))
 
 
@@ -136,7 +136,7 @@ def test_few_live_bars_are_running_totals_if_the_projects_were():
 
 def test_later_bars_have_no_say_in_the_unit():
     made(IN_LOTS)
-    reader = LaterBars(folder.read_manifest(Path("p")), folder.read_reading(Path("p")), {})
+    reader = LaterBarReader(folder.read_manifest(Path("p")), folder.read_reading(Path("p")), {})
     bars = IN_LOTS.assign(amount=MONEY.where(BARS.index < len(BARS) - 70, MONEY * 10))
     found, _ = reader.read_one([bars], "A", now=lambda found: found.stamp[-70])
     assert found.values[:-70, 4].tolist() == BARS["volume"][:-70].tolist()

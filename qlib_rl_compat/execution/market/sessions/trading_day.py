@@ -9,7 +9,7 @@ from typing import Mapping
 
 import numpy as np
 
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, MINUTES, Sessions
+from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, Sessions
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class TradingDay:
     @property
     def clock_shift(self) -> int:
         """Qlib needs a trading day within one date. The minutes by which stored times are moved for that."""
-        return max(-self.sessions[0][0], 0) + min(MINUTES - self.sessions[-1][1], 0)
+        return max(-self.sessions[0][0], 0) + min(DAY_MINUTES - self.sessions[-1][1], 0)
 
     @property
     def starts(self) -> np.ndarray:
@@ -54,7 +54,7 @@ class TradingDay:
     def origin(self) -> int:
         """The minute at which one trading day gives way to the next."""
         opening, closing = self.sessions[0][0], self.sessions[-1][1]
-        return opening - (MINUTES - closing + opening) // 2 if self.clock_shift else 0
+        return opening - (DAY_MINUTES - closing + opening) // 2 if self.clock_shift else 0
 
     @property
     def frequency(self) -> str:
@@ -79,7 +79,7 @@ class TradingDay:
         """When each input bar ends. An auction that is stamped at a close takes no time."""
         if self.stamp == "end":
             return stamps
-        closings = [end % MINUTES * 60 for _, end in self.sessions if end in self.auctions]
+        closings = [end % DAY_MINUTES * 60 for _, end in self.sessions if end in self.auctions]
         return np.where(np.isin(stamps % DAY_SECONDS, closings), stamps, stamps + self.source_seconds)
 
     @functools.cached_property

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qlib_rl_compat.execution import prepare
-from qlib_rl_compat.execution.market import symbols
 from qlib_rl_compat.execution.market.reading import bars as bar_reader
+from qlib_rl_compat.execution.market.reading import symbols
 from qlib_rl_compat.execution.market.reading import table as table_reader
 from tests.execution.project.bars import contents, csv_text, make_bars, save, table
 
@@ -276,7 +276,7 @@ def test_symbols_stay_inside_the_project():
 
 @given(st.text(min_size=1) | st.text("./\\:a\0 ", min_size=1))
 def test_a_safe_symbol_is_one_plain_file_name(symbol):
-    name = symbols.safe(symbol)
+    name = symbols.as_file_name(symbol)
     assert not set(name) & set('/\\:*?"<>|\0\t\n ') and not name.startswith(".") and not name.endswith(".")
 
 

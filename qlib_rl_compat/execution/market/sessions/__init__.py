@@ -1,0 +1,1 @@
+"""When a market trades: its hours, auctions, time zone and calendar."""
