@@ -10,7 +10,7 @@ import scipy.stats
 from benchmarks.own_orders import one_sided, orders_of
 from benchmarks.random_walk import random_walk
 from qlib_rl_compat import execution
-from qlib_rl_compat.engine.intervals import FEWEST_DAYS, estimate
+from qlib_rl_compat.engine.statistics import FEWEST_DAYS, estimate
 
 MOST_FALSE_CLAIMS = 0.1
 DAY_COUNTS = (FEWEST_DAYS, 6, 7, 10, 15, 20, 30, 60, 120)

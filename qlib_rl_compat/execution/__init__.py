@@ -7,23 +7,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from qlib_rl_compat.engine.actions import ArrayCategoricalActionInterpreter as ArrayCategoricalActionInterpreter
-    from qlib_rl_compat.engine.actions import ArrayTwapRelativeActionInterpreter as ArrayTwapRelativeActionInterpreter
-    from qlib_rl_compat.engine.actions import ShareActionInterpreter as ShareActionInterpreter
-    from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter as VolumePaceActionInterpreter
-    from qlib_rl_compat.engine.baselines.base import Baseline as Baseline
-    from qlib_rl_compat.engine.costs import Costs as Costs
+    from qlib_rl_compat.engine.baselines import Baseline as Baseline
     from qlib_rl_compat.engine.direct.observations import MarketStateInterpreter as MarketStateInterpreter
     from qlib_rl_compat.engine.direct.policy import DirectPolicy as DirectPolicy
-    from qlib_rl_compat.engine.direct.vessel import DirectVessel as DirectVessel
-    from qlib_rl_compat.engine.net_rewards import NetPAReward as NetPAReward
-    from qlib_rl_compat.engine.net_rewards import NetPPOReward as NetPPOReward
-    from qlib_rl_compat.engine.observations import ArrayCurrentStepStateInterpreter as ArrayCurrentStepStateInterpreter
-    from qlib_rl_compat.engine.observations import ArrayFullHistoryStateInterpreter as ArrayFullHistoryStateInterpreter
-    from qlib_rl_compat.engine.rewards import ArrayPAPenaltyReward as ArrayPAPenaltyReward
-    from qlib_rl_compat.engine.rewards import ArrayPPOReward as ArrayPPOReward
-    from qlib_rl_compat.engine.simulator import SimulatorWithCosts as SimulatorWithCosts
-    from qlib_rl_compat.engine.states import States as States
+    from qlib_rl_compat.engine.direct.training import DirectVessel as DirectVessel
+    from qlib_rl_compat.engine.parts.interpreters import (
+        ArrayCategoricalActionInterpreter as ArrayCategoricalActionInterpreter,
+    )
+    from qlib_rl_compat.engine.parts.interpreters import (
+        ArrayCurrentStepStateInterpreter as ArrayCurrentStepStateInterpreter,
+    )
+    from qlib_rl_compat.engine.parts.interpreters import (
+        ArrayFullHistoryStateInterpreter as ArrayFullHistoryStateInterpreter,
+    )
+    from qlib_rl_compat.engine.parts.interpreters import (
+        ArrayTwapRelativeActionInterpreter as ArrayTwapRelativeActionInterpreter,
+    )
+    from qlib_rl_compat.engine.parts.interpreters import ShareActionInterpreter as ShareActionInterpreter
+    from qlib_rl_compat.engine.parts.interpreters import VolumePaceActionInterpreter as VolumePaceActionInterpreter
+    from qlib_rl_compat.engine.parts.rewards import ArrayPAPenaltyReward as ArrayPAPenaltyReward
+    from qlib_rl_compat.engine.parts.rewards import ArrayPPOReward as ArrayPPOReward
+    from qlib_rl_compat.engine.parts.rewards import NetPAReward as NetPAReward
+    from qlib_rl_compat.engine.parts.rewards import NetPPOReward as NetPPOReward
+    from qlib_rl_compat.engine.simulation.costs import Costs as Costs
+    from qlib_rl_compat.engine.simulation.rollout import States as States
+    from qlib_rl_compat.engine.simulation.simulator import SimulatorWithCosts as SimulatorWithCosts
     from qlib_rl_compat.execution.workflows.live.loading import load as load
     from qlib_rl_compat.execution.workflows.preparation import prepare as prepare
     from qlib_rl_compat.execution.workflows.scoring.evaluation import evaluate as evaluate
@@ -38,23 +46,23 @@ _HOMES = {
     "evaluate": "execution.workflows.scoring.evaluation",
     "evaluate_policy": "execution.workflows.scoring.evaluation",
     "load": "execution.workflows.live.loading",
-    "ArrayCategoricalActionInterpreter": "engine.actions",
-    "ArrayCurrentStepStateInterpreter": "engine.observations",
-    "ArrayFullHistoryStateInterpreter": "engine.observations",
-    "ArrayPAPenaltyReward": "engine.rewards",
-    "ArrayPPOReward": "engine.rewards",
-    "ArrayTwapRelativeActionInterpreter": "engine.actions",
-    "Baseline": "engine.baselines.base",
-    "Costs": "engine.costs",
+    "ArrayCategoricalActionInterpreter": "engine.parts.interpreters",
+    "ArrayCurrentStepStateInterpreter": "engine.parts.interpreters",
+    "ArrayFullHistoryStateInterpreter": "engine.parts.interpreters",
+    "ArrayPAPenaltyReward": "engine.parts.rewards",
+    "ArrayPPOReward": "engine.parts.rewards",
+    "ArrayTwapRelativeActionInterpreter": "engine.parts.interpreters",
+    "Baseline": "engine.baselines",
+    "Costs": "engine.simulation.costs",
     "DirectPolicy": "engine.direct.policy",
-    "DirectVessel": "engine.direct.vessel",
+    "DirectVessel": "engine.direct.training",
     "MarketStateInterpreter": "engine.direct.observations",
-    "NetPAReward": "engine.net_rewards",
-    "NetPPOReward": "engine.net_rewards",
-    "ShareActionInterpreter": "engine.actions",
-    "SimulatorWithCosts": "engine.simulator",
-    "States": "engine.states",
-    "VolumePaceActionInterpreter": "engine.actions",
+    "NetPAReward": "engine.parts.rewards",
+    "NetPPOReward": "engine.parts.rewards",
+    "ShareActionInterpreter": "engine.parts.interpreters",
+    "SimulatorWithCosts": "engine.simulation.simulator",
+    "States": "engine.simulation.rollout",
+    "VolumePaceActionInterpreter": "engine.parts.interpreters",
 }
 
 __all__ = list(_HOMES)

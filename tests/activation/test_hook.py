@@ -133,7 +133,7 @@ def test_patches_apply_behind_a_finder_that_loads_qlib_itself(imported):
 
 def test_every_row_applies_when_the_engine_is_what_imports_qlib():
     code = """
-        import qlib_rl_compat.engine.vector_env
+        import qlib_rl_compat.engine.order_env
         from qlib_rl_compat.activation import registry
         from qlib_rl_compat.patches._changes import applied
         print(registry.problems(), {"array_simulator", "batched_mode"} <= applied)

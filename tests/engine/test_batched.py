@@ -20,8 +20,8 @@ from qlib.rl.order_execution import (
 from qlib.rl.trainer import Trainer, TrainingVessel, backtest
 from qlib.rl.utils import CsvWriter
 
-from qlib_rl_compat.engine import summaries
-from qlib_rl_compat.engine.engine import Engine
+from qlib_rl_compat.engine import order_env
+from qlib_rl_compat.engine.loader import OrderLoader
 from tests.market import QUOTES
 from tests.patches.scenarios import evaluate, order_for
 from tests.switching import switched_to
@@ -62,10 +62,10 @@ def test_whole_books_give_the_writers_what_single_steps_give(market, monkeypatch
         train_onpolicy.main(config, run_training=False, run_backtest=True)
         return pd.read_csv("out/result.csv"), (writers[0].global_step, writers[0].global_episode)
 
-    books, summarise = [], summaries.summarise
-    monkeypatch.setattr(summaries, "summarise", lambda *args: books.append(1) or summarise(*args))
+    batches, summarise = [], order_env.summarise
+    monkeypatch.setattr(order_env, "summarise", lambda *args: batches.append(1) or summarise(*args))
     whole, stepped = heard(CsvWriter), heard(Watcher)
-    assert len(books) == (not is_sampled)
+    assert len(batches) == (not is_sampled)
     pd.testing.assert_frame_equal(whole[0], stepped[0], rtol=1e-12)
     assert whole[1] == stepped[1]
     assert whole[0]["steps_per_episode"].nunique() > 1
@@ -141,8 +141,8 @@ def test_training_loads_only_the_orders_that_it_plays_and_they_are_dummys(market
         Trainer(max_iters=1, finite_env_type=mode, concurrency=envs, loggers=writer).fit(vessel)
         return [round(row["deal_amount"]) for row in writer.all_records]
 
-    loaded, book = [], Engine.book
-    monkeypatch.setattr(Engine, "book", lambda engine, orders: loaded.extend(orders) or book(engine, orders))
+    loaded, load = [], OrderLoader.load
+    monkeypatch.setattr(OrderLoader, "load", lambda engine, orders: loaded.extend(orders) or load(engine, orders))
     ours = played("batched")
     assert sorted(order.amount for order in loaded) == sorted(ours)
     with switched_to("-array_simulator"):

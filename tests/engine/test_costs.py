@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from qlib.backtest.decision import OrderDir
 
-from qlib_rl_compat.engine.engine import Engine
-from qlib_rl_compat.engine.history import volatilities
-from qlib_rl_compat.engine.rollout import evenly, run
-from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.engine.data.history import volatilities
+from qlib_rl_compat.engine.loader import OrderLoader
+from qlib_rl_compat.engine.simulation.rollout import States, run, twap_amounts
 from qlib_rl_compat.execution import Costs, NetPAReward, NetPPOReward, SimulatorWithCosts
 from tests.engine.conftest import THIN
 from tests.engine.test_oracle import COSTS, ORDERS
@@ -22,11 +21,11 @@ pytestmark = pytest.mark.each_numpy
 
 def engine_for(market, vol_limit=None, desk=(), **costs):
     steps = {"data_granularity": market.bar, "ticks_per_step": market.step, "vol_threshold": vol_limit, **dict(desk)}
-    return Engine(functools.partial(SimulatorWithCosts, data_dir=market.root / "pickle", costs=costs, **steps))
+    return OrderLoader(functools.partial(SimulatorWithCosts, data_dir=market.root / "pickle", costs=costs, **steps))
 
 
-def figures(book):
-    return pd.DataFrame(book.metrics(np.arange(len(book.orders))))
+def figures(batch):
+    return pd.DataFrame(batch.metrics(np.arange(len(batch.orders))))
 
 
 @pytest.fixture(scope="module")
@@ -40,8 +39,8 @@ def steady(tmp_path_factory):
 
 def test_impact_is_that_of_almgren_and_others(steady):
     orders = [order_for(steady, day=2, amount=1e4)]
-    spread_out = figures(run(engine_for(steady).book(orders), evenly))
-    in_one_step = figures(run(engine_for(steady).book(orders), lambda states: states.position))
+    spread_out = figures(run(engine_for(steady).load(orders), twap_amounts))
+    in_one_step = figures(run(engine_for(steady).load(orders), lambda states: states.position))
     assert spread_out["cost_bp"][0] == pytest.approx(1.79, abs=0.005)
     assert in_one_step["cost_bp"][0] == pytest.approx(8.35, abs=0.005)
     assert spread_out["net_pa"][0] == pytest.approx(spread_out["pa"][0] - spread_out["cost_bp"][0])
@@ -49,43 +48,43 @@ def test_impact_is_that_of_almgren_and_others(steady):
 
 def test_only_sells_pay_the_tax(steady):
     orders = [order_for(steady, side=side) for side in (OrderDir.BUY, OrderDir.SELL)]
-    book = run(engine_for(steady, impact=0, **COSTS).book(orders), evenly)
-    assert figures(book)["cost_bp"].tolist() == pytest.approx([2, 7])
+    batch = run(engine_for(steady, impact=0, **COSTS).load(orders), twap_amounts)
+    assert figures(batch)["cost_bp"].tolist() == pytest.approx([2, 7])
 
 
 def test_a_symbol_may_have_its_own_spread_and_fees(rough_market):
     orders = [order_for(rough_market, stock=stock, side=OrderDir.SELL) for stock in (0, 1)]
     own = {orders[1].stock_id: {"half_spread_bp": 4, "sell_tax_bp": 0}}
-    book = run(engine_for(rough_market, impact=0, by_symbol=own, **COSTS).book(orders), evenly)
-    assert figures(book)["cost_bp"].tolist() == pytest.approx([7, 4.5])
+    batch = run(engine_for(rough_market, impact=0, by_symbol=own, **COSTS).load(orders), twap_amounts)
+    assert figures(batch)["cost_bp"].tolist() == pytest.approx([7, 4.5])
 
 
 @pytest.mark.parametrize(("first_step", "reward"), [(1 / 13, 0), (0.08, -1), (0.5, -1)])
 def test_the_ppo_reward_compares_with_twap_under_the_same_costs(steady, first_step, reward):
-    book = engine_for(steady, half_spread_bp=5).book([order_for(steady, day=2, amount=1e4)])
-    run(book, lambda states: evenly(states) if states.cur_step.any() else states.position * first_step)
-    assert figures(book)["net_pa"][0] < -5
-    assert NetPPOReward().on_arrays(States(book, np.array([0]))).tolist() == [reward]
+    batch = engine_for(steady, half_spread_bp=5).load([order_for(steady, day=2, amount=1e4)])
+    run(batch, lambda states: twap_amounts(states) if states.cur_step.any() else states.position * first_step)
+    assert figures(batch)["net_pa"][0] < -5
+    assert NetPPOReward().on_arrays(States(batch, np.array([0]))).tolist() == [reward]
 
 
 @given(ORDERS, st.sampled_from([None, 0.25]), st.sampled_from([1, 100]))
 def test_with_lots_only_an_orders_last_bar_fills_an_odd_amount(rough_market, order, vol_limit, lot):
-    book = engine_for(rough_market, vol_limit, {"lot_size": lot}).book([order_for(rough_market, **order)])
-    run(book, evenly)
-    assert not (book.dealt[0, : book.orders.stop[0] - 1] % lot).any()
-    assert (book.dealt <= book.caps).all()
-    assert book.dealt.sum() + book.position[0] == pytest.approx(float(order["amount"]))
+    batch = engine_for(rough_market, vol_limit, {"lot_size": lot}).load([order_for(rough_market, **order)])
+    run(batch, twap_amounts)
+    assert not (batch.dealt[0, : batch.orders.stop[0] - 1] % lot).any()
+    assert (batch.dealt <= batch.caps).all()
+    assert batch.dealt.sum() + batch.position[0] == pytest.approx(float(order["amount"]))
 
 
 def test_an_order_of_a_few_lots_keeps_to_its_schedule(steady):
-    book = run(engine_for(steady, desk={"lot_size": 100}).book([order_for(steady, amount=300)]), evenly)
-    assert (np.flatnonzero(book.dealt[0]) // 6).tolist() == [2, 6, 10]
+    batch = run(engine_for(steady, desk={"lot_size": 100}).load([order_for(steady, amount=300)]), twap_amounts)
+    assert (np.flatnonzero(batch.dealt[0]) // 6).tolist() == [2, 6, 10]
 
 
 def test_tracking_charges_the_distance_from_the_markets_vwap(rough_market):
-    book = engine_for(rough_market, desk={"objective": "tracking"}, **COSTS).book([order_for(rough_market)])
-    (row,) = figures(run(book, evenly)).itertuples()
-    vwap = np.average(book.orders.price[0], weights=book.orders.volume[0])
+    batch = engine_for(rough_market, desk={"objective": "tracking"}, **COSTS).load([order_for(rough_market)])
+    (row,) = figures(run(batch, twap_amounts)).itertuples()
+    vwap = np.average(batch.orders.price[0], weights=batch.orders.volume[0])
     assert row.risk_bp == pytest.approx(abs(row.trade_price / vwap - 1) * 1e4)
     assert row.score == pytest.approx(-row.risk_bp - row.cost_bp)
 
@@ -94,11 +93,11 @@ def test_shortfall_charges_for_what_is_held_by_each_orders_own_aversion(steady):
     orders = [order_for(steady, day=2, amount=1e4, side=OrderDir.BUY) for _ in range(2)]
     orders[1].risk_aversion = 6.0
     desk = {"objective": "shortfall", "risk_aversion": 2.0}
-    book = run(engine_for(steady, desk=desk).book(orders), lambda states: 0 * states.position)
-    found = figures(book)
+    batch = run(engine_for(steady, desk=desk).load(orders), lambda states: 0 * states.position)
+    found = figures(batch)
     # Holding all of it through a usual day, with a volatility of 200 bp.
     assert found["risk_bp"].tolist() == pytest.approx([4, 12], rel=0.005)
-    over_arrival = (book.orders.price[0, -1] / book.orders.price[0, 0] - 1) * 1e4
+    over_arrival = (batch.orders.price[0, -1] / batch.orders.price[0, 0] - 1) * 1e4
     assert found["score"].tolist() == pytest.approx((-over_arrival - found["cost_bp"] - found["risk_bp"]).tolist())
 
 
@@ -114,12 +113,12 @@ def test_volatility_comes_from_earlier_days_only(day):
 
 @pytest.mark.parametrize("vol_limit", [None, 0.25])
 def test_fills_keep_to_the_volume_in_the_last_step_too(rough_market, vol_limit):
-    book = engine_for(rough_market, vol_limit).book([order_for(rough_market, day=THIN, amount=3e7)])
-    run(book, evenly)
-    volume = book.orders.volume
-    assert not book.dealt[volume == 0].any()
-    assert vol_limit is None or (book.dealt == vol_limit * volume).all()
-    (row,) = figures(book).itertuples()
+    batch = engine_for(rough_market, vol_limit).load([order_for(rough_market, day=THIN, amount=3e7)])
+    run(batch, twap_amounts)
+    volume = batch.orders.volume
+    assert not batch.dealt[volume == 0].any()
+    assert vol_limit is None or (batch.dealt == vol_limit * volume).all()
+    (row,) = figures(batch).itertuples()
     assert row.ffr == pytest.approx(1 - row.position / 3e7)
     assert row.ffr < 1
     assert row.net_pa == pytest.approx(row.ffr * (row.pa - row.cost_bp) - row.penalty_bp)
@@ -127,22 +126,22 @@ def test_fills_keep_to_the_volume_in_the_last_step_too(rough_market, vol_limit):
 
 @given(ORDERS, st.sampled_from([None, 0.01, 0.25]), st.integers(0, 99))
 def test_rewards_add_up_to_net_pa_and_any_fill_beats_leaving_it(rough_market, order, vol_limit, seed):
-    book = engine_for(rough_market, vol_limit, **COSTS).book([order_for(rough_market, **order)])
+    batch = engine_for(rough_market, vol_limit, **COSTS).load([order_for(rough_market, **order)])
     row, random, paid = np.array([0]), np.random.RandomState(seed), 0.0
-    while not book.done(row)[0]:
-        book.step(row, book.position * random.rand() ** 2)
-        paid += NetPAReward().on_arrays(States(book, row))[0]
-    net_pa = figures(book)["net_pa"][0]
+    while not batch.done(row)[0]:
+        batch.step(row, batch.position * random.rand() ** 2)
+        paid += NetPAReward().on_arrays(States(batch, row))[0]
+    net_pa = figures(batch)["net_pa"][0]
     assert paid == pytest.approx(net_pa, abs=1e-8)
 
-    for bar in np.flatnonzero(book.dealt[0] > 1):
-        held_back = book.dealt[0, bar] * random.uniform(0.1, 1)
-        book.dealt[0, bar] -= held_back
-        book.position += held_back
-        orders = book.orders
-        book.cost_bp = book.rules.costs.of_fills(book.dealt, orders.volume, orders.volatility, book.fixed_bp)
-        book.tick = orders.stop
-        before, net_pa = net_pa, figures(book)["net_pa"][0]
+    for bar in np.flatnonzero(batch.dealt[0] > 1):
+        held_back = batch.dealt[0, bar] * random.uniform(0.1, 1)
+        batch.dealt[0, bar] -= held_back
+        batch.position += held_back
+        orders = batch.orders
+        batch.cost_bp = batch.settings.costs.of_fills(batch.dealt, orders.volume, orders.volatility, batch.fixed_bp)
+        batch.tick = orders.stop
+        before, net_pa = net_pa, figures(batch)["net_pa"][0]
         assert net_pa < before
 
 

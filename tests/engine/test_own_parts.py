@@ -18,7 +18,7 @@ from qlib.rl.order_execution.state import SAOEState
 from qlib.rl.reward import RewardCombination
 from qlib.utils import init_instance_by_config
 
-from qlib_rl_compat.engine.protocol import array_method
+from qlib_rl_compat.engine.parts.protocol import array_method
 from qlib_rl_compat.execution import ArrayPAPenaltyReward, NetPAReward
 from tests.engine.test_oracle import QlibsOwn, assert_same, play
 from tests.patches.scenarios import order_for

@@ -42,6 +42,6 @@ def crash():
 
 
 def engine_exits():
-    from qlib_rl_compat.engine.engine import Engine
+    from qlib_rl_compat.engine.loader import OrderLoader
 
-    _change_result(Engine, "__init__", lambda _: sys.exit("the engine was used"))
+    _change_result(OrderLoader, "__init__", lambda _: sys.exit("the engine was used"))

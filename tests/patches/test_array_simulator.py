@@ -27,7 +27,7 @@ from qlib.rl.trainer import Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 from qlib.rl.utils import CsvWriter, EnvWrapper, LogBuffer, LogCollector, LogLevel
 
-from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.simulation.batch import OrderBatch
 from tests.engine.test_batched import parts_for
 from tests.patches.scenarios import order_for
 from tests.switching import switched_to
@@ -44,8 +44,8 @@ def reasons(caplog):
 
 @pytest.fixture
 def engine_steps(monkeypatch):
-    calls, step = [], Book.step
-    monkeypatch.setattr(Book, "step", lambda *args: calls.append(1) or step(*args))
+    calls, step = [], OrderBatch.step
+    monkeypatch.setattr(OrderBatch, "step", lambda *args: calls.append(1) or step(*args))
     return calls
 
 
@@ -150,8 +150,8 @@ def test_qlibs_code_takes_over_in_the_middle_of_a_stage(market, reasons, monkeyp
     elif odd == "amount":
         orders[3].amount = 103
     else:
-        step = Book.step
-        monkeypatch.setattr(Book, "step", lambda book, *args: step(book, *args) or 1 / int(book.steps.max() - 3))
+        step = OrderBatch.step
+        monkeypatch.setattr(OrderBatch, "step", lambda self, *args: step(self, *args) or 1 / int(self.steps.max() - 3))
     ours = rows(market, orders, mode)
     assert len(reasons()) == 1
     with switched_to("-array_simulator"):

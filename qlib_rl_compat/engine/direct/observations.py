@@ -13,13 +13,14 @@ from qlib.rl.data.base import ProcessedDataProvider
 from qlib.rl.interpreter import StateInterpreter
 from qlib.utils import init_instance_by_config
 
-from qlib_rl_compat.engine import objectives, order_arrays
 from qlib_rl_compat.engine.arrays import divided
-from qlib_rl_compat.engine.book import Book, Rules
-from qlib_rl_compat.engine.days import DAY_NANOSECONDS, features_of, is_qlibs_provider, quotes_in
-from qlib_rl_compat.engine.history import THINNEST
-from qlib_rl_compat.engine.observations import check_features
-from qlib_rl_compat.engine.states import States, share_of_rest
+from qlib_rl_compat.engine.data.days import DAY_NANOSECONDS, features_of, is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.data.history import THINNEST
+from qlib_rl_compat.engine.data.orders import FeatureFiles, check_source, load_orders
+from qlib_rl_compat.engine.parts.interpreters import check_features
+from qlib_rl_compat.engine.simulation import objectives
+from qlib_rl_compat.engine.simulation.batch import OrderBatch, SimulatorSettings
+from qlib_rl_compat.engine.simulation.rollout import States, share_of_rest
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
@@ -69,26 +70,26 @@ class MarketStateInterpreter(StateInterpreter):
         given, window, provider = state.order, state.ticks_for_order, self.processed_data_provider
         order = Order(given.stock_id, given.amount, given.direction, window[0], window[-1] + pd.Timedelta(1, "s"))
         vars(order)["risk_aversion"] = getattr(given, "risk_aversion", np.nan)
-        features = order_arrays.Features(features_of(provider), None, len(provider.feature_columns_today))
-        book = Book(
-            order_arrays.load([order], quotes_in(provider.data_dir), features, False), Rules(self.bars_per_step)
+        features = FeatureFiles(features_of(provider), None, len(provider.feature_columns_today))
+        batch = OrderBatch(
+            load_orders([order], quotes_in(provider.data_dir), features, False), SimulatorSettings(self.bars_per_step)
         )
-        book.tick[0] = min(state.ticks_index.searchsorted(state.cur_time), book.orders.stop[0])
-        book.steps[0] = book.tick[0] // self.bars_per_step - book.orders.first[0] // self.bars_per_step
-        return {name: values[0, ...] for name, values in self._observe(States(book, np.zeros(1, int))).items()}
+        batch.tick[0] = min(state.ticks_index.searchsorted(state.cur_time), batch.orders.stop[0])
+        batch.steps[0] = batch.tick[0] // self.bars_per_step - batch.orders.first[0] // self.bars_per_step
+        return {name: values[0, ...] for name, values in self._observe(States(batch, np.zeros(1, int))).items()}
 
     def on_arrays(self, states: States) -> dict[str, np.ndarray]:
         """The observations of many orders, with a row for each."""
-        if states.book.rules.bars_per_step != self.bars_per_step:
+        if states.batch.settings.bars_per_step != self.bars_per_step:
             raise ValueError(
                 f"The state interpreter has bars_per_step={self.bars_per_step}, but the simulator's steps have "
-                f"{states.book.rules.bars_per_step} bars. Change it."
+                f"{states.batch.settings.bars_per_step} bars. Change it."
             )
-        order_arrays.check_source(states.book.orders, states.rows[0], self.processed_data_provider.data_dir, "state")
+        check_source(states.batch.orders, states.rows[0], self.processed_data_provider.data_dir, "state")
         return self._observe(states)
 
     def _observe(self, states: States) -> dict[str, np.ndarray]:
-        orders, rows = states.book.orders, states.rows
+        orders, rows = states.batch.orders, states.rows
         now, ticks = (rows, states.tick), (rows, np.array([states.tick, states.next_tick, states.stop]))
         vwap_share, expected = states.vwap_share, orders.from_history("expected_so_far")
         cheapest = share_of_rest(*orders.from_history("cheapest_curve", self.bars_per_step)[ticks])
@@ -97,7 +98,7 @@ class MarketStateInterpreter(StateInterpreter):
         size = np.log(np.where(orders.day[rows] > 0, states.amount / in_window, objectives.USUAL_SIZE))
         sizes_of_moves, moves = np.split(orders.from_history("price_news")[now], [2], axis=1)
         news = np.column_stack([orders.from_history("volume_news")[now], sizes_of_moves, *_volume_so_far(states)])
-        aversion = np.log(objectives.aversions(orders, states.book.rules.risk_aversion)[rows] + 0.01)
+        aversion = np.log(objectives.aversions(orders, states.batch.settings.risk_aversion)[rows] + 0.01)
         of_order = np.column_stack([over_vwap, _log_odds(vwap_share) - _log_odds(states.twap_share), size, aversion])
         latest, earliest = _provided(states)
         return {
@@ -109,7 +110,7 @@ class MarketStateInterpreter(StateInterpreter):
 
     def _clock(self, states: States) -> np.ndarray:
         """The time of day, the way through the order's window, and whether it is a Monday or a Friday."""
-        orders, tick, first, stop = states.book.orders, states.tick, states.first, states.stop
+        orders, tick, first, stop = states.batch.orders, states.tick, states.first, states.stop
         bars = orders.bars[states.rows]
         time, steps_left = tick / bars, np.ceil(stop / self.bars_per_step) - tick // self.bars_per_step
         weekday = (orders.times[states.rows, 0] // DAY_NANOSECONDS + 3) % 7  # Day 0 was a Thursday.
@@ -125,8 +126,8 @@ def _log_odds(share: np.ndarray) -> np.ndarray:
 
 def _volume_so_far(states: States) -> list[np.ndarray]:
     """The log of the window's volume over its forecast, now and a step earlier. A tracker makes up for the change."""
-    orders, rows, first = states.book.orders, states.rows, states.first
-    earlier = states.book.start_of(np.maximum(states.cur_step - 1, 0), rows)
+    orders, rows, first = states.batch.orders, states.rows, states.first
+    earlier = states.batch.start_of(np.maximum(states.cur_step - 1, 0), rows)
     traded, expected = (
         orders.from_history(name)[rows, np.array([states.tick, earlier])] - orders.from_history(name)[rows, first]
         for name in ("volume_so_far", "expected_so_far")
@@ -137,7 +138,7 @@ def _volume_so_far(states: States) -> list[np.ndarray]:
 
 def _provided(states: States) -> tuple[np.ndarray, np.ndarray]:
     """The features of today's and yesterday's latest bars that have ended, and of their first."""
-    orders, rows, tick = states.book.orders, states.rows, states.tick
+    orders, rows, tick = states.batch.orders, states.rows, states.tick
     has_begun, last = (tick > 0)[:, None], orders.bars[rows] - 1
     latest = np.where(has_begun, orders.today[rows, np.maximum(tick - 1, 0)], 0.0), orders.yesterday[rows, last]
     earliest = np.where(has_begun, orders.today[rows, 0], 0.0), orders.yesterday[rows, 0]

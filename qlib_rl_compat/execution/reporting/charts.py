@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
-from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
+from qlib_rl_compat.engine.statistics import NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.clock import parse_hours, time_text
 from qlib_rl_compat.execution.reporting.comparison import Comparison, Standing
 from qlib_rl_compat.execution.reporting.tables import digits_of

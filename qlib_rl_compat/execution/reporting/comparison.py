@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple, Sequence
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine.costs import BASIS_POINTS
-from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate, estimate
+from qlib_rl_compat.engine.simulation.costs import BASIS_POINTS
+from qlib_rl_compat.engine.statistics import NOISE_BP, Estimate, estimate
 from qlib_rl_compat.execution.reporting.groups import ORDER_METRICS, BaselineEntry, Group, Seed
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)

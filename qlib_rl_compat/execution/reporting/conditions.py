@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, NamedTuple, Sequence
 
-from qlib_rl_compat.engine.costs import Costs
-from qlib_rl_compat.engine.fills import OTHER_SYMBOLS
+from qlib_rl_compat.engine.simulation.costs import Costs
+from qlib_rl_compat.engine.simulation.fills import OTHER_SYMBOLS
 from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.project.config.schema import SimulatorSection
 from qlib_rl_compat.execution.project.config.settings import Config

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Sequence
 
-from qlib_rl_compat.engine.intervals import NOISE_BP, Estimate
+from qlib_rl_compat.engine.statistics import NOISE_BP, Estimate
 
 SYNTHETIC = "Synthetic data: these bars were made up with a learnable pattern, and say nothing about real markets."
 UNITS = (

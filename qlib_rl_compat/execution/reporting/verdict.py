@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Iterator, Sequence
 
-from qlib_rl_compat.engine.intervals import FEWEST_DAYS, NOISE_BP, Estimate
+from qlib_rl_compat.engine.statistics import FEWEST_DAYS, NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.errors import counted
 from qlib_rl_compat.execution.reporting.comparison import LEAST_FILL_GAP, Comparison
 from qlib_rl_compat.execution.reporting.conditions import OBJECTIVES

@@ -11,8 +11,8 @@ from typing import Any, Mapping, Sequence
 
 import numpy as np
 
-from qlib_rl_compat.engine.days import DaysInMemory, StockDays, quotes_in
-from qlib_rl_compat.engine.history import CURVE_DAYS
+from qlib_rl_compat.engine.data.days import DaysInMemory, StockDays, quotes_in
+from qlib_rl_compat.engine.data.history import CURVE_DAYS
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay

@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine.fills import OTHER_SYMBOLS, lot_sizes
+from qlib_rl_compat.engine.simulation.fills import OTHER_SYMBOLS, lot_sizes
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.project import features, qlib_data
 from qlib_rl_compat.execution.project.config.schema import TrainerSection, check_argument

@@ -4,8 +4,8 @@
 import dataclasses
 from typing import Any, Dict, List, Literal, Mapping, Optional, Type, Union, get_args
 
-from qlib_rl_compat.engine.costs import Costs
-from qlib_rl_compat.engine.fills import check_lot_size
+from qlib_rl_compat.engine.simulation.costs import Costs
+from qlib_rl_compat.engine.simulation.fills import check_lot_size
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.extras import import_extra
 

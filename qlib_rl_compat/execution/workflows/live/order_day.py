@@ -12,12 +12,10 @@ import numpy as np
 import pandas as pd
 from qlib.backtest.decision import Order, OrderDir
 
-from qlib_rl_compat.engine.acting import run_policy
-from qlib_rl_compat.engine.book import Book
-from qlib_rl_compat.engine.history import forecast_volume
-from qlib_rl_compat.engine.replay import Replay
-from qlib_rl_compat.engine.rollout import run
-from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.engine.data.history import forecast_volume
+from qlib_rl_compat.engine.policy_runner import Replay, run_policy
+from qlib_rl_compat.engine.simulation.batch import OrderBatch
+from qlib_rl_compat.engine.simulation.rollout import States, run
 from qlib_rl_compat.execution.market.bars import CLOSE, HIGH, LOW, VOLUME
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.days import Stock
@@ -111,10 +109,10 @@ class LiveAgent:
 
     def next_amount(self, day: OrderDay, order: LiveOrder, tick: int, filled: float) -> float:
         """What to trade in the step that starts at the bar `tick`."""
-        with self._book(day, order) as book:
-            return self._replay.next_amount(book, tick, filled)
+        with self._batch(day, order) as batch:
+            return self._replay.next_amount(batch, tick, filled)
 
-    def executed(self, day: OrderDay, order: LiveOrder, known: Mapping[int, OrderDay]) -> Book:
+    def executed(self, day: OrderDay, order: LiveOrder, known: Mapping[int, OrderDay]) -> OrderBatch:
         """The order, run to its end against the day's bars.
 
         `known` has the day as it was known at the start of a step, by the step's first bar. It differs from `day`
@@ -123,25 +121,25 @@ class LiveAgent:
 
         def decide(states: States) -> np.ndarray:
             tick, filled = states.tick.item(), order.amount - states.position.item()
-            with self._book(known.get(tick, day), order) as as_known:
+            with self._batch(known.get(tick, day), order) as as_known:
                 return self._replay.request(as_known, tick, filled)
 
-        with self._book(day, order) as book, same_random_state():
+        with self._batch(day, order) as batch, same_random_state():
             if all(day.agrees_with(each, tick) for tick, each in known.items()):
-                return run_policy(book, self.agent.decider())
-            return run(book, decide)
+                return run_policy(batch, self.agent.decider())
+            return run(batch, decide)
 
     @contextlib.contextmanager
-    def _book(self, day: OrderDay, order: LiveOrder) -> Iterator[Book]:
+    def _batch(self, day: OrderDay, order: LiveOrder) -> Iterator[OrderBatch]:
         """The order before its first step. Within the block, the interpreters find this day in their `data_dir`."""
         if self._refusal:
             raise InputError(self._refusal)
         with self._lock, torch_threads(self._threads):
             self._data.add(day.stock, day.trading_day, day.quotes(), day.forecast_bars)
-            book = self.agent.engine.book([_for_qlib(order, day)])
+            batch = self.agent.loader.load([_for_qlib(order, day)])
             if order.lot_size is not None:
-                book = Book(book.orders, dataclasses.replace(book.rules, lot_size=order.lot_size))
-            yield book
+                batch = OrderBatch(batch.orders, dataclasses.replace(batch.settings, lot_size=order.lot_size))
+            yield batch
 
 
 def _for_qlib(order: LiveOrder, day: OrderDay) -> Order:

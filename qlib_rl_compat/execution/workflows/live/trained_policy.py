@@ -15,10 +15,9 @@ import cachetools
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine.book import Book
-from qlib_rl_compat.engine.fills import check_lot
-from qlib_rl_compat.engine.history import CURVE_DAYS
-from qlib_rl_compat.engine.strategy import TrainedStrategy
+from qlib_rl_compat.engine.data.history import CURVE_DAYS
+from qlib_rl_compat.engine.simulation.batch import OrderBatch
+from qlib_rl_compat.engine.simulation.fills import check_lot
 from qlib_rl_compat.execution.market.bars import FIELDS, Bars
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Stock, day_so_far
@@ -41,6 +40,7 @@ from qlib_rl_compat.execution.project.config import checks
 from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 from qlib_rl_compat.execution.workflows.live.order_day import LiveAgent, OrderDay
+from qlib_rl_compat.execution.workflows.live.strategy import TrainedStrategy
 from qlib_rl_compat.execution.workflows.scoring import agent
 
 SYMBOLS_REMEMBERED = 1000
@@ -223,15 +223,15 @@ class TrainedPolicy:
         times = read.feed.bar_times(today)
 
         if not has_begun:
-            book = self._orders.executed(day.with_forecast(read.feed.unseen(yesterday, today, 0)), order, {})
-            plan = _fills(book, times, order.first, order.stop).assign(forecast=True)
+            batch = self._orders.executed(day.with_forecast(read.feed.unseen(yesterday, today, 0)), order, {})
+            plan = _fills(batch, times, order.first, order.stop).assign(forecast=True)
             plan.attrs["expected_cost_bp"] = _cost_per_share(plan)
             return plan
         stop = order.stop
         if today == last_day:
             stop = min(stop, read.feed.known_bars(yesterday, today, ended, self._agent.bars_per_step))
-        book = self._orders.executed(day, order, self._known_at_each_step(read, day, order.within(0, stop)))
-        return _fills(book, times, order.first, stop)
+        batch = self._orders.executed(day, order, self._known_at_each_step(read, day, order.within(0, stop)))
+        return _fills(batch, times, order.first, stop)
 
     def strategy(self, bars: PathOrFrame | Sequence[PathOrFrame] | None = None) -> TrainedStrategy:
         """A new ``SAOEIntStrategy``, to be the ``inner_strategy`` of a daily ``NestedExecutor``.
@@ -356,9 +356,10 @@ def _mended_or_assumed(stock: Stock) -> list[str]:
     return stock.warnings
 
 
-def _fills(book: Book, times: np.ndarray, first: int, stop: int) -> pd.DataFrame:
-    """A row for each of these bars of a book's only order. `times` are the stamps of all of the day's bars."""
-    columns = {"amount": book.dealt, "price": book.orders.price, "volume": book.orders.volume, "cost_bp": book.cost_bp}
+def _fills(batch: OrderBatch, times: np.ndarray, first: int, stop: int) -> pd.DataFrame:
+    """A row for each of these bars of a batch's only order. `times` are the stamps of all of the day's bars."""
+    orders = batch.orders
+    columns = {"amount": batch.dealt, "price": orders.price, "volume": orders.volume, "cost_bp": batch.cost_bp}
     index = pd.DatetimeIndex(times[first:stop].astype("M8[s]").astype("M8[ns]"), name="datetime")
     return pd.DataFrame({name: values[0, first:stop] for name, values in columns.items()}, index)
 

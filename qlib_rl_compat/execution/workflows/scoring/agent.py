@@ -18,14 +18,12 @@ from qlib.utils import init_instance_by_config
 from tianshou.data import Batch
 from tianshou.policy import BasePolicy
 
-from qlib_rl_compat.engine import configured
-from qlib_rl_compat.engine.acting import Acting
-from qlib_rl_compat.engine.baselines.base import Baseline
-from qlib_rl_compat.engine.engine import Engine
-from qlib_rl_compat.engine.one_by_one import by_state
-from qlib_rl_compat.engine.parts import Parts
-from qlib_rl_compat.engine.rollout import Decide
-from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.engine import from_config
+from qlib_rl_compat.engine.baselines import Baseline
+from qlib_rl_compat.engine.loader import OrderLoader
+from qlib_rl_compat.engine.parts.runner import PartRunner, by_state
+from qlib_rl_compat.engine.policy_runner import PolicyRunner
+from qlib_rl_compat.engine.simulation.rollout import Decide, States
 from qlib_rl_compat.envs import random_state
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.config import checks, settings
@@ -46,7 +44,7 @@ class BaseAgent(abc.ABC):
         self.source, self.fold = config["data"]["source"], fold
         self.bar_size = config["simulator"].get("data_granularity", 1)
         self.bars_per_step = config["simulator"]["time_per_step"] // self.bar_size
-        self.simulator = configured.simulator_fn(config["simulator"], self.source)
+        self.simulator = from_config.simulator_fn(config["simulator"], self.source)
         self.parts = {name: build(config[name]) for name in ("state_interpreter", "action_interpreter")}
         """The arguments that Qlib's vessel and its backtest have in common."""
         self.baselines: list[Baseline] = []
@@ -56,17 +54,17 @@ class BaseAgent(abc.ABC):
                 self.baselines.append(build(each))
 
     @functools.cached_property
-    def engine(self) -> Engine:
-        """Opens the books that the policy can be run on."""
-        return Engine(self.simulator, self.parts["state_interpreter"])
+    def loader(self) -> OrderLoader:
+        """Loads the batches of orders that the policy can be run on."""
+        return OrderLoader(self.simulator, self.parts["state_interpreter"])
 
-    def interpreters(self) -> Parts:
+    def interpreters(self) -> PartRunner:
         """The two interpreters, without the reward, which no score needs."""
-        return Parts(self.parts["state_interpreter"], self.parts["action_interpreter"])
+        return PartRunner(self.parts["state_interpreter"], self.parts["action_interpreter"])
 
     @abc.abstractmethod
     def decider(self) -> Decide:
-        """A function that gives each step's amounts. It may keep a memory, so it serves one book."""
+        """A function that gives each step's amounts. It may keep a memory, so it serves one batch of orders."""
 
     def orders(self, split: str) -> OrderList:
         """The orders of train, valid or test."""
@@ -74,7 +72,7 @@ class BaseAgent(abc.ABC):
 
     def listed(self, table: pd.DataFrame) -> OrderList:
         """The orders in a table of Qlib's kind."""
-        return OrderList(table, self.source, self.bar_size, self.engine.rules.risk_aversion)
+        return OrderList(table, self.source, self.bar_size, self.loader.settings.risk_aversion)
 
 
 class Agent(BaseAgent):
@@ -83,7 +81,7 @@ class Agent(BaseAgent):
     def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         super().__init__(config, seed, fold)
         reward = config.get("reward")
-        self.parts["reward"] = configured.reward(config["simulator"], build(reward)) if reward else None
+        self.parts["reward"] = from_config.reward(config["simulator"], build(reward)) if reward else None
         given = {"obs_space": self.parts["state_interpreter"].observation_space}
         if config.get("network"):
             given["network"] = build(config["network"], **given)
@@ -98,7 +96,7 @@ class Agent(BaseAgent):
         self.parts["policy"] = self.policy
 
     def decider(self) -> Decide:
-        return Acting(self.policy, self.interpreters())
+        return PolicyRunner(self.policy, self.interpreters())
 
 
 def build(component: Config, **given: object) -> Any:
@@ -167,7 +165,7 @@ class ExternalAgent(BaseAgent):
         if isinstance(policy, Baseline):
             return policy.decider()
         if isinstance(policy, BasePolicy):
-            return Acting(policy, self.interpreters())
+            return PolicyRunner(policy, self.interpreters())
         if hasattr(policy, "predict"):
             return self._by_prediction(policy.predict)
         assert callable(policy)
@@ -179,12 +177,12 @@ class ExternalAgent(BaseAgent):
         def decide(states: States) -> np.ndarray:
             nonlocal memory
             # Orders that have ended are shown too, so that a policy's memory keeps its rows.
-            seen = parts.observe(states.book, np.arange(len(states.book.orders)))
+            seen = parts.observe(states.batch, np.arange(len(states.batch.orders)))
             remembered: dict[str, object] = {} if memory is None else {"state": memory}
             actions, memory = predict(
                 dict(seen.items()) if isinstance(seen, Batch) else seen, deterministic=True, **remembered
             )
-            return parts.amounts(states.book, states.rows, np.asarray(actions)[states.rows])
+            return parts.amounts(states.batch, states.rows, np.asarray(actions)[states.rows])
 
         return decide
 

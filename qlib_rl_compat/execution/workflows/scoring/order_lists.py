@@ -11,8 +11,8 @@ import pandas as pd
 from qlib.backtest.decision import Order, OrderDir
 from qlib.rl.contrib.train_onpolicy import LazyLoadDataset
 
-from qlib_rl_compat.engine import order_arrays
-from qlib_rl_compat.engine.days import quotes_in
+from qlib_rl_compat.engine.data.days import quotes_in
+from qlib_rl_compat.engine.data.orders import day_of
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.orders import RISK_AVERSION
 from qlib_rl_compat.execution.project.orders import UNSAMPLED, sampled
@@ -55,7 +55,7 @@ class OrderList(Sequence[Order]):
         table, dates = self._table, self._dates
         symbols = table["instrument"].tolist()
         # As in Qlib, the first order's day gives the times of every day's bars.
-        stock, day = order_arrays.day_of(Order(symbols[0], 1, OrderDir.BUY, dates[0], dates[0]), self._quotes)
+        stock, day = day_of(Order(symbols[0], 1, OrderDir.BUY, dates[0], dates[0]), self._quotes)
         bars = stock.frame(day).index - dates[0]
         if self._stop.max() > len(bars):
             raise InputError(f"default_end_time_index lies past the day's last bar: a day has {len(bars)}. Lower it.")

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine import baselines, executions
-from qlib_rl_compat.engine.acting import run_policy
-from qlib_rl_compat.engine.baselines.base import Baseline, Trial
-from qlib_rl_compat.engine.baselines.curves import Twap
-from qlib_rl_compat.engine.book import Book
-from qlib_rl_compat.engine.days import DAY_NANOSECONDS
-from qlib_rl_compat.engine.engine import Engine, sample
-from qlib_rl_compat.engine.rollout import run
+from qlib_rl_compat.engine import baselines
+from qlib_rl_compat.engine.baselines import Baseline, TuningData, Twap
+from qlib_rl_compat.engine.data.days import DAY_NANOSECONDS
+from qlib_rl_compat.engine.loader import OrderLoader, sample
+from qlib_rl_compat.engine.policy_runner import run_policy
+from qlib_rl_compat.engine.simulation import metrics
+from qlib_rl_compat.engine.simulation.batch import OrderBatch
+from qlib_rl_compat.engine.simulation.rollout import run
 from qlib_rl_compat.execution.market.clock import hours_text
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.workflows.scoring.agent import BaseAgent, blaming_baseline, same_random_state
@@ -46,7 +46,7 @@ def score(agent: BaseAgent, clock_shift: int, test: bool = True) -> Scores:
         valid = order_table(agent, orders["valid"], rivals, clock_shift)
     table = order_table(agent, orders["test"], rivals, clock_shift) if test else None
     record = {
-        "objective": agent.engine.rules.objective,
+        "objective": agent.loader.settings.objective,
         "arrival": arrival_rule(agent, orders["valid"]),
         "baselines": [each.entry() for each in rivals],
         "examples": [] if table is None else examples(agent, orders["test"], table, clock_shift),
@@ -57,7 +57,7 @@ def score(agent: BaseAgent, clock_shift: int, test: bool = True) -> Scores:
 
 def arrival_rule(agent: BaseAgent, orders: OrderList) -> str:
     """How the arrival price is taken, as result.json names it. Data without opening prices has only closes."""
-    return "last close" if np.isnan(agent.engine.book([orders[0]]).orders.opening_price[0]) else "last price"
+    return "last close" if np.isnan(agent.loader.load([orders[0]]).orders.opening_price[0]) else "last price"
 
 
 def all_baselines(agent: BaseAgent) -> list[Baseline]:
@@ -89,20 +89,20 @@ def try_own_baselines(agent: BaseAgent) -> None:
     if agent.baselines:
         valid = agent.orders("valid")
         _fit(agent.baselines, agent, agent.orders("train"), valid)
-        for book in agent.engine.books(valid):
+        for batch in agent.loader.batches(valid):
             for each in agent.baselines:
-                _run_baseline(each, book)
+                _run_baseline(each, batch)
 
 
-def _run_baseline(baseline: Baseline, book: Book) -> Book:
+def _run_baseline(baseline: Baseline, batch: OrderBatch) -> OrderBatch:
     with blaming_baseline(type(baseline).__name__):
-        return run(book.restarted(), baseline.decider())
+        return run(batch.restarted(), baseline.decider())
 
 
 def _fit(rivals: list[Baseline], agent: BaseAgent, train: OrderList, valid: OrderList) -> None:
-    most = max(BARS_TO_FIT_ON // agent.engine.book([valid[0]]).orders.bars.item(), 2)
-    books = Engine(agent.simulator).book(sample(train, most)), agent.engine.book(sample(valid, most))
-    trial = Trial(*books, agent.decider, agent.parts["action_interpreter"])
+    most = max(BARS_TO_FIT_ON // agent.loader.load([valid[0]]).orders.bars.item(), 2)
+    batches = OrderLoader(agent.simulator).load(sample(train, most)), agent.loader.load(sample(valid, most))
+    trial = TuningData(*batches, agent.decider, agent.parts["action_interpreter"])
     for each in rivals:
         with blaming_baseline(type(each).__name__) if each in agent.baselines else contextlib.nullcontext():
             each.fit(trial)
@@ -111,11 +111,11 @@ def _fit(rivals: list[Baseline], agent: BaseAgent, train: OrderList, valid: Orde
 def order_table(agent: BaseAgent, orders: OrderList, rivals: list[Baseline], clock_shift: int) -> pd.DataFrame:
     """A row for each order. Times are on the real clock."""
     tables = []
-    for book in agent.engine.books(orders):
-        figures, others = _figures(agent, book, rivals)
-        steps = executions.by_step(book)
-        columns = {**figures, **_windows(book, agent.bar_size, clock_shift), **executions.circumstances(book)}
-        columns["moved"] = np.abs(steps - executions.by_step(others["static"])).sum(axis=1) / 2
+    for batch in agent.loader.batches(orders):
+        figures, others = _figures(agent, batch, rivals)
+        steps = metrics.shares_by_step(batch)
+        columns = {**figures, **_windows(batch, agent.bar_size, clock_shift), **metrics.order_sizes(batch)}
+        columns["moved"] = np.abs(steps - metrics.shares_by_step(others["static"])).sum(axis=1) / 2
         columns.update({f"step_{number}": shares for number, shares in enumerate(steps.round(6).T, 1)})
         tables.append(pd.DataFrame(columns))
     table = pd.concat(tables, ignore_index=True)
@@ -126,36 +126,38 @@ def examples(agent: BaseAgent, orders: OrderList, table: pd.DataFrame, clock_shi
     """The orders of an `order_table` that a report draws, bar by bar."""
     ranking = np.argsort((table["score"] - table["twap_score"]).to_numpy(), kind="stable")
     labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
-    book = agent.engine.book([orders[index] for index in labels])
-    figures, others = _figures(agent, book, [Twap()])
+    batch = agent.loader.load([orders[index] for index in labels])
+    figures, others = _figures(agent, batch, [Twap()])
     found = pd.DataFrame({"label": list(labels.values()), **figures}).to_dict("records")
-    for row, (example, bars) in enumerate(zip(found, map(slice, book.orders.first, book.orders.stop))):
-        times = pd.DatetimeIndex(book.orders.times[row, bars].astype("M8[ns]")) - pd.Timedelta(clock_shift, "min")
+    for row, (example, bars) in enumerate(zip(found, map(slice, batch.orders.first, batch.orders.stop))):
+        times = pd.DatetimeIndex(batch.orders.times[row, bars].astype("M8[ns]")) - pd.Timedelta(clock_shift, "min")
         example["times"] = list(times.strftime("%H:%M"))
-        example["prices"] = [float(f"{price:.7g}") for price in book.orders.price[row, bars]]
-        for name, each in (("policy", book), ("twap", others["twap"])):
-            example[name] = executions.shares(each)[row, bars].round(6).tolist()
+        example["prices"] = [float(f"{price:.7g}") for price in batch.orders.price[row, bars]]
+        for name, each in (("policy", batch), ("twap", others["twap"])):
+            example[name] = metrics.filled_shares(each)[row, bars].round(6).tolist()
     return list(found)
 
 
-def _figures(agent: BaseAgent, book: Book, rivals: list[Baseline]) -> tuple[dict[str, object], dict[str, Book]]:
-    """Runs the policy on the book, and each baseline on a book of its own."""
-    orders, yardsticks = book.orders, executions.Yardsticks(book.orders)
+def _figures(
+    agent: BaseAgent, batch: OrderBatch, rivals: list[Baseline]
+) -> tuple[dict[str, object], dict[str, OrderBatch]]:
+    """Runs the policy on the batch, and each baseline on a batch of its own."""
+    orders, order_metrics = batch.orders, metrics.OrderMetrics(batch.orders)
     figures: dict[str, object] = {
         "date": orders.times[:, 0].astype("M8[ns]").astype("M8[D]").astype(str),
         "symbol": orders.symbol,
         "direction": np.where(orders.buying, "buy", "sell"),
         "amount": orders.amount,
-        **yardsticks.figures(run_policy(book, agent.decider())),
+        **order_metrics.figures(run_policy(batch, agent.decider())),
     }
-    others = {each.entry()["name"]: _run_baseline(each, book) for each in rivals}
+    others = {each.entry()["name"]: _run_baseline(each, batch) for each in rivals}
     for name, other in others.items():
-        figures.update({f"{name}_{figure}": values for figure, values in yardsticks.figures(other).items()})
+        figures.update({f"{name}_{figure}": values for figure, values in order_metrics.figures(other).items()})
     return figures, others
 
 
-def _windows(book: Book, bar_size: int, clock_shift: int) -> dict[str, list[str]]:
-    orders, rows = book.orders, np.arange(len(book.orders))
+def _windows(batch: OrderBatch, bar_size: int, clock_shift: int) -> dict[str, list[str]]:
+    orders, rows = batch.orders, np.arange(len(batch.orders))
     times = (orders.times[rows, bar] % DAY_NANOSECONDS for bar in (orders.first, orders.stop - 1))
     first, last = (time // (60 * 10**9) - clock_shift for time in times)
     sessions = list(zip(first.tolist(), (last + bar_size).tolist()))

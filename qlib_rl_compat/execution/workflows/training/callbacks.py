@@ -13,12 +13,12 @@ from qlib.rl.order_execution.policy import PPOActor
 from qlib.rl.trainer import Trainer, TrainingVessel
 from qlib.rl.trainer.callbacks import Callback
 
-from qlib_rl_compat.engine.acting import run_policy
-from qlib_rl_compat.engine.actions import VolumePaceActionInterpreter
-from qlib_rl_compat.engine.days import DAY_NANOSECONDS
+from qlib_rl_compat.engine.data.days import DAY_NANOSECONDS
 from qlib_rl_compat.engine.direct.policy import DirectPolicy
-from qlib_rl_compat.engine.executions import Yardsticks
-from qlib_rl_compat.engine.sure_gain import is_sure_gain
+from qlib_rl_compat.engine.parts.interpreters import VolumePaceActionInterpreter
+from qlib_rl_compat.engine.policy_runner import run_policy
+from qlib_rl_compat.engine.simulation.metrics import OrderMetrics
+from qlib_rl_compat.engine.statistics import is_significant_gain
 from qlib_rl_compat.execution.project.store.runs import Run
 from qlib_rl_compat.execution.workflows.scoring.agent import Agent, same_random_state
 from qlib_rl_compat.execution.workflows.scoring.order_lists import OrderList
@@ -48,12 +48,12 @@ def _validate(agent: Agent, orders: OrderList) -> pd.DataFrame:
     """A row for each order: its day, the policy's figures, and the part of its score that the prices gave."""
     tables, was_training = [], agent.policy.training
     with same_random_state():
-        for book in agent.engine.books(orders):
-            run_policy(book, agent.decider())
-            day = book.orders.times[:, 0] // DAY_NANOSECONDS
-            from_prices = book.price_gain(np.arange(len(day)))
+        for batch in agent.loader.batches(orders):
+            run_policy(batch, agent.decider())
+            day = batch.orders.times[:, 0] // DAY_NANOSECONDS
+            from_prices = batch.price_gain(np.arange(len(day)))
             tables.append(
-                pd.DataFrame({"day": day, "from_prices": from_prices, **Yardsticks(book.orders).figures(book)})
+                pd.DataFrame({"day": day, "from_prices": from_prices, **OrderMetrics(batch.orders).figures(batch)})
             )
     agent.policy.train(was_training)
     return pd.concat(tables, ignore_index=True)
@@ -64,7 +64,7 @@ class Validation:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, self._orders = agent, agent.orders("valid")
-        self.objective = agent.engine.rules.objective
+        self.objective = agent.loader.settings.objective
         self.knows_luck = isinstance(agent.policy, DirectPolicy)
         """Whether the policy has a part that never aims at prices, so that what they give that part is luck."""
 
@@ -89,7 +89,7 @@ class Validation:
 def clears_floor(table: pd.DataFrame, start: pd.DataFrame, objective: str) -> bool:
     """Whether a policy is surely better than the one that training started from, by their `Validation.table`."""
     scores, floor = ((each["score"] - each["luck"]).to_numpy() for each in (table, start))
-    return is_sure_gain(scores, floor, start["day"].to_numpy(), objective)
+    return is_significant_gain(scores, floor, start["day"].to_numpy(), objective)
 
 
 LOGGED_METRICS = ("reward", "pa", "cost_bp", "net_pa", "score")

@@ -296,7 +296,7 @@ def _check_job(job: Job, config: Config, with_data: bool) -> None:
 
 def _try_parts(job: Job, config: Config, with_data: bool) -> None:
     """What cannot be built or scored is better found before the training."""
-    from qlib_rl_compat.engine.parts import Parts
+    from qlib_rl_compat.engine.parts.runner import PartRunner
     from qlib_rl_compat.execution.workflows.scoring.agent import Agent, torch_threads
     from qlib_rl_compat.execution.workflows.scoring.scores import try_own_baselines
     from qlib_rl_compat.training.checkpoint_files import DamagedCheckpointError, UntrustedCheckpointError
@@ -313,8 +313,8 @@ def _try_parts(job: Job, config: Config, with_data: bool) -> None:
     if not with_data:
         return
     try:
-        Parts(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
-        agent.engine.book([agent.orders("valid")[0]])
+        PartRunner(*(agent.parts[name] for name in ("state_interpreter", "action_interpreter", "reward")))
+        agent.loader.load([agent.orders("valid")[0]])
         with torch_threads(config["runtime"].get("threads")):
             try_own_baselines(agent)
     except UnsupportedPartError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from qlib.rl.trainer import Checkpoint, EarlyStopping, Trainer, TrainingVessel
 from qlib.rl.utils.log import TensorboardWriter
 
-from qlib_rl_compat.engine.configured import monitor
+from qlib_rl_compat.engine.from_config import monitor
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.project.config import schema, settings
 from qlib_rl_compat.execution.project.store import folder

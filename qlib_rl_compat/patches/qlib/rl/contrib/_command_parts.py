@@ -11,7 +11,7 @@ from qlib.backtest.decision import Order, OrderDir
 from qlib.rl.contrib import train_onpolicy as upstream
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.engine import configured
+from qlib_rl_compat.engine import from_config
 from qlib_rl_compat.patches._upstream import Untouched
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def as_partial(simulator_fn: Callable[[Order], Simulator]) -> Callable[[Order], 
     known = inspect.getclosurevars(simulator_fn).nonlocals
     simulator = {key: known["simulator_config"][key] for key in ("time_per_step", "vol_limit")}
     simulator["data_granularity"] = known["data_granularity"]
-    return configured.simulator_fn(simulator, known["data_config"]["source"])
+    return from_config.simulator_fn(simulator, known["data_config"]["source"])
 
 
 def order_reader(dataset: object) -> Callable[[int], Order] | None:

@@ -11,7 +11,7 @@ from qlib.rl.trainer.callbacks import EarlyStopping
 
 from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import shadowing
-from qlib_rl_compat.engine import configured
+from qlib_rl_compat.engine import from_config
 from qlib_rl_compat.training import episode_minibatches
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def train_and_test(
         configs = env_config, simulator_config, trainer_config, data_config
         original(*configs, state_interpreter, action_interpreter, policy, paid, run_training, run_backtest)
 
-    names_simulator = any(simulator_config.get(key) is not None for key in ("costs", *configured.DESK_KEYS))
+    names_simulator = any(simulator_config.get(key) is not None for key in ("costs", *from_config.KEYS_THAT_NEED_COSTS))
     if not (names_simulator or "minibatches" in trainer_config or "monitor" in trainer_config):
         run(reward)
         return
@@ -80,14 +80,14 @@ def train_and_test(
                 "train_onpolicy's simulator has been replaced, so it cannot have simulator.costs, an objective or "
                 "lots. Remove those keys."
             )
-        changes["simulator_fn"] = configured.simulator_fn(simulator_config, data_config["source"])
+        changes["simulator_fn"] = from_config.simulator_fn(simulator_config, data_config["source"])
 
     def edit_training(parts: dict[str, Any]) -> None:
         parts.update(changes)
         parts["vessel_kwargs"]["update_kwargs"].update(update)
         for callback in parts["trainer_kwargs"]["callbacks"]:
             if isinstance(callback, EarlyStopping):
-                callback.monitor = configured.monitor(simulator_config, trainer_config)
+                callback.monitor = from_config.monitor(simulator_config, trainer_config)
 
     keys = "the keys for costs, minibatches and the monitor"
     with contextlib.ExitStack() as edits:
@@ -95,4 +95,4 @@ def train_and_test(
             edits.enter_context(editing_arguments("train", edit_training, keys))
         if run_backtest:
             edits.enter_context(editing_arguments("backtest", lambda parts: parts.update(changes), keys))
-        run(configured.reward(simulator_config, reward))
+        run(from_config.reward(simulator_config, reward))

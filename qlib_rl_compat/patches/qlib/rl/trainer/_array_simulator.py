@@ -66,7 +66,7 @@ def _obstacles(trainer: Trainer, method: str) -> Iterator[str]:
     for part in (state, own.action_interpreter, *_rewards(own.reward)):
         if type(part) not in _batched.PARTS or not runs_library_code_only(part):
             yield f"this {type(part).__name__} is not exactly one of Qlib's order-execution parts"
-    from qlib_rl_compat.engine.days import is_qlibs_provider  # only now: most tasks are declined above
+    from qlib_rl_compat.engine.data.days import is_qlibs_provider  # only now: most tasks are declined above
 
     if type(state) is FullHistoryStateInterpreter and not is_qlibs_provider(state.processed_data_provider):
         yield "the data provider is not exactly HandlerProcessedDataProvider"

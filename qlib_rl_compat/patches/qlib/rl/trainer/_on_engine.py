@@ -1,25 +1,122 @@
-"""A stage's vector env on the engine. Import this when a trainer runs: the engine may be what is importing Qlib."""
+"""For ``array_simulator``: what the engine cannot run is left to Qlib's code, also in the middle of a stage."""
 
 from __future__ import annotations
 
 import copy
+import itertools
 from typing import TYPE_CHECKING, Any, Callable, Iterable
 
+import numpy as np
+from qlib.rl.order_execution import CurrentStepStateInterpreter
 from qlib.rl.utils import DataQueue
+from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-from qlib_rl_compat.engine.engine import Engine
 from qlib_rl_compat.engine.errors import refuse
+from qlib_rl_compat.engine.loader import OrderLoader
 from qlib_rl_compat.engine.order_env import OrderEnv
-from qlib_rl_compat.engine.parts import Parts
+from qlib_rl_compat.engine.parts.runner import PartRunner
+from qlib_rl_compat.envs import finite
 from qlib_rl_compat.envs.array_vector_env import ArrayVectorEnv
 from qlib_rl_compat.patches.qlib.rl.contrib import _command_parts
-from qlib_rl_compat.patches.qlib.rl.trainer._hand_over import HandingOverVectorEnv, RecordingOrderEnv
+from qlib_rl_compat.patches.qlib.rl.trainer._why_not_engine import cause_of, say_why
 from qlib_rl_compat.training.initial_states import hand_out, plain_cursor
 
 if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl.trainer import Trainer
-    from qlib.rl.utils.finite_env import FiniteVectorEnv
+    from qlib.rl.utils import LogWriter
+    from tianshou.data import Batch
+
+    from qlib_rl_compat.envs.array_env import ArrayStep
+
+
+class _EngineError(Exception):
+    """The engine met an order, a day or an action that it cannot run."""
+
+
+class RecordingOrderEnv(OrderEnv):
+    """Keeps what Qlib's environments need to repeat the episodes under way."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.episodes: dict[int, tuple[Order, list[object]]] = {}
+        """Of each row that has one under way: its order, and its actions so far."""
+
+    def _orders(self, initial_states: list[Any]) -> list[Order]:
+        orders = super()._orders(initial_states)
+        shows_amounts = type(self._parts.state) is CurrentStepStateInterpreter
+        if shows_amounts and not all(isinstance(getattr(order, "amount", None), float) for order in orders):
+            raise _EngineError("CurrentStepStateInterpreter shows an order's amount in its own type, which is no float")
+        return orders
+
+    def _begin(self, rows: np.ndarray, orders: list[Order]) -> Batch | np.ndarray:
+        try:
+            observations = super()._begin(rows, orders)
+        except Exception as error:
+            raise _EngineError(cause_of(error)) from None
+        self.episodes.update((row, (order, [])) for row, order in zip(rows.tolist(), orders))
+        return observations
+
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> ArrayStep:
+        try:
+            stepped = super().step(rows, actions)
+        except Exception as error:
+            raise _EngineError(cause_of(error)) from None
+        for row, action in zip(rows.tolist(), actions):
+            self.episodes[row][1].append(action)
+        for row in rows[stepped.done].tolist():
+            del self.episodes[row]
+        return stepped
+
+
+class HandingOverVectorEnv(ArrayVectorEnv):
+    """At the engine's first error, Qlib's environments repeat the episodes under way, and run the rest of the stage."""
+
+    env: RecordingOrderEnv
+
+    def __init__(
+        self, env: RecordingOrderEnv, size: int, writers: list[LogWriter], qlibs_venv_fn: Callable[[], FiniteVectorEnv]
+    ) -> None:
+        super().__init__(env, size, writers)
+        self._qlibs_venv_fn = qlibs_venv_fn
+        self._qlibs_venv: FiniteVectorEnv | None = None
+        self._just_assigned: list[object] = []
+
+    def reset(self, id: finite.Ids = None, *, env_id: finite.Ids = None, **kwargs: object) -> Any:
+        if self._qlibs_venv is None:
+            try:
+                return super().reset(id, env_id=env_id, **kwargs)
+            except _EngineError as error:
+                say_why(str(error))
+            self._hand_over(self._just_assigned)
+        return FiniteVectorEnv.reset(self, id, env_id=env_id, **kwargs)
+
+    def step(self, action: np.ndarray, id: finite.Ids = None) -> Any:
+        if self._qlibs_venv is None:
+            try:
+                return super().step(action, id)
+            except _EngineError as error:
+                say_why(str(error))
+            self._hand_over([])
+        return FiniteVectorEnv.step(self, action, id)
+
+    def _assign_states(self, indices: list[int]) -> dict[int, Any]:
+        assigned = super()._assign_states(indices)
+        for row in assigned:
+            self.env.episodes.pop(row, None)
+        self._just_assigned = list(assigned.values())
+        return assigned
+
+    def _hand_over(self, to_assign_again: list[object]) -> None:
+        group = self._group
+        group.initial_states = map(self.env.read, itertools.chain(to_assign_again, group.initial_states))
+        self._qlibs_venv = self._qlibs_venv_fn()
+        group.use_workers(self._qlibs_venv.workers)
+        for row, (order, actions) in self.env.episodes.items():
+            finite.note_start(group, row, group.workers[row].call("reset", (order,), {}))
+            for action in actions:
+                group.unplayed.pop(row, None)
+                group.workers[row].call("step", action)
 
 
 def vector_env(
@@ -36,8 +133,8 @@ def vector_env(
         UnsupportedPartError: The engine does not reproduce one of the vessel's parts.
     """
     vessel, loglevel = trainer.vessel, int(trainer._min_loglevel())
-    engine = Engine(_command_parts.as_partial(vessel.simulator_fn), vessel.state_interpreter)
-    parts = Parts(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
+    engine = OrderLoader(_command_parts.as_partial(vessel.simulator_fn), vessel.state_interpreter)
+    parts = PartRunner(vessel.state_interpreter, vessel.action_interpreter, vessel.reward, loglevel)
     if iterator is None:
         refuse("without initial states")
     env: OrderEnv

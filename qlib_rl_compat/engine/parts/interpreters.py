@@ -1,4 +1,4 @@
-"""From a policy's actions to amounts: Qlib's two action interpreters on arrays, and two of this package's."""
+"""Qlib's state interpreters on arrays."""
 
 from __future__ import annotations
 
@@ -11,18 +11,95 @@ import qlib.rl  # noqa: F401 (before gym, whose notice is then left out)
 from gym import spaces
 from qlib.rl.data.native import IntradayBacktestData
 from qlib.rl.interpreter import ActionInterpreter
-from qlib.rl.order_execution.interpreter import CategoricalActionInterpreter, TwapRelativeActionInterpreter
+from qlib.rl.order_execution.interpreter import (
+    CategoricalActionInterpreter,
+    CurrentStepStateInterpreter,
+    DummyStateInterpreter,
+    FullHistoryStateInterpreter,
+    TwapRelativeActionInterpreter,
+)
 
-from qlib_rl_compat.engine import order_arrays
-from qlib_rl_compat.engine.days import quotes_in
-from qlib_rl_compat.engine.protocol import StandIn
-from qlib_rl_compat.engine.states import States, share_of_rest
+from qlib_rl_compat.engine.data import orders
+from qlib_rl_compat.engine.data.days import is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.parts.protocol import ArrayCounterpart
+from qlib_rl_compat.engine.parts.protocol import Observations as Observations
+from qlib_rl_compat.engine.simulation.rollout import States, share_of_rest
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
 
 
-class ArrayCategoricalActionInterpreter(StandIn, CategoricalActionInterpreter):
+def _cur_step(max_step: int, states: States) -> np.ndarray:
+    steps = states.cur_step
+    for row in states.rows[steps > max_step]:
+        raise ValueError(
+            f"Cannot execute {states.batch.orders.name(row)}: it takes more than the state interpreter's "
+            f"max_step={max_step} steps. Raise max_step."
+        )
+    return np.asarray(np.minimum(steps, max_step - 1))
+
+
+def check_features(states: States, *features: np.ndarray) -> None:
+    """Raise ValueError for a missing value in arrays shaped (order, bar, column)."""
+    for values in features:
+        if values.size and np.isnan(values.min()):
+            row, bar, column = np.argwhere(np.isnan(values))[0]
+            raise ValueError(
+                f"Cannot execute {states.batch.orders.name(states.rows[row])}: feature {column + 1} has no value in "
+                f"bar {bar + 1}. Fill it or drop that day."
+            )
+
+
+class ArrayFullHistoryStateInterpreter(ArrayCounterpart, FullHistoryStateInterpreter):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def fits_arrays(self) -> bool:
+        return is_qlibs_provider(self.processed_data_provider)
+
+    def on_arrays(self, states: States) -> dict[str, np.ndarray]:
+        batch, rows, tick, max_step = states.batch, states.rows, states.tick, self.max_step
+        has_time = tick < states.stop
+        now = np.where(has_time, batch.orders.times[rows, tick * has_time], batch.orders.end[rows])
+        today, yesterday = states.today, states.yesterday
+        today[batch.orders.feature_times[rows] >= now[:, None]] = 0.0
+        check_features(states, today, yesterday)
+        history = np.zeros((len(rows), max_step), np.float32)
+        left = batch.left[rows, : max_step - 1]
+        history[:, 0], history[:, 1 : left.shape[1] + 1] = states.amount, left
+        return {
+            "data_processed": today,
+            "data_processed_prev": yesterday,
+            "acquiring": states.buying.astype(np.int32),
+            "cur_tick": np.minimum(tick, self.data_ticks - 1).astype(np.int32),
+            "cur_step": _cur_step(max_step, states).astype(np.int32),
+            "num_step": np.full(len(rows), max_step, np.int32),
+            "target": states.amount.astype(np.float32),
+            "position": states.position.astype(np.float32),
+            "position_history": history,
+        }
+
+
+class ArrayCurrentStepStateInterpreter(ArrayCounterpart, CurrentStepStateInterpreter):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def on_arrays(self, states: States) -> dict[str, np.ndarray]:
+        return {
+            "acquiring": states.buying,
+            "cur_step": _cur_step(self.max_step, states),
+            "num_step": np.full(len(states), self.max_step),
+            "target": states.amount,
+            "position": states.position,
+        }
+
+
+class ArrayDummyStateInterpreter(ArrayCounterpart, DummyStateInterpreter):
+    """Qlib's class with ``on_arrays``."""
+
+    def on_arrays(self, states: States) -> dict[str, np.ndarray]:
+        return {"DUMMY": np.ones(len(states), np.int32)}
+
+
+class ArrayCategoricalActionInterpreter(ArrayCounterpart, CategoricalActionInterpreter):
     """Qlib's class with ``on_arrays``, for a subclass to build on."""
 
     def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
@@ -32,13 +109,13 @@ class ArrayCategoricalActionInterpreter(StandIn, CategoricalActionInterpreter):
         return np.asarray(np.where(is_last, position, wanted))
 
 
-class ArrayTwapRelativeActionInterpreter(StandIn, TwapRelativeActionInterpreter):
+class ArrayTwapRelativeActionInterpreter(ArrayCounterpart, TwapRelativeActionInterpreter):
     """Qlib's class with ``on_arrays``, for a subclass to build on."""
 
     def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
         position, bars = states.position, states.stop - states.first
         # Qlib's estimate is one step short for a window that starts within a step. It then trades all that is left.
-        steps_left = -(-bars // states.book.rules.bars_per_step) - states.cur_step
+        steps_left = -(-bars // states.batch.settings.bars_per_step) - states.cur_step
         with np.errstate(all="ignore"):
             return np.asarray(np.fmin(position, position / steps_left * actions))
 
@@ -93,12 +170,12 @@ class VolumePaceActionInterpreter(ActionInterpreter):
         if self.data_dir is None:
             reached = self._on_curve(ticks)
         else:
-            stock, day = order_arrays.day_of(state.order, quotes_in(self.data_dir))
+            stock, day = orders.day_of(state.order, quotes_in(self.data_dir))
             reached = stock.history.curve[day, ticks]
         return float(state.position * self._paced(np.asarray(action), share_of_rest(*reached), ticks[1] == ticks[2]))
 
     def on_arrays(self, states: States, actions: np.ndarray) -> np.ndarray:
-        self._check_step(states.book.rules.bars_per_step)
+        self._check_step(states.batch.settings.bars_per_step)
         shares = self._paced(actions, self.usual_share(states), states.next_tick == states.stop)
         return np.asarray(states.position * shares)
 
@@ -106,7 +183,7 @@ class VolumePaceActionInterpreter(ActionInterpreter):
         """The share of the position that a pace of 1 trades."""
         if self.data_dir is None:
             return states.share_by(self._on_curve)
-        order_arrays.check_source(states.book.orders, states.rows[0], self.data_dir, "action")
+        orders.check_source(states.batch.orders, states.rows[0], self.data_dir, "action")
         return states.vwap_share
 
     def _paced(self, actions: np.ndarray, usual: np.ndarray, is_last: np.ndarray) -> np.ndarray:

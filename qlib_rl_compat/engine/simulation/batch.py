@@ -9,19 +9,19 @@ import itertools
 import numpy as np
 from qlib.constant import EPS
 
-from qlib_rl_compat.engine import objectives
 from qlib_rl_compat.engine.arrays import between
-from qlib_rl_compat.engine.costs import Costs, check_number, price_advantage
-from qlib_rl_compat.engine.fills import LotSize, check_lot_size, fills, in_lots, lot_sizes, whole_lots
-from qlib_rl_compat.engine.orders import Orders, put_rows
+from qlib_rl_compat.engine.data.orders import OrderArrays, put_rows
+from qlib_rl_compat.engine.simulation import objectives
+from qlib_rl_compat.engine.simulation.costs import Costs, check_number, price_advantage
+from qlib_rl_compat.engine.simulation.fills import LotSize, check_lot_size, fills, in_lots, lot_sizes, whole_lots
 
-DUST = 1e-6
+MIN_POSITION = 1e-6
 """Qlib counts a smaller position as none."""
 _serial_numbers = itertools.count(1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Rules:
+class SimulatorSettings:
     """How orders are filled and scored: the ``simulator`` section of a config."""
 
     bars_per_step: int
@@ -49,30 +49,30 @@ def tradable(price: np.ndarray, volume: np.ndarray) -> np.ndarray:
     return np.asarray((volume > 0) & (price > 0))
 
 
-class Book:
+class OrderBatch:
     """A batch of orders and what each has filled so far. Methods take `rows`, an array of positions in `orders`."""
 
-    def __init__(self, orders: Orders, rules: Rules) -> None:
-        self.orders, self.rules = orders, rules
+    def __init__(self, orders: OrderArrays, settings: SimulatorSettings) -> None:
+        self.orders, self.settings = orders, settings
         count = len(orders)
         self.twap = _means(orders.price, orders.first, orders.stop)
-        self.lot_size = None if rules.lot_size is None else lot_sizes(rules.lot_size, orders.symbol).astype(float)
+        self.lot_size = None if settings.lot_size is None else lot_sizes(settings.lot_size, orders.symbol).astype(float)
         """The shares in a lot of each order, if there are lots."""
         self.caps = self._caps()
         self.fixed_bp = np.zeros(count)
         self.penalty_bp = np.zeros(count)
         """For each share that stays unfilled."""
-        if rules.costs is not None:
-            self.fixed_bp = rules.costs.fixed(orders.symbol, orders.buying)
+        if settings.costs is not None:
+            self.fixed_bp = settings.costs.fixed(orders.symbol, orders.buying)
             advantage = objectives.advantage_over(self.twap, orders)
             volume = np.where(tradable(objectives.window_prices(orders), orders.volume), orders.volume, 0.0)
-            self.penalty_bp = rules.costs.of_unfilled(
-                advantage, volume, orders.amount, orders.volatility, self.fixed_bp, rules.vol_limit
+            self.penalty_bp = settings.costs.of_unfilled(
+                advantage, volume, orders.amount, orders.volatility, self.fixed_bp, settings.vol_limit
             )
         self._start()
 
     def _start(self) -> None:
-        orders, rules = self.orders, self.rules
+        orders, settings = self.orders, self.settings
         count, width = orders.price.shape
         self.serial = np.full(count, next(_serial_numbers))
         """Tells a row's order from the one that had the row before."""
@@ -86,14 +86,14 @@ class Book:
         self.dealt = np.zeros((count, width))
         """The shares filled in each bar."""
         self.cost_bp = np.zeros((count, width))
-        self.asked = np.zeros((count, width // rules.bars_per_step + 2))
+        self.asked = np.zeros((count, width // settings.bars_per_step + 2))
         """What each step was asked to trade."""
         self.left = np.zeros_like(self.asked)
         """The position after each step."""
 
     def _caps(self) -> np.ndarray:
         """The most shares that each bar can fill."""
-        orders, limit = self.orders, self.rules.vol_limit
+        orders, limit = self.orders, self.settings.vol_limit
         caps = np.full(orders.volume.shape, np.inf)
         if limit is not None:
             # Qlib multiplies in the data's own type, so float32 volumes give float32 limits.
@@ -101,15 +101,15 @@ class Book:
             caps = np.where(orders.float32_volume[:, None], narrow, limit * orders.volume)
         if self.lot_size is not None:
             caps = whole_lots(caps, self.lot_size[:, None])
-        return caps if self.rules.costs is None else np.where(tradable(orders.price, orders.volume), caps, 0.0)
+        return caps if self.settings.costs is None else np.where(tradable(orders.price, orders.volume), caps, 0.0)
 
-    def restarted(self) -> Book:
+    def restarted(self) -> OrderBatch:
         """Another book of the same orders, before their first step."""
         other = copy.copy(self)
         other._start()
         return other
 
-    def put(self, rows: np.ndarray, other: Book) -> None:
+    def put(self, rows: np.ndarray, other: OrderBatch) -> None:
         """Let the orders of another book take these rows."""
         self.orders.put(rows, other.orders)
         put_rows(self, rows, other)
@@ -124,14 +124,14 @@ class Book:
 
     def start_of(self, step: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """The tick of each order's step of this number. Steps keep to the day's grid, wherever the order starts."""
-        size, first = self.rules.bars_per_step, self.orders.first[rows]
+        size, first = self.settings.bars_per_step, self.orders.first[rows]
         return np.asarray(np.minimum(np.maximum((first // size + step) * size, first), self.orders.stop[rows]))
 
     def step(self, rows: np.ndarray, amounts: np.ndarray) -> None:
         """Trade one step of each of these orders."""
         if self.done(rows).any():
             raise RuntimeError("An order that has ended cannot take another step. Reset it first.")
-        orders, costs = self.orders, self.rules.costs
+        orders, costs = self.orders, self.settings.costs
         start, stop = self.tick[rows], self.next_tick(rows)
         # One group for each length, so that NumPy adds the same numbers in the same order as in Qlib.
         for length in np.unique(stop - start):
@@ -141,7 +141,7 @@ class Book:
             closing = bars[1] == orders.stop[some, None] - 1
             dealt = fills(self.split(some, amounts[group], length), self.position[some], self.caps[bars], closing)
             position = self.position[some] - dealt.sum(axis=1)
-            position[np.abs(position) < DUST] = 0.0
+            position[np.abs(position) < MIN_POSITION] = 0.0
             for row in np.flatnonzero(~((position >= -EPS) & (dealt >= -EPS).all(axis=1))):
                 raise ValueError(
                     f"Cannot execute {orders.name(some[row])}: a step would trade {dealt[row]} with "
@@ -167,21 +167,21 @@ class Book:
         self.owed[rows] = amounts - wanted.sum(axis=1)
         return wanted
 
-    def stakes(self, rows: np.ndarray) -> objectives.Stakes[np.ndarray]:
+    def stakes(self, rows: np.ndarray) -> objectives.ObjectiveTerms[np.ndarray]:
         """What the day's prices mean to these orders under the rules' objective."""
-        rules = self.rules
-        return objectives.stakes(rules.objective, self.orders.take(rows), self.twap[rows], rules.risk_aversion)
+        settings = self.settings
+        return objectives.stakes(settings.objective, self.orders.take(rows), self.twap[rows], settings.risk_aversion)
 
     def metrics(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Qlib's figures for the orders so far. Costs add cost_bp, penalty_bp, net_pa, risk_bp and the score."""
         bars = self.orders.first[rows], self.tick[rows]
         figures = self._figures(rows, *bars, self.asked[rows].sum(axis=1), self.position[rows])
-        return figures if self.rules.costs is None else {**figures, "score": self.score(rows)}
+        return figures if self.settings.costs is None else {**figures, "score": self.score(rows)}
 
     def score(self, rows: np.ndarray) -> np.ndarray:
         """The objective's figure in bp, for orders that have ended. Higher is better."""
         stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
-        risk = np.zeros(len(rows)) if self.rules.objective == "cost" else stakes.risk(shares)
+        risk = np.zeros(len(rows)) if self.settings.objective == "cost" else stakes.risk(shares)
         price = stakes.price(shares)
         return np.asarray(objectives.score(price, shares, self.cost_bp[rows], self.penalty_bp[rows], risk))
 
@@ -204,7 +204,7 @@ class Book:
         shares, amount = dealt.sum(axis=1), orders.amount[rows]
         value, is_missing = np.nansum(price * dealt, axis=1), np.isnan(price)
         # In Qlib a missing price spoils the mean. Under costs nothing was traded in such a bar.
-        paid = ratio(np.where(is_missing.any(axis=1), np.nan, value) if self.rules.costs is None else value, shares)
+        paid = ratio(np.where(is_missing.any(axis=1), np.nan, value) if self.settings.costs is None else value, shares)
         pa = price_advantage(paid, self.twap[rows], orders.buying[rows])
         figures = {
             "market_volume": np.nansum(volume, axis=1),
@@ -218,7 +218,7 @@ class Book:
             "ffr": shares / amount,
             "pa": pa,
         }
-        if self.rules.costs is None:
+        if self.settings.costs is None:
             return figures
         pa[shares < EPS] = 0.0  # Qlib compares a price of 0 with TWAP
         has_ended = (position < EPS) | (until >= orders.stop[rows])
@@ -229,7 +229,7 @@ class Book:
         return {**figures, "cost_bp": cost_bp, "penalty_bp": penalty_bp, "net_pa": net_pa, "risk_bp": risk_bp}
 
     def _risk(self, rows: np.ndarray, period: np.ndarray, has_ended: np.ndarray) -> np.ndarray:
-        if self.rules.objective == "cost":
+        if self.settings.objective == "cost":
             return np.zeros(len(rows))
         stakes, shares = self.stakes(rows), self.dealt[rows] / self.orders.amount[rows, None]
         return np.asarray((stakes.holding_risk(shares) * period).sum(axis=1) + has_ended * stakes.tracking_risk(shares))

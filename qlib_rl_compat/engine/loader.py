@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 import numpy as np
 from qlib.rl.order_execution import FullHistoryStateInterpreter, SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.engine import order_arrays
-from qlib_rl_compat.engine.book import Book, Rules
-from qlib_rl_compat.engine.configured import DESK_KEYS
-from qlib_rl_compat.engine.costs import Costs
-from qlib_rl_compat.engine.days import PRICE, VOLUME, features_of, is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.data.days import PRICE, VOLUME, features_of, is_qlibs_provider, quotes_in
+from qlib_rl_compat.engine.data.orders import FeatureFiles, load_orders
 from qlib_rl_compat.engine.errors import refuse
-from qlib_rl_compat.engine.parts import array_method
-from qlib_rl_compat.engine.simulator import SimulatorWithCosts, bars_per_step
+from qlib_rl_compat.engine.from_config import KEYS_THAT_NEED_COSTS
+from qlib_rl_compat.engine.parts.runner import array_method
+from qlib_rl_compat.engine.simulation.batch import OrderBatch, SimulatorSettings
+from qlib_rl_compat.engine.simulation.costs import Costs
+from qlib_rl_compat.engine.simulation.simulator import SimulatorWithCosts, bars_per_step
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _SIMULATORS = SingleAssetOrderExecutionSimple, SimulatorWithCosts
 _OWN_SIMULATOR = "For a simulator of your own, give a subclass of qlib_rl_compat.ArraySimulator, or a partial of one."
 
 
-class Engine:
+class OrderLoader:
     """Opens books of orders on the data that the simulator and the state interpreter would read."""
 
     def __init__(self, simulator_fn: Callable[[Order], Simulator], state: StateInterpreter | None = None) -> None:
@@ -36,26 +36,28 @@ class Engine:
         if not {PRICE, VOLUME} <= {*given["feature_columns_today"]}:
             raise ValueError(f"The simulator's feature_columns_today must include {PRICE} and {VOLUME}.")
         limit = given["vol_threshold"]
-        self.rules = Rules(
+        self.settings = SimulatorSettings(
             bars_per_step(given["ticks_per_step"], given["data_granularity"]),
             None if limit is None else float(limit),
             Costs.of(given["costs"]) if "costs" in given else None,
-            **{key: given[key] for key in DESK_KEYS if key in given},
+            **{key: given[key] for key in KEYS_THAT_NEED_COSTS if key in given},
         )
         self.quotes = quotes_in(given["data_dir"], tuple(given["feature_columns_today"]))
         self._features = _features_of(state)
 
-    def book(self, orders: Sequence[Order]) -> Book:
+    def load(self, orders: Sequence[Order]) -> OrderBatch:
         """The orders before their first step."""
-        return Book(order_arrays.load(orders, self.quotes, self._features, self.rules.costs is not None), self.rules)
+        return OrderBatch(
+            load_orders(orders, self.quotes, self._features, self.settings.costs is not None), self.settings
+        )
 
-    def books(self, orders: Sequence[Order]) -> Iterator[Book]:
+    def batches(self, orders: Sequence[Order]) -> Iterator[OrderBatch]:
         """The same, in batches that bound the memory."""
         first, size = 0, FIRST_BATCH
         while first < len(orders):
-            book = self.book([orders[index] for index in range(first, min(first + size, len(orders)))])
-            first, size = first + size, max(BARS_AT_ONCE // book.dealt.shape[1], 1)
-            yield book
+            batch = self.load([orders[index] for index in range(first, min(first + size, len(orders)))])
+            first, size = first + size, max(BARS_AT_ONCE // batch.dealt.shape[1], 1)
+            yield batch
 
 
 def sample(orders: Sequence[Order], most: int) -> list[Order]:
@@ -83,17 +85,17 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
     return dict(bound.arguments)
 
 
-def _features_of(state: StateInterpreter | None) -> order_arrays.Features | None:
+def _features_of(state: StateInterpreter | None) -> FeatureFiles | None:
     """Those of an interpreter on arrays that has Qlib's provider."""
     provider: Any = getattr(state, "processed_data_provider", None)
     if not is_qlibs_provider(provider) or array_method(state, "interpret") is None:
         return None
     today, yesterday = provider.feature_columns_today, provider.feature_columns_yesterday
     if not isinstance(state, FullHistoryStateInterpreter):
-        return order_arrays.Features(features_of(provider), None, len(today))
+        return FeatureFiles(features_of(provider), None, len(today))
     if not len(today) == len(yesterday) == state.data_dim:
         raise ValueError(
             f"The state interpreter has data_dim={state.data_dim}, but its provider has {len(today)} "
             f"feature_columns_today and {len(yesterday)} feature_columns_yesterday. Make the three the same."
         )
-    return order_arrays.Features(features_of(provider), state.data_ticks, len(today))
+    return FeatureFiles(features_of(provider), state.data_ticks, len(today))

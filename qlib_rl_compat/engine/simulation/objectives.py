@@ -8,8 +8,8 @@ from typing import Generic
 import numpy as np
 
 from qlib_rl_compat.engine.arrays import Array, between, divided
-from qlib_rl_compat.engine.costs import BASIS_POINTS, price_advantage
-from qlib_rl_compat.engine.orders import Orders
+from qlib_rl_compat.engine.data.orders import OrderArrays
+from qlib_rl_compat.engine.simulation.costs import BASIS_POINTS, price_advantage
 
 OBJECTIVES = ("cost", "tracking", "shortfall")
 USUAL_SIZE = 0.01
@@ -19,7 +19,7 @@ AVERSION_UNIT = 0.01
 
 
 @dataclass
-class Stakes(Generic[Array]):
+class ObjectiveTerms(Generic[Array]):
     """What the day's prices mean to each order. A term that the objective lacks has a single column of zeros."""
 
     advantage: Array
@@ -67,7 +67,7 @@ def score(price: Array, shares: Array, cost_bp: Array, penalty_bp: Array, risk: 
     return total
 
 
-def stakes(objective: str, orders: Orders, twap: np.ndarray, aversion: float) -> Stakes[np.ndarray]:
+def stakes(objective: str, orders: OrderArrays, twap: np.ndarray, aversion: float) -> ObjectiveTerms[np.ndarray]:
     """The terms of an objective for these orders.
 
     Args:
@@ -78,35 +78,35 @@ def stakes(objective: str, orders: Orders, twap: np.ndarray, aversion: float) ->
     """
     price, none = window_prices(orders), np.zeros((len(orders), 1))
     if objective == "tracking":
-        return Stakes(none, none[:, 0], none, advantage_over(market_vwap(orders), orders))
+        return ObjectiveTerms(none, none[:, 0], none, advantage_over(market_vwap(orders), orders))
     if objective == "cost":
-        return Stakes(advantage_over(twap, orders), none[:, 0], none, none)
+        return ObjectiveTerms(advantage_over(twap, orders), none[:, 0], none, none)
     arrival = arrival_price(orders)
     # No schedule can avoid the move up to the window's first price, so that move is not charged as risk.
     known = np.maximum.accumulate(np.where(np.isnan(price), 0, np.arange(price.shape[1])), axis=1)
     moves = np.nan_to_num(np.diff(np.take_along_axis(price, known, axis=1), prepend=np.nan) / arrival[:, None])
     charge = aversions(orders, aversion) * AVERSION_UNIT * BASIS_POINTS / orders.volatility
     at_twap = price_advantage(twap, arrival, orders.buying)
-    return Stakes(advantage_over(arrival, orders), at_twap, charge[:, None] * moves**2, none)
+    return ObjectiveTerms(advantage_over(arrival, orders), at_twap, charge[:, None] * moves**2, none)
 
 
-def aversions(orders: Orders, default: float) -> np.ndarray:
+def aversions(orders: OrderArrays, default: float) -> np.ndarray:
     """Each order's own risk aversion, or else the default."""
     return np.where(np.isnan(orders.risk_aversion), default, orders.risk_aversion)
 
 
-def window_prices(orders: Orders) -> np.ndarray:
+def window_prices(orders: OrderArrays) -> np.ndarray:
     """Each bar's price. NaN outside the order's window, and where there is none."""
     priced = between(orders.first, orders.stop, orders.price.shape[1]) & (orders.price > 0)
     return np.where(priced, orders.price, np.nan)
 
 
-def advantage_over(benchmark: np.ndarray, orders: Orders) -> np.ndarray:
+def advantage_over(benchmark: np.ndarray, orders: OrderArrays) -> np.ndarray:
     """The advantage of each bar's price over the order's benchmark, in bp. It is 0 outside the order's window."""
     return price_advantage(window_prices(orders), benchmark[:, None], orders.buying[:, None])
 
 
-def arrival_price(orders: Orders) -> np.ndarray:
+def arrival_price(orders: OrderArrays) -> np.ndarray:
     """The last price known when each order arrives: the latest close before its window, or else the opening price.
 
     Where the data has neither, the first price of the window stands in.
@@ -119,7 +119,7 @@ def arrival_price(orders: Orders) -> np.ndarray:
     return np.where(known > 0, known, window[rows, np.isnan(window).argmin(axis=1)])
 
 
-def market_vwap(orders: Orders) -> np.ndarray:
+def market_vwap(orders: OrderArrays) -> np.ndarray:
     """The market's volume-weighted price over each order's window. NaN if nothing traded there."""
     price = window_prices(orders)
     volume = np.where(np.isnan(price), 0.0, np.nan_to_num(orders.volume))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from qlib_rl_compat.engine.intervals import estimate
+from qlib_rl_compat.engine.statistics import estimate
 
 pytestmark = pytest.mark.each_numpy
 

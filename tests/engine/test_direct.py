@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qlib_rl_compat.engine.direct.tape import Tape
-from qlib_rl_compat.engine.parts import Parts
-from qlib_rl_compat.engine.rollout import run
+from qlib_rl_compat.engine.direct.training import TensorOrders
+from qlib_rl_compat.engine.parts.runner import PartRunner
+from qlib_rl_compat.engine.simulation.rollout import run
 from qlib_rl_compat.execution import ShareActionInterpreter
 from tests.engine.test_costs import engine_for
 from tests.engine.test_oracle import COSTS, ORDERS
@@ -34,15 +34,15 @@ class Blind:
 def test_the_score_is_the_books_and_has_a_gradient(rough_market, orders, objective, vol_limit, seed):
     engine, parts = (
         engine_for(rough_market, vol_limit, {"objective": objective}, **COSTS),
-        Parts(Blind(), ShareActionInterpreter()),
+        PartRunner(Blind(), ShareActionInterpreter()),
     )
     parts._checks_observations = False
     orders = [order_for(rough_market, **each) for each in orders]
     shares = np.random.RandomState(seed).choice([0, 1e-30, 0.2, 0.5, 1], (len(orders), 4))
-    book = run(engine.book(orders), lambda states: states.position * shares[states.rows, states.tick // 4])
-    tape = Tape.of((engine.book([order]) for order in orders), parts, torch.device("cpu"))
+    batch = run(engine.load(orders), lambda states: states.position * shares[states.rows, states.tick // 4])
+    tape = TensorOrders.of((engine.load([order]) for order in orders), parts, torch.device("cpu"))
     tensor = torch.tensor(shares, dtype=torch.float32, requires_grad=True)
     score = tape.play(tensor).score
-    assert score.tolist() == pytest.approx(book.score(np.arange(len(orders))).tolist(), rel=1e-4, abs=2e-3)
+    assert score.tolist() == pytest.approx(batch.score(np.arange(len(orders))).tolist(), rel=1e-4, abs=2e-3)
     score.sum().backward()
     assert tensor.grad.isfinite().all()

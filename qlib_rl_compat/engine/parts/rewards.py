@@ -1,4 +1,4 @@
-"""Rewards that are net of costs and of the penalty for unfilled shares."""
+"""Qlib's rewards on arrays."""
 
 from __future__ import annotations
 
@@ -10,14 +10,76 @@ from qlib.rl.order_execution.reward import PAPenaltyReward, PPOReward
 from qlib.rl.reward import Reward, RewardCombination
 
 from qlib_rl_compat.engine.arrays import between
-from qlib_rl_compat.engine.costs import BASIS_POINTS, price_advantage
-from qlib_rl_compat.engine.rewards import concentration, verdict
-from qlib_rl_compat.engine.rollout import twap_scores
-from qlib_rl_compat.engine.states import States
+from qlib_rl_compat.engine.parts.protocol import ArrayCounterpart, array_method
+from qlib_rl_compat.engine.simulation.batch import MIN_POSITION
+from qlib_rl_compat.engine.simulation.costs import BASIS_POINTS, price_advantage
+from qlib_rl_compat.engine.simulation.rollout import States, twap_scores
 from qlib_rl_compat.provenance import runs_library_code_only
 
 if TYPE_CHECKING:
     from qlib.rl.order_execution.state import SAOEState
+
+
+def concentration(shares: np.ndarray, in_step: np.ndarray) -> np.ndarray:
+    """What ``PAPenaltyReward`` penalises: the squares of the order's shares in the step's bars."""
+    return np.asarray(((shares * in_step) ** 2).sum(axis=1))
+
+
+def verdict(ratio: np.ndarray) -> np.ndarray:
+    """``PPOReward`` for a price that is `ratio` times as good as TWAP."""
+    return np.where(ratio < 1.0, -1.0, np.where(ratio < 1.1, 0.0, 1.0))
+
+
+class ArrayPAPenaltyReward(ArrayCounterpart, PAPenaltyReward):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        step, amount = states.last_step, states.amount
+        pa = step["pa"] * step["amount"] / amount
+        in_step = states.bars(states.previous_tick, states.tick)
+        penalty = -self.penalty * concentration(states.dealt / amount[:, None], in_step)
+        states.log("reward/pa", pa)
+        states.log("reward/penalty", penalty)
+        return np.asarray((pa + penalty) * self.scale)
+
+
+class ArrayPPOReward(ArrayCounterpart, PPOReward):
+    """Qlib's class with ``on_arrays``, for a subclass to build on."""
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        batch, orders, paid = states.batch, states.batch.orders, np.zeros(len(states))
+        # Order by order: a tie with TWAP is decided by the last bit, so the sums must be Qlib's.
+        for index in np.flatnonzero((states.cur_step == self.max_step - 1) | (states.position < MIN_POSITION)):
+            row = states.rows[index]
+            day: np.ndarray = orders.price[row, : orders.bars[row]].astype(
+                np.float32 if orders.float32_price[row] else np.float64
+            )
+            twap = float(np.nansum(day) / day.dtype.type(np.count_nonzero(~np.isnan(day))))
+            bars = slice(orders.first[row], batch.tick[row])
+            dealt = batch.dealt[row, bars]
+            price = float((day[bars] * dealt).sum() / dealt.sum() if dealt.any() else day[bars].mean())
+            better, worse = (twap, price) if orders.buying[row] else (price, twap)
+            paid[index] = verdict(np.asarray(better / worse if worse else 1.0))
+        return paid
+
+
+class ArrayRewardCombination(ArrayCounterpart, RewardCombination):
+    """Qlib's class with ``on_arrays``."""
+
+    def fits_arrays(self) -> bool:
+        return all(array_method(part, "reward") for part, _ in self.rewards.values())
+
+    def on_arrays(self, states: States) -> np.ndarray:
+        total = np.zeros(len(states))
+        for name, (part, weight) in self.rewards.items():
+            method = array_method(part, "reward")
+            if method is None:
+                raise ValueError(f"{type(part).__name__} has no on_arrays, so its combination cannot have one.")
+            weighted = method(states) * weight
+            total += weighted
+            states.log(name, weighted)
+        return total
+
 
 _CHARGES = ("ffr", "cost_bp", "penalty_bp", "risk_bp")
 
@@ -92,11 +154,11 @@ class NetPPOReward(Reward):
         return float(_against_twap(metrics["score"] - metrics["twap_score"] if "score" in metrics else metrics["pa"]))
 
     def on_arrays(self, states: States) -> np.ndarray:
-        book, has_ended, paid = states.book, states.done, np.zeros(len(states))
+        batch, has_ended, paid = states.batch, states.done, np.zeros(len(states))
         if has_ended.any():
             rows = states.rows[has_ended]
-            metrics = book.metrics(rows)
-            lead = metrics["score"] - twap_scores(book, rows) if "score" in metrics else metrics["pa"]
+            metrics = batch.metrics(rows)
+            lead = metrics["score"] - twap_scores(batch, rows) if "score" in metrics else metrics["pa"]
             paid[has_ended] = _against_twap(lead)
         return paid
 

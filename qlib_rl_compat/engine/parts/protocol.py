@@ -15,15 +15,15 @@ ArrayMethod = Optional[Callable[..., np.ndarray]]
 _NO_PART_OF_A_STEP = {"__init__", "__repr__", "__str__", "__dict__", "__weakref__", "__init_subclass__"}
 
 
-class StandIn:
+class ArrayCounterpart:
     """The first base of a class that adds ``on_arrays`` to one of Qlib's. That method then serves Qlib's class too."""
 
-    _all: ClassVar[list[type[StandIn]]] = []
+    _all: ClassVar[list[type[ArrayCounterpart]]] = []
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if cls.__bases__[0] is StandIn:
-            StandIn._all.append(cls)
+        if cls.__bases__[0] is ArrayCounterpart:
+            ArrayCounterpart._all.append(cls)
 
     def fits_arrays(self) -> bool:
         """Whether ``on_arrays`` also stands for the objects that this one holds."""
@@ -33,12 +33,12 @@ class StandIn:
 def array_method(part: object, one_order: str) -> ArrayMethod:
     """The part's ``on_arrays``, or None if it must be called for one order at a time, by the method `one_order`."""
     classes = type(part).__mro__
-    stand_ins = {each.__bases__[1]: each for each in StandIn._all}
+    stand_ins = {each.__bases__[1]: each for each in ArrayCounterpart._all}
     owner = next((cls for cls in classes if "on_arrays" in vars(cls) or cls in stand_ins), None)
     if owner is None or _overrides(part, owner):
         return None
     inherited = [cls for cls in classes[classes.index(owner) :] if one_order in vars(cls)]
-    if len(inherited) > 1 and inherited[0] is not owner and StandIn not in owner.__bases__:
+    if len(inherited) > 1 and inherited[0] is not owner and ArrayCounterpart not in owner.__bases__:
         raise ValueError(
             f"{owner.__name__} has an on_arrays of its own, but the {one_order} of {inherited[0].__name__}, so its "
             f"results would depend on parallel_mode. Give it a {one_order} that does the same for one order."
@@ -47,7 +47,7 @@ def array_method(part: object, one_order: str) -> ArrayMethod:
     if is_ours and not runs_library_code_only(owner):
         return None
     provider = stand_ins.get(owner, owner)
-    if is_ours and issubclass(provider, StandIn) and not provider.fits_arrays(part):  # type: ignore[arg-type]
+    if is_ours and issubclass(provider, ArrayCounterpart) and not provider.fits_arrays(part):  # type: ignore[arg-type]
         return None
     return functools.partial(vars(provider)["on_arrays"], part)
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Callable
+from typing import Callable
 
 import numpy as np
 
 from qlib_rl_compat.engine.arrays import between, divided
-
-if TYPE_CHECKING:
-    from qlib_rl_compat.engine.book import Book
+from qlib_rl_compat.engine.simulation.batch import OrderBatch
 
 
 def share_of_rest(now: np.ndarray, then: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -19,11 +17,11 @@ def share_of_rest(now: np.ndarray, then: np.ndarray, end: np.ndarray) -> np.ndar
 
 
 def _of_orders(name: str, doc: str) -> property:
-    return property(lambda self: getattr(self.book.orders, name)[self.rows], doc=doc)
+    return property(lambda self: getattr(self.batch.orders, name)[self.rows], doc=doc)
 
 
 def _of_book(name: str, doc: str) -> property:
-    return property(lambda self: getattr(self.book, name)[self.rows], doc=doc)
+    return property(lambda self: getattr(self.batch, name)[self.rows], doc=doc)
 
 
 class States:
@@ -47,8 +45,8 @@ class States:
     previous_tick = _of_book("previous_tick", "The first bar of the latest step.")
     dealt = _of_book("dealt", "The shares filled, by bar.")
 
-    def __init__(self, book: Book, rows: np.ndarray) -> None:
-        self.book, self.rows = book, rows
+    def __init__(self, batch: OrderBatch, rows: np.ndarray) -> None:
+        self.batch, self.rows = batch, rows
         self.logs: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -57,12 +55,12 @@ class States:
     @property
     def next_tick(self) -> np.ndarray:
         """One past the last bar of the next step."""
-        return self.book.next_tick(self.rows)
+        return self.batch.next_tick(self.rows)
 
     @property
     def done(self) -> np.ndarray:
         """Whether the order is filled or out of time."""
-        return self.book.done(self.rows)
+        return self.batch.done(self.rows)
 
     @property
     def is_past(self) -> np.ndarray:
@@ -71,17 +69,17 @@ class States:
 
     def bars(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """By bar: whether it lies from each order's `first` up to, but without, its `stop`."""
-        return between(first, stop, self.book.dealt.shape[1])
+        return between(first, stop, self.batch.dealt.shape[1])
 
     @functools.cached_property
     def last_step(self) -> dict[str, np.ndarray]:
         """The numbers in the last row of Qlib's ``history_steps``."""
-        return self.book.step_metrics(self.rows)
+        return self.batch.step_metrics(self.rows)
 
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
         """The numbers in Qlib's ``metrics``, for the order so far."""
-        return self.book.metrics(self.rows)
+        return self.batch.metrics(self.rows)
 
     def share_by(self, reached: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The share of the position that the next step trades, to follow a rising curve that `reached` reads off."""
@@ -95,7 +93,7 @@ class States:
     @functools.cached_property
     def vwap_share(self) -> np.ndarray:
         """The same if it is spread as the stock's volume was on its previous 60 days."""
-        return self.share_by(functools.partial(self.book.orders.usual_curve, self.rows))
+        return self.share_by(functools.partial(self.batch.orders.usual_curve, self.rows))
 
     def weighted_share(self, weights: np.ndarray) -> np.ndarray:
         """The same if it is spread in proportion to `weights`, which are by bar."""
@@ -106,3 +104,27 @@ class States:
         """As ``Reward.log``, with a number for each order. A name that is taken gets /2, /3 and so on."""
         names = (name, *(f"{name}/{number}" for number in range(2, len(self.logs) + 3)))
         self.logs[next(each for each in names if each not in self.logs)] = np.broadcast_to(values, len(self))
+
+
+Decide = Callable[[States], np.ndarray]
+"""Gives the amounts that these orders are to trade in their next step."""
+
+
+def run(batch: OrderBatch, decide: Decide, after_step: Callable[[np.ndarray], None] | None = None) -> OrderBatch:
+    """Run every order to its end. `after_step` gets the rows of each step. Returns the book."""
+    rows = np.arange(len(batch.orders))
+    while len(rows := rows[~batch.done(rows)]):
+        batch.step(rows, decide(States(batch, rows)))
+        if after_step is not None:
+            after_step(rows)
+    return batch
+
+
+def twap_amounts(states: States) -> np.ndarray:
+    """TWAP's amounts: what is left, spread evenly over the bars that are left."""
+    return np.asarray(states.position * states.twap_share)
+
+
+def twap_scores(batch: OrderBatch, rows: np.ndarray) -> np.ndarray:
+    """What these orders would score under TWAP, with the same costs and limits."""
+    return run(OrderBatch(batch.orders.take(rows), batch.settings), twap_amounts).score(np.arange(len(rows)))

@@ -75,7 +75,7 @@ def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:
     return np.repeat((np.add.reduceat(thinness, starts, axis=1) / lengths) ** (-1 / POWER), lengths, axis=1)
 
 
-class History:
+class StockHistory:
     """What is known of one stock at each moment. Arrays have a row for each day.
 
     A figure for a tick uses no bar from that tick on, unless it says so.
@@ -199,7 +199,7 @@ def forecast_volume(earlier: np.ndarray, today: np.ndarray, seen: int) -> np.nda
     if not len(earlier):
         return np.full(len(today), today[:seen].sum() / max(seen, 1))
     volume = np.concatenate([earlier.ravel(), today])
-    history = History(np.ones_like(volume), volume, len(today) * np.arange(len(earlier) + 2))
+    history = StockHistory(np.ones_like(volume), volume, len(today) * np.arange(len(earlier) + 2))
     usual = history.expected[-1].astype(float)
     yesterday, _, yesterdays_end, _, *recent = history.volume_news[-1, seen]
     # Yesterday's surprise counts as one bar. The latest bar alone, which is the first memory, foretells little.

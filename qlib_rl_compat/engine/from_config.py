@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, Mapping
 
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
 
-from qlib_rl_compat.engine.book import Rules
-from qlib_rl_compat.engine.costs import Costs
-from qlib_rl_compat.engine.net_rewards import net_of_costs
-from qlib_rl_compat.engine.simulator import SimulatorWithCosts
+from qlib_rl_compat.engine.parts.rewards import net_of_costs
+from qlib_rl_compat.engine.simulation.batch import SimulatorSettings
+from qlib_rl_compat.engine.simulation.costs import Costs
+from qlib_rl_compat.engine.simulation.simulator import SimulatorWithCosts
 
 if TYPE_CHECKING:
     from qlib.rl import Reward
 
 Section = Mapping[str, Any]
-DESK_KEYS = ("objective", "risk_aversion", "lot_size")
+KEYS_THAT_NEED_COSTS = ("objective", "risk_aversion", "lot_size")
 
 
 def simulator_fn(simulator: Section, source: Section) -> functools.partial[SingleAssetOrderExecutionSimple]:
@@ -30,11 +30,11 @@ def simulator_fn(simulator: Section, source: Section) -> functools.partial[Singl
         "ticks_per_step": simulator["time_per_step"],
         "vol_threshold": simulator["vol_limit"],
     }
-    desk = {key: simulator[key] for key in DESK_KEYS if simulator.get(key) is not None}
+    desk = {key: simulator[key] for key in KEYS_THAT_NEED_COSTS if simulator.get(key) is not None}
     if simulator.get("costs") is not None:
         return functools.partial(SimulatorWithCosts, costs=Costs.of(simulator["costs"]), **desk, **arguments)
     for key, value in desk.items():
-        if value != getattr(Rules, key):
+        if value != getattr(SimulatorSettings, key):
             raise ValueError(f"simulator.{key} needs simulator.costs. For free trading, give costs: {{impact: 0}}.")
     return functools.partial(SingleAssetOrderExecutionSimple, **arguments)
 

@@ -15,7 +15,7 @@ import pandas as pd
 from qlib.data.dataset.handler import DataHandler
 from qlib.rl.data import native
 
-from qlib_rl_compat.engine.history import History
+from qlib_rl_compat.engine.data.history import StockHistory
 from qlib_rl_compat.provenance import is_library_code, runs_library_code_only
 
 DAY_NANOSECONDS = 86_400 * 10**9
@@ -76,10 +76,10 @@ class StockDays:
         return frame
 
     @functools.cached_property
-    def history(self) -> History:
+    def history(self) -> StockHistory:
         """The figures drawn from earlier days and bars. The columns must include the price and the volume."""
         price, volume = (self.values[:, self.columns.index(name)] for name in (PRICE, VOLUME))
-        return History(price, volume, self._edges, self.forecast_bars)
+        return StockHistory(price, volume, self._edges, self.forecast_bars)
 
 
 class DaysInMemory:
@@ -94,7 +94,7 @@ class DaysInMemory:
 _in_memory: weakref.WeakValueDictionary[Path, DaysInMemory] = weakref.WeakValueDictionary()
 
 
-class Table(NamedTuple):
+class StockFiles(NamedTuple):
     """Where a kind of data is, and which of its columns are wanted."""
 
     folder: Path
@@ -121,9 +121,9 @@ class Table(NamedTuple):
         return days
 
 
-def quotes_in(data_dir: str | Path, columns: tuple[str, ...] = ()) -> Table:
+def quotes_in(data_dir: str | Path, columns: tuple[str, ...] = ()) -> StockFiles:
     """The prices and volumes that Qlib's simple simulator trades against, and then any other of these columns."""
-    return Table(Path(data_dir, "backtest"), tuple(dict.fromkeys((PRICE, VOLUME, *columns))))
+    return StockFiles(Path(data_dir, "backtest"), tuple(dict.fromkeys((PRICE, VOLUME, *columns))))
 
 
 def is_qlibs_provider(provider: object) -> bool:
@@ -131,10 +131,10 @@ def is_qlibs_provider(provider: object) -> bool:
     return type(provider) is native.HandlerProcessedDataProvider and runs_library_code_only(provider)
 
 
-def features_of(provider: native.HandlerProcessedDataProvider) -> Table:
+def features_of(provider: native.HandlerProcessedDataProvider) -> StockFiles:
     """The table that the provider reads: today's columns, then yesterday's."""
     columns = (*provider.feature_columns_today, *provider.feature_columns_yesterday)
-    return Table(Path(provider.data_dir, "backtest" if provider.backtest else "feature"), columns)
+    return StockFiles(Path(provider.data_dir, "backtest" if provider.backtest else "feature"), columns)
 
 
 _stocks: cachetools.LRUCache[object, StockDays] = cachetools.LRUCache(

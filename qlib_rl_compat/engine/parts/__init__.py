@@ -1,0 +1,1 @@
+"""Qlib's interpreters and rewards on a batch of orders."""

@@ -1,0 +1,1 @@
+"""A batch of orders from step to step: fills, costs, objectives and metrics."""
