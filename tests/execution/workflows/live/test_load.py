@@ -502,7 +502,7 @@ def test_a_project_of_a_few_hours_takes_whole_days_of_bars():
 
 
 def test_a_stored_project_of_format_1():
-    project = Path(shutil.copytree(Path(__file__).parents[1] / "project" / "format_1", "p"))
+    project = Path(shutil.copytree(Path(__file__).parents[2] / "project" / "format_1", "p"))
     rows = report(project).orders.assign(start="09:30", end="11:30")
     assert_schedules_agree(load(project), make_bars(days=5), rows)
     assert_amounts_agree(load(project), make_bars(days=5), rows)
