@@ -67,10 +67,6 @@ def _needs(patch: Patch) -> list[Patch]:
     return [_BY_NAME[name] for name in patch.needs if stack.satisfies(_BY_NAME[name].condition)]
 
 
-def _depth(patch: Patch) -> int:
-    return max((_depth(_BY_NAME[name]) + 1 for name in patch.needs), default=0)
-
-
 def _is_out(patch: Patch) -> bool:
     return outcome(patch).state in ("skipped", "failed")
 
@@ -100,7 +96,7 @@ def _apply(patch: Patch) -> None:
         return
     _outcomes[patch.name] = Outcome("applied")  # already now, since its imports may set off rows that need it
     try:
-        with _changes.applying(patch.name, _depth(patch)):
+        with _changes.applying(patch.name):
             getattr(importlib.import_module(f"qlib_rl_compat.patches.{patch.target}"), patch.name)()
     except ShapeError as error:
         result, is_fault = Outcome("skipped", str(error)), isinstance(error, UnknownCodeError) and patch.kind != "speed"

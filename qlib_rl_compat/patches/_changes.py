@@ -1,4 +1,8 @@
-"""`wrap`, `replace` and `assign`, and the one record of what they have changed."""
+"""The four ways in which a row changes other people's code, and the one record of what they have changed.
+
+An upstream function gets one wrapper. Rows that change the same function name the same wrapper, which asks `applied`
+which of them are in force.
+"""
 
 from __future__ import annotations
 
@@ -8,60 +12,41 @@ import inspect
 import sys
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator
 
 from qlib_rl_compat.patches import _upstream
 from qlib_rl_compat.patches._upstream import Owner, UnknownCodeError
 
+Function = Callable[..., Any]
+
 _MISSING = object()
-
-
-class _Layer(NamedTuple):
-    """What one row does to a function."""
-
-    function: Callable[..., object]
-    wraps: bool
-    depth: int
 
 
 @dataclass
 class _Change:
+    """One changed attribute."""
+
     undo: Callable[[], object]
+    given: object = _MISSING
+    """The function or value that the first row named. Further rows must name the same."""
     rows: set[str] = field(default_factory=set)
-    value: object = _MISSING
-    """What was assigned. Rows may share an assignment only by naming the same thing."""
-    stack: _Stack | None = None
-
-
-class _Stack:
-    """The rows' functions around one upstream function. Their order does not depend on when they were applied.
-
-    A replacement is innermost. A row lies outside the rows that it needs, and otherwise the first name is outermost.
-    """
-
-    def __init__(self, original: Callable[..., object]) -> None:
-        self.layers: dict[str, _Layer] = {}
-        self.outermost = self._original = original
-
-    def compose(self) -> None:
-        by_name = [self.layers[row] for row in sorted(self.layers, reverse=True)]
-        inside_out = sorted(by_name, key=lambda layer: (layer.wraps, layer.depth))
-        call = self._original
-        for function, wraps in {layer.function: layer.wraps for layer in inside_out}.items():
-            call = functools.partial(function, call) if wraps else function
-        self.outermost = call
+    function: FunctionType | None = None
+    """What stands in the place of an upstream function. Its docstring names the rows."""
+    upstream_doc: str | None = None
 
 
 applied: set[str] = set()
 """The rows in force."""
 _changes: dict[str, _Change] = {}
-_applying: list[tuple[str, int]] = []
+"""By the full name of what was changed."""
+_applying: list[str] = []
+"""The rows whose functions are running. One row's imports may set off another."""
 
 
 @contextlib.contextmanager
-def applying(row: str, depth: int = 0) -> Iterator[None]:
-    """Record the block's changes under `row`, which ends a chain of `depth` needs. A failure takes them all back."""
-    _applying.append((row, depth))
+def applying(row: str) -> Iterator[None]:
+    """Record the block's changes under `row`. A failure takes them all back."""
+    _applying.append(row)
     try:
         yield
     except BaseException:
@@ -76,11 +61,11 @@ def undo(row: str) -> None:
     """Take back a row's changes, except those that another row shares."""
     applied.discard(row)
     for label, change in reversed(list(_changes.items())):
-        change.rows.discard(row)
-        if change.stack and change.stack.layers.pop(row, None):
-            change.stack.compose()
-        if not change.rows:
-            _changes.pop(label).undo()
+        if row in change.rows:
+            change.rows.remove(row)
+            _describe(change)
+            if not change.rows:
+                _changes.pop(label).undo()
 
 
 def changed() -> dict[str, list[str]]:
@@ -90,93 +75,111 @@ def changed() -> dict[str, list[str]]:
 
 def record(label: str, undo: Callable[[], object]) -> None:
     """Note a change that is no assignment of an attribute, and how to take it back."""
-    _changes[label] = _Change(undo, {_applying[-1][0]})
+    _changes[label] = _Change(undo, rows={_applying[-1]})
 
 
 def assign(owner: Owner, name: str, value: object) -> None:
     """Set an attribute of a class or module. Use it for what is new there, or is no function."""
-    label = _upstream.label(owner, name)
-    if label not in _changes:
-        _changes[label] = _Change(_swap(owner, name, value), value=value)
-    if _changes[label].value is not value:
-        raise _conflict(label)
-    _changes[label].rows.add(_applying[-1][0])
+    _change(owner, name, value, lambda: value)
 
 
-def wrap(owner: Owner, name: str, function: Callable[..., object]) -> None:
+def wrap(owner: Owner, name: str, function: Function) -> None:
     """Have calls of ``owner.name`` go to `function`, which gets what was there as its first argument."""
-    _add_layer(owner, name, function, wraps=True)
+    _check_parameters(owner, name, function, takes_original=True)
+    original = _original(owner, name)
+    _redirect(owner, name, function, functools.partial(function, original))
 
 
-def replace(owner: Owner, name: str, function: Callable[..., object]) -> None:
+def replace(owner: Owner, name: str, function: Function) -> None:
     """Put `function` in the place of ``owner.name``, if that is the code which it was written against."""
     _upstream.require_known(owner, name)
+    _check_parameters(owner, name, function)
     if isinstance(owner, type):
-        decorate(owner, name, lambda original: _copy_of(function))
+        _change(owner, name, function, lambda: _named_as_upstream(owner, name, _copy_of(function)))
     else:
-        _add_layer(owner, name, function, wraps=False)
+        _redirect(owner, name, function, function)
 
 
-def decorate(owner: Owner, name: str, decorator: Callable[[Callable[..., Any]], Callable[..., object]]) -> None:
+def decorate(owner: Owner, name: str, decorator: Callable[[Function], Function]) -> None:
     """Put ``decorator(owner.name)`` in its place. Unlike `wrap`, this adds one frame to a call, and not two.
 
     Use it for what runs at every step, or lies between a user's script and a user's simulator.
     """
+
+    def make() -> object:
+        wrapper = decorator(_original(owner, name))
+        _check_parameters(owner, name, wrapper)
+        return _named_as_upstream(owner, name, wrapper)
+
+    _change(owner, name, decorator, make)
+
+
+def _redirect(owner: Owner, name: str, given: Function, target: Function) -> None:
+    """Have calls of ``owner.name`` go to `target`. Whoever still holds the function after an undo gets the original."""
+    original = _original(owner, name)
+
+    def wrapper(*args: object, **kwargs: object) -> object:
+        return (target if change.rows else original)(*args, **kwargs)
+
+    change = _change(owner, name, given, lambda: _named_as_upstream(owner, name, wrapper))
+
+
+def _change(owner: Owner, name: str, given: object, make: Callable[[], object]) -> _Change:
+    """Set ``owner.name`` to what `make` returns, unless another row has done so with the same `given` object."""
     label = _upstream.label(owner, name)
     if label not in _changes:
-        current = _upstream.require(owner, name)
-        wrapper = decorator(_original(owner, name))
-        _check_parameters(label, current, wrapper, skip=False)
-        functools.update_wrapper(wrapper, current)
-        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
-        _changes[label] = _Change(_swap(owner, name, staticmethod(wrapper) if is_static else wrapper), value=decorator)
-    if _changes[label].value is not decorator:
-        raise _conflict(label)
-    _changes[label].rows.add(_applying[-1][0])
+        before = getattr(owner, name, None)
+        after = make()
+        change = _changes[label] = _Change(_swap(owner, name, after), given)
+        function = getattr(after, "__func__", after)
+        if type(function) is FunctionType and before is not None and hasattr(function, "__wrapped__"):
+            change.function = function
+            change.upstream_doc = inspect.getdoc(before)
+    change = _changes[label]
+    if change.given is not given:
+        raise RuntimeError(f"{label} is changed by {', '.join(sorted(change.rows))} already. Share its wrapper.")
+    change.rows.add(_applying[-1])
+    _describe(change)
+    return change
 
 
-def _copy_of(function: Any) -> Callable[..., object]:
+def _describe(change: _Change) -> None:
+    """Have ``help`` on a changed function name the rows, and the file that holds their code."""
+    if change.function is None:
+        return
+    paragraphs = [change.upstream_doc] if change.upstream_doc else []
+    if change.rows:
+        code = getattr(change.given, "__code__", change.function.__code__)
+        paragraphs.append(
+            f"Changed by qlib-rl-compat: {', '.join(sorted(change.rows))}.\n"
+            f"The code is at {code.co_filename}:{code.co_firstlineno}."
+        )
+    change.function.__doc__ = "\n\n".join(paragraphs) or None
+
+
+def _named_as_upstream(owner: Owner, name: str, function: Function) -> object:
+    """Give `function` the name and signature of ``owner.name``, so that it pickles as upstream's."""
+    functools.update_wrapper(function, getattr(owner, name))
+    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+    return staticmethod(function) if is_static else function
+
+
+def _copy_of(function: Function) -> Function:
+    """A function that can take upstream's name, while the given one keeps its own."""
     copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy
 
 
-def _original(owner: Owner, name: str) -> Callable[..., Any]:
+def _original(owner: Owner, name: str) -> Function:
+    """What ``owner.name`` runs now. Raises UnknownCodeError if there is no such function."""
+
     def inherited(self: Any, *args: object, **kwargs: object) -> object:
         # Looked up at each call, so that a later assignment on a base class counts, and so does a mixin.
         return getattr(super(owner, self), name)(*args, **kwargs)
 
-    return getattr(owner, name) if name in vars(owner) else inherited
-
-
-def _conflict(label: str) -> RuntimeError:
-    return RuntimeError(f"{label} is changed by {', '.join(sorted(_changes[label].rows))} already.")
-
-
-def _add_layer(owner: Owner, name: str, function: Callable[..., object], wraps: bool) -> None:
-    label, (row, depth) = _upstream.label(owner, name), _applying[-1]
-    _check_parameters(label, _upstream.require(owner, name), function, skip=wraps)
-    if label not in _changes:
-        _changes[label] = _start_stack(owner, name)
-    stack = _changes[label].stack
-    if stack is None or not (wraps or all(layer.wraps for layer in stack.layers.values())):
-        raise _conflict(label)
-    _changes[label].rows.add(row)
-    stack.layers[row] = _Layer(function, wraps, depth)
-    stack.compose()
-
-
-def _start_stack(owner: Owner, name: str) -> _Change:
-    current = getattr(owner, name)
-    stack = _Stack(_original(owner, name))
-
-    # Under upstream's name, so that it pickles as upstream's. Whoever still holds it after an undo gets the original.
-    @functools.wraps(current)
-    def wrapper(*args: object, **kwargs: object) -> object:
-        return stack.outermost(*args, **kwargs)
-
-    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
-    return _Change(_swap(owner, name, staticmethod(wrapper) if is_static else wrapper), stack=stack)
+    current: Function = _upstream.require(owner, name)
+    return current if name in vars(owner) else inherited
 
 
 def _swap(owner: Owner, name: str, after: object) -> Callable[[], None]:
@@ -186,7 +189,10 @@ def _swap(owner: Owner, name: str, after: object) -> Callable[[], None]:
 
     def swap(old: object, new: object) -> None:
         if vars(owner).get(name, _MISSING) is old:  # a user's later assignment stays
-            delattr(owner, name) if new is _MISSING else setattr(owner, name, new)
+            if new is _MISSING:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, new)
         if has_aliases:
             _rebind_aliases(name, old, new)
 
@@ -201,10 +207,11 @@ def _rebind_aliases(name: str, old: object, new: object) -> None:
             setattr(module, name, new)
 
 
-def _check_parameters(label: str, upstream: Callable[..., object], ours: Callable[..., object], skip: bool) -> None:
+def _check_parameters(owner: Owner, name: str, ours: Function, takes_original: bool = False) -> None:
     """Callers may pass arguments by name, so ours must have upstream's names."""
-    theirs = inspect.getfullargspec(inspect.unwrap(upstream))
+    theirs = inspect.getfullargspec(inspect.unwrap(_upstream.require(owner, name)))
     spec = inspect.getfullargspec(ours)
-    names = spec.args[skip:]
-    if not theirs.varargs and names != (theirs.args[: len(names)] if spec.varargs else theirs.args):
-        raise UnknownCodeError(f"{label} no longer takes ({', '.join(names)})")
+    names = spec.args[1:] if takes_original else spec.args
+    expected = theirs.args[: len(names)] if spec.varargs else theirs.args
+    if not theirs.varargs and names != expected:
+        raise UnknownCodeError(f"{_upstream.label(owner, name)} no longer takes ({', '.join(names)})")

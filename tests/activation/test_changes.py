@@ -2,15 +2,20 @@
 
 import functools
 import inspect
+import linecache
 import os
+import pydoc
+import re
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 from qlib.rl.order_execution import PPO, Recurrent, SingleAssetOrderExecutionSimple
 from qlib.rl.order_execution.policy import PPOCritic
 from qlib.rl.trainer import Checkpoint, Trainer
-from qlib.rl.utils import DataQueue, vectorize_env
+from qlib.rl.utils import DataQueue, finite_env, vectorize_env
+from tianshou.data import Batch
 
 import qlib_rl_compat
 from qlib_rl_compat import cli
@@ -56,8 +61,6 @@ def test_uninstall_takes_everything_back_and_install_applies_it_again():
 
 
 def test_a_function_that_is_held_across_uninstall_runs_qlibs_code():
-    from qlib.rl.utils import finite_env
-
     held = finite_env.vectorize_env
     with switched_to("off"), pytest.raises(KeyError):
         held(lambda: None, "ray", 1, [])
@@ -82,6 +85,23 @@ def test_rows_share_one_wrapper_which_goes_with_the_last_of_them():
         _changes.undo("one")
         _changes.undo("other")
     assert not hasattr(PPOCritic.forward, "__wrapped__")
+
+
+def test_help_on_a_changed_function_names_its_rows_and_their_code():
+    diagnosis.diagnose()
+    for function, rows in (
+        (Trainer.fit, "dealt_states, exact_resume, writer_events"),
+        (Trainer.get_policy_state_dict, "safe_weights"),
+        (DataQueue.get, "data_queue"),
+        (finite_env.vectorize_env, "finite_env"),
+        (Batch.__getitem__, "quick_batches"),
+    ):
+        page = pydoc.plain(pydoc.render_doc(function))
+        assert f"Changed by qlib-rl-compat: {rows}." in page
+        file, line = re.search(r"The code is at (.*):(\d+)\.", page).groups()
+        assert Path(qlib_rl_compat.__file__).parent in Path(file).parents
+        assert linecache.getline(file, int(line)).startswith("def ")
+    assert Trainer.fit.__doc__.startswith(inspect.getdoc(Trainer.fit.__wrapped__))
 
 
 def test_a_row_that_fails_half_way_changes_nothing():

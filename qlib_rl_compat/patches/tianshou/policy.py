@@ -112,13 +112,8 @@ def old_by_default() -> None:
         original(self, *args, **kwargs)
         _note_generation(self)
 
-    def restore(original: Callable[..., None], self: BasePolicy, state: dict[str, object]) -> None:
-        if state.pop("_old_style", False) and "_action_type" in state:  # as release 0.1 of this package pickled it
-            state["action_type"] = state.pop("_action_type")
-        build(original, self, state)
-
     base = require(tianshou, "algorithm.algorithm_base.Policy" if stack.has("algorithms") else "policy.BasePolicy")
-    wrap(base, "__setstate__", restore)
+    wrap(base, "__setstate__", build)
     if stack.has("algorithms"):  # 1.x's constructors have the wrapper of old_policy_calls, which notes it too
         wrap(base, "__init__", build)
     generation.is_old_by_default = True

@@ -1,7 +1,4 @@
-"""A Batch does what 0.4's did wherever a call has 0.4's meaning, and its commonest calls take less time.
-
-These functions are assigned and not wrapped, since a wrapper would cost more than most of the calls do.
-"""
+"""A Batch does what 0.4's did wherever a call has 0.4's meaning, and its commonest calls take less time."""
 
 from __future__ import annotations
 
@@ -16,10 +13,14 @@ from tianshou.data import Batch, to_numpy, to_torch
 from tianshou.data import batch as upstream
 from torch.distributions import Categorical, Independent, Normal
 
-from qlib_rl_compat.patches._changes import assign, record, wrap
+from qlib_rl_compat.patches._changes import assign, decorate, record, wrap
 from qlib_rl_compat.patches._upstream import require, require_known
 from qlib_rl_compat.patches.tianshou._meaning import calling_module, is_old_call
 from qlib_rl_compat.policies.generation import means_04
+
+_STORED_AS_THEY_ARE = {Batch, torch.Tensor, type(None), Categorical, Independent, Normal}
+_NUMERIC = "biufc"
+"""The kinds of dtype that tianshou stores without a conversion."""
 
 
 def old_batches() -> None:
@@ -34,7 +35,15 @@ def old_batches() -> None:
 
 
 def quick_batches() -> None:
-    speed_up_batches()
+    # Whatever is unusual goes to tianshou's own code.
+    require_known(Batch, "__init__", "__getitem__", "__getattr__")
+    require_known(upstream, "_parse_value")
+    decorate(Batch, "__init__", _quick_init)
+    decorate(Batch, "__getitem__", _quick_getitem)
+    for method in (dict.keys, dict.values, dict.items):
+        assign(Batch, method.__name__, _of_dict(method))
+    if isinstance(Batch, ABCMeta):
+        _skip_protocol_checks()
 
 
 def _convert(batch: Batch, convert: Callable[[Any], object]) -> Batch:
@@ -106,23 +115,6 @@ class _OnlyIn04:
         raise AttributeError(self._method.__name__)
 
 
-_STORED_AS_THEY_ARE = {Batch, torch.Tensor, type(None), Categorical, Independent, Normal}
-_NUMERIC = "biufc"
-"""The kinds of dtype."""
-
-
-def speed_up_batches() -> None:
-    """Raises UnknownCodeError on a release whose Batch is built or indexed in another way."""
-    require_known(Batch, "__init__", "__getitem__", "__getattr__")
-    require_known(upstream, "_parse_value")
-    assign(Batch, "__init__", _quick_init(Batch.__init__))
-    assign(Batch, "__getitem__", _quick_getitem(Batch.__getitem__))
-    for method in (dict.keys, dict.values, dict.items):
-        assign(Batch, method.__name__, _of_dict(method))
-    if isinstance(Batch, ABCMeta):
-        _skip_protocol_checks()
-
-
 def _skip_protocol_checks() -> None:
     """From 1.0 on, Batch derives from a Protocol without being one, and ``isinstance`` finds that out at each call."""
     protocols = type(Batch)
@@ -136,7 +128,6 @@ def _of_dict(method: Callable[[dict[str, Any]], object]) -> Callable[[Batch], ob
 
 
 def _quick_init(original: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(original)
     def init(self: Batch, batch_dict: Any = None, copy: bool = False, **kwargs: object) -> None:
         if copy or type(self) is not Batch:
             original(self, batch_dict, copy, **kwargs)
@@ -166,7 +157,6 @@ def _store(batch: Batch, given: dict[str, Any]) -> None:
 
 
 def _quick_getitem(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
     def getitem(self: Batch, index: Any) -> Any:
         if type(index) is str:
             return vars(self)[index]

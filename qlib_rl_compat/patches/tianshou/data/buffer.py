@@ -1,7 +1,4 @@
-"""A buffer does what 0.4's did wherever a call has 0.4's meaning, and a vector buffer adds a step sooner.
-
-tianshou has each ring count for itself, through methods that take ten times as long as the counting does.
-"""
+"""A buffer does what 0.4's did wherever a call has 0.4's meaning, and a vector buffer adds a step sooner."""
 
 from __future__ import annotations
 
@@ -22,6 +19,13 @@ _DEFAULT_SEED = 42
 _DEFAULT_STATE = np.random.RandomState(_DEFAULT_SEED).get_state()
 _SEEDED_ALREADY = np.random.MT19937(_DEFAULT_SEED)
 _RENAMED = {"_index": "_insertion_idx", "_ep_rew": "_ep_return", "_ep_idx": "_ep_start_idx"}
+_HAS_NEW_NAMES = stack.has("buffer_generators")
+_COUNT = "_update_state_pre_add" if _HAS_NEW_NAMES else "_add_index"
+_NEXT_ROW, _RETURN, _FIRST_ROW = (
+    ("_insertion_idx", "_ep_return", "_ep_start_idx") if _HAS_NEW_NAMES else ("_index", "_ep_rew", "_ep_idx")
+)
+_RINGS = Untouched(ReplayBuffer, _COUNT, "__len__", "__setattr__")
+_REQUIRED_KEYS = {"obs", "act", "rew", "terminated", "truncated"}
 
 
 def old_buffers() -> None:
@@ -46,7 +50,8 @@ def buffer_numbers() -> None:
 
 
 def quick_buffers() -> None:
-    _require_known_buffers()
+    require_known(ReplayBufferManager, "add")
+    _RINGS.require()
     wrap(ReplayBufferManager, "add", _add_to_rings)
 
 
@@ -145,25 +150,13 @@ def _sample_indices(original: Callable[..., np.ndarray], self: ReplayBuffer, bat
     return original(self, batch_size)
 
 
-_HAS_NEW_NAMES = stack.has("buffer_generators")
-_COUNT = "_update_state_pre_add" if _HAS_NEW_NAMES else "_add_index"
-_NEXT_ROW, _RETURN, _FIRST_ROW = (
-    ("_insertion_idx", "_ep_return", "_ep_start_idx") if _HAS_NEW_NAMES else ("_index", "_ep_rew", "_ep_idx")
-)
-_RINGS = Untouched(ReplayBuffer, _COUNT, "__len__", "__setattr__")
-_REQUIRED_KEYS = {"obs", "act", "rew", "terminated", "truncated"}
-
-
-def _require_known_buffers() -> None:
-    """Raise UnknownCodeError unless the buffers' code is what `add` was written against."""
-    require_known(ReplayBufferManager, "add")
-    _RINGS.require()
-
-
 def _quick_add(
     buffer: ReplayBufferManager, batch: Batch, buffer_ids: np.ndarray | None
 ) -> tuple[np.ndarray, ...] | None:
-    """Do what ``ReplayBufferManager.add`` does.
+    """Do what ``ReplayBufferManager.add`` does, if every array is allocated and each ring's reward is one number.
+
+    A ring is one environment's part of a vector buffer. tianshou has each count for itself, through methods that take
+    ten times as long as the counting does.
 
     Returns:
         Its result: rows, returns, lengths and first rows. None if the step is unusual, and then nothing was counted.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
 
 from qlib.rl.contrib import train_onpolicy as upstream
 from qlib.rl.order_execution import SingleAssetOrderExecutionSimple
@@ -12,6 +14,7 @@ from qlib.rl.trainer.callbacks import EarlyStopping
 from qlib_rl_compat import stack
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.engine import from_config
+from qlib_rl_compat.tracking import configured
 from qlib_rl_compat.training import episode_minibatches
 
 if TYPE_CHECKING:
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def editing_arguments(function: str, edit: Callable[[dict[str, Any]], None], keys: str) -> Iterator[None]:
+def _editing_arguments(function: str, edit: Callable[[dict[str, Any]], None], keys: str) -> Iterator[None]:
     """Within the block, have `edit` change the keyword arguments that the command gives one of its functions.
 
     Args:
@@ -49,6 +52,20 @@ def editing_arguments(function: str, edit: Callable[[dict[str, Any]], None], key
         )
 
 
+def adding_writers(config: dict[str, Any]) -> ContextManager[None]:
+    """Within the block, the command trains with the config's ``trainer.loggers`` and ``trainer.callbacks`` too."""
+    if not any(key in config.get("trainer", ()) for key in configured.KEYS):
+        return contextlib.nullcontext()
+    written = copy.deepcopy(config)  # Qlib puts the live network and spaces into the config
+
+    def add_writers(parts: dict[str, Any]) -> None:
+        options = parts["trainer_kwargs"]
+        for key in configured.KEYS:
+            options[key] = [*options.get(key, ()), *configured.build(written, key, Path())]
+
+    return _editing_arguments("train", add_writers, "trainer.loggers and trainer.callbacks")
+
+
 def train_and_test(
     original: Callable[..., None],
     env_config: dict[str, Any],
@@ -62,7 +79,10 @@ def train_and_test(
     run_training: bool,
     run_backtest: bool,
 ) -> None:
-    """A YAML that uses none of them runs as in stock Qlib."""
+    """Run Qlib's function with the YAML's costs, objective, lots, ``trainer.minibatches`` and ``trainer.monitor``.
+
+    A YAML that has none of these keys runs as in stock Qlib.
+    """
 
     def run(paid: Reward) -> None:
         configs = env_config, simulator_config, trainer_config, data_config
@@ -92,7 +112,7 @@ def train_and_test(
     keys = "the keys for costs, minibatches and the monitor"
     with contextlib.ExitStack() as edits:
         if run_training:
-            edits.enter_context(editing_arguments("train", edit_training, keys))
+            edits.enter_context(_editing_arguments("train", edit_training, keys))
         if run_backtest:
-            edits.enter_context(editing_arguments("backtest", lambda parts: parts.update(changes), keys))
+            edits.enter_context(_editing_arguments("backtest", lambda parts: parts.update(changes), keys))
         run(from_config.reward(simulator_config, reward))

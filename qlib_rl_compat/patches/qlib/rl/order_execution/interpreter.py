@@ -16,7 +16,7 @@ from qlib.rl.order_execution.interpreter import (
 )
 from qlib.utils.time import Freq
 
-from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import runs_library_code_only
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import cannot_execute, fault_in, unknown_stock
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def action_amounts() -> None:
-    wrap(TwapRelativeActionInterpreter, "interpret", _widen_action)
+    wrap(TwapRelativeActionInterpreter, "interpret", _twap_amount)
     wrap(CategoricalActionInterpreter, "interpret", _widen_shares)
 
 
@@ -48,18 +48,14 @@ def feature_errors() -> None:
 def _twap_amount(
     original: Callable[..., float], self: TwapRelativeActionInterpreter, state: SAOEState, action: float
 ) -> float:
+    if "action_amounts" in applied:
+        action = widen(action)
     exchange = getattr(getattr(state, "backtest_data", None), "_exchange", None)
-    if exchange is not None and exchange.freq != "1min":
+    if "twap_step_count" in applied and exchange is not None and exchange.freq != "1min":
         # Under Qlib's backtest, ticks_per_step counts minutes and not bars.
         minutes = Freq.get_min_delta(exchange.freq, "0min")
         state = state._replace(ticks_per_step=max(state.ticks_per_step // minutes, 1))
     return original(self, state, action)
-
-
-def _widen_action(
-    original: Callable[..., float], self: TwapRelativeActionInterpreter, state: SAOEState, action: float
-) -> float:
-    return original(self, state, widen(action))
 
 
 def _widen_shares(

@@ -10,7 +10,7 @@ import pandas as pd
 from qlib.rl.order_execution.simulator_simple import SingleAssetOrderExecutionSimple as Simulator
 from qlib.rl.utils import LogLevel
 
-from qlib_rl_compat.patches._changes import wrap
+from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import require, runs_library_code_only
 from qlib_rl_compat.patches.qlib._numbers import widen
 from qlib_rl_compat.patches.qlib.rl._order_errors import NO_BARS, backtest_file, cannot_execute, fault_in, unknown_stock
@@ -30,8 +30,8 @@ def writable_quotes() -> None:
 
 
 def simulator_amounts() -> None:
-    wrap(Simulator, "__init__", _init_with_wide_numbers)
-    wrap(Simulator, "step", lambda original, self, amount: original(self, widen(amount)))
+    wrap(Simulator, "__init__", _init)
+    wrap(Simulator, "step", _step)
 
 
 def unfilled_metrics() -> None:
@@ -40,30 +40,26 @@ def unfilled_metrics() -> None:
 
 
 def simulator_errors() -> None:
-    wrap(Simulator, "__init__", _init_or_explain)
+    wrap(Simulator, "__init__", _init)
     wrap(Simulator, "get_backtest_data", _get_backtest_data)
 
 
-def _init_with_wide_numbers(
-    original: Callable[..., None], self: Simulator, order: Order, *args: object, **kwargs: object
-) -> None:
-    order.amount = widen(order.amount)  # an unpickled order has not been through __post_init__
-    original(self, order, *args, **kwargs)
-    if isinstance(self.vol_threshold, np.floating):
-        self.vol_threshold = float(self.vol_threshold)  # on NumPy 1 it did not widen the float32 volumes
-
-
-def _init_or_explain(
-    original: Callable[..., None], self: Simulator, order: Order, *args: object, **kwargs: object
-) -> None:
+def _init(original: Callable[..., None], self: Simulator, order: Order, *args: object, **kwargs: object) -> None:
+    widens = "simulator_amounts" in applied
+    explains = "simulator_errors" in applied
+    if widens:
+        order.amount = widen(order.amount)  # an unpickled order has not been through __post_init__
     try:
         original(self, order, *args, **kwargs)
     except (IndexError, KeyError) as error:
-        if not _fault_in_bars(self):
+        if not (explains and _fault_in_bars(self)):
             raise
         raise _cannot_simulate(self) from error
-    if _fault_in_bars(self) and runs_library_code_only(self):  # a subclass may mend the bars, or cope with them
+    # A subclass may mend the bars, or cope with them.
+    if explains and _fault_in_bars(self) and runs_library_code_only(self):
         raise _cannot_simulate(self)
+    if widens and isinstance(self.vol_threshold, np.floating):
+        self.vol_threshold = float(self.vol_threshold)  # on NumPy 1 it did not widen the float32 volumes
 
 
 def _fault_in_bars(simulator: Simulator) -> str:
@@ -90,10 +86,14 @@ def _cannot_simulate(simulator: Simulator) -> ValueError:
 
 
 def _step(original: Callable[..., None], self: Simulator, amount: float) -> None:
-    original(self, amount)
+    original(self, widen(amount) if "simulator_amounts" in applied else amount)
     # Qlib asks whether it is done before it moves the clock, so it only sees orders that were filled.
-    if self.metrics is not None or not self.done():
-        return
+    if "unfilled_metrics" in applied and self.metrics is None and self.done():
+        _log_unfilled(self)
+
+
+def _log_unfilled(self: Simulator) -> None:
+    """Give an order that ends unfilled the metrics and logs that Qlib gives a filled one."""
     self.metrics = self._metrics_collect(
         self.ticks_index[0],
         *(self.history_exec[name] for name in ("market_volume", "market_price")),
