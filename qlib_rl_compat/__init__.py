@@ -1,4 +1,9 @@
-"""Run unchanged Qlib RL code on every tianshou, gym, NumPy, pandas and torch release."""
+"""Run unchanged Qlib RL code on every tianshou, gym, NumPy, pandas and torch release.
+
+There is nothing to import: a start-up hook applies the patches. `install` and `uninstall` switch them in a running
+program. `ArraySimulator` and `compare_simulators` step many episodes at once, and `make_env` gives a task to another RL
+library. The order-execution workflow is in `qlib_rl_compat.execution`.
+"""
 
 # This module runs at every interpreter start, so it imports nothing, not even typing.
 __version__ = "0.2.0"

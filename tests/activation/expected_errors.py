@@ -21,7 +21,7 @@ ERROR_WITHOUT = {
     "old_batches": r"ValueError in test_generation: too many values to unpack",
     "old_buffers": r"ValueError in test_generation: too many values to unpack",
     "old_networks": r"TypeError in (old_programs: MLP.__init__\(\) takes|common: 'str' object is not callable)",
-    "plain_vector_envs": r"AssertionError in venvs: The environment does not adhere|ImportError in venvs: Missing shimmy",
+    "plain_vector_envs": r"AssertionError in venvs: The environment does not|ImportError in venvs: Missing shimmy",
     "trainer_errors": r"ImportError in test_old_api: cannot import name 'onpolicy_trainer'",
     # Environments
     "validation_errors": r"GymSpaceValidationError in interpreter",

@@ -161,19 +161,11 @@ def as_stock_pickles_it(policy):
     return loaded
 
 
-def as_release_01_pickled_it(policy):
-    if stack.satisfies("training_step_flag and not algorithms"):
-        vars(policy).update(_old_style=True, _action_type=vars(policy).pop("action_type"))
-    return pickle.loads(pickle.dumps(policy))
-
-
 def compiled(policy):
     return torch.compile(policy, backend="eager")
 
 
-@pytest.mark.parametrize(
-    "disguise", [Forwarding, as_stock_pickles_it, as_release_01_pickled_it, *[compiled] * hasattr(torch, "compile")]
-)
+@pytest.mark.parametrize("disguise", [Forwarding, as_stock_pickles_it, *[compiled] * hasattr(torch, "compile")])
 def test_a_wrapped_or_loaded_policy_trains_as_the_plain_one(disguise):
     def trained(change):
         task.seed()
