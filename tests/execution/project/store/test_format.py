@@ -101,11 +101,16 @@ def test_qlibs_backtest_agrees_on_new_york_hours(monkeypatch):
     np.testing.assert_allclose(twap[["pa", "ffr"]], [[0, 1]], atol=1e-3)
 
 
+def night_bars():
+    bars, _ = futures(NIGHT_HOURS, days=4)
+    return bars.assign(alpha=bars.index % 7)
+
+
 def night_project(out):
     """All that format 2 added: a night session, a signal, and orders with windows."""
-    bars, days = futures(NIGHT_HOURS, days=4)
+    _, days = futures(NIGHT_HOURS, days=4)
     own = pd.DataFrame({"date": days.unique()[1:], "amount": 100, "direction": "buy", "start": "22:00", "end": "10:00"})
-    return prepare(bars.assign(alpha=bars.index % 7), out=out, orders=own, features="alpha")
+    return prepare(night_bars(), out=out, orders=own, features="alpha")
 
 
 def test_format_2_is_written_as_it_was_stored():
@@ -153,3 +158,24 @@ def test_a_stored_project_of_format_4_works():
         for name in ("score", "shortfall_bp", "risk_bp", "step_1"):
             assert list(found[name]) == pytest.approx(list(stored[name]), abs=1e-5)
     assert load(project, "own").seed == 1
+
+
+@pytest.mark.parametrize(
+    ("sample", "config", "bars", "window"),
+    [
+        (STORED, "opds", make_bars(days=5), ()),
+        (SECOND, "opds", night_bars(), ("22:00", "10:00")),
+        (THIRD, "tracking", make_bars(days=5), ()),
+        (FOURTH, "shortfall", make_bars(days=5), ()),
+    ],
+    ids=["format 1", "format 2", "format 3", "format 4"],
+)
+def test_a_stored_policy_gives_the_schedules_that_its_release_gave(sample, config, bars, window):
+    """A run's result.json has the share of some test orders that was traded in each bar, to six decimals."""
+    examples = json.loads((sample / "runs" / config / "seed-1/result.json").read_bytes())["examples"]
+    policy = load(shutil.copytree(sample, "p"), config)
+    assert examples
+    for order in examples:
+        fills = policy.schedule(bars, order["symbol"], order["date"], order["amount"], order["direction"], *window)
+        assert list(fills.index.strftime("%H:%M")) == order["times"]
+        assert list(fills["amount"] / order["amount"]) == pytest.approx(order["policy"], abs=1e-6)

@@ -13,8 +13,8 @@ from qlib.rl.trainer import Trainer
 from benchmarks.random_walk import random_walk
 from qlib_rl_compat.execution import evaluate, load, prepare, report, train
 from tests.execution.project.bars import edit
-from tests.execution.workflows.policies import reported
 from tests.execution.workflows.live.test_load import run_under_a_portfolio
+from tests.execution.workflows.policies import reported
 
 BRIEF = {"trainer.episode_per_collect": 1024, "trainer.batch_size": 64}
 slow = pytest.mark.one_stack

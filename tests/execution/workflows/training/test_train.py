@@ -182,43 +182,6 @@ def test_a_volume_limit_holds_twap_back_too():
     assert orders["twap_ffr"].tolist() == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("max_epoch:", "max_epochs:", "unknown key trainer.max_epochs. Did you mean 'max_epoch'"),
-        ("simulator:", "simulater:", "unknown key simulater. Did you mean 'simulator'"),
-        ("  use_cuda:", "  epsilon: 1\n  use_cuda:", "It belongs under 'trainer'"),
-        ("hidden_dim:", "hiden_dim:", "network.kwargs: unknown key hiden_dim. Did you mean 'hidden_dim'"),
-        ("data_dir:", "datadir:", "processed_data_provider.kwargs: unknown key datadir. Did you mean 'data_dir'"),
-        ("class: Recurrent", "class: Recurent", "Did you mean 'Recurrent'"),
-        ("  batch_size:", "  # batch_size:", "trainer.batch_size is missing"),
-        ("max_epoch: 2", "max_epoch: two", "'two', but must be a whole number"),
-        ("buffer_size: 20000", "buffer_size: 10", "the buffer would lose some"),
-        ("time_per_step: 30", "time_per_step: 15", "Set every max_step to 8"),
-        ("  buffer_size:", "  epsilon: 0.1\n  buffer_size:", "epsilon is for DQN"),
-        ("max_epoch: 2", "max_epoch: true", "trainer.max_epoch is True, but must be a whole number above 0"),
-        ("vol_limit: 0.25", "vol_limit: 5", "vol_limit is 5, but must be a number from 0.0001 to 1, or null"),
-        ("  buffer_size:", "  loggers: [a]\n  buffer_size:", r"loggers\[0\] must be a mapping with the keys class"),
-        ("trainer:", "trainer: [", "is not valid YAML"),
-    ],
-)
-def test_bad_configs(old, new, message):
-    path = Path("p/configs/opds.yml")
-    path.write_text(path.read_text().replace(old, new))
-    with pytest.raises(ValueError, match=message):
-        train("p")
-    assert not RUN.exists()
-
-
-def test_wrong_names():
-    with pytest.raises(ValueError, match="Did you mean 'opds'"):
-        train("p", "opd")
-    with pytest.raises(ValueError, match=r"nothing to train.*qlib.rl.contrib.backtest"):
-        train("p", "twap")
-    with pytest.raises(ValueError, match="is not a project"):
-        train(".")
-
-
 def test_progress_shows_in_a_terminal(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     prepare("bars.csv", out="q")

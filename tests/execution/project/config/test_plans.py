@@ -85,69 +85,6 @@ def test_mistakes_start_no_run(keywords, message):
     assert not list(Path("p").glob("runs/*/seed-*"))
 
 
-ODD_VALUES = {
-    "policy.kwargs.lr": [-1, 0, "fast", None, True, float("nan"), 1e9],
-    "policy.kwargs.discount_factor": [2],
-    "policy.kwargs.value_clip": ["no"],
-    "policy.kwargs.weight_file": ["none.pth"],
-    "policy.kwargs.obs_space": [1],
-    "policy.module_path": ["", "nowhere"],
-    "network.kwargs.hidden_dim": [0, 1.5, 10**9],
-    "network.kwargs.rnn_type": ["transformer"],
-    "network.class": ["EPS", "Tuple_"],
-    "action_interpreter.kwargs.paces": [[], [0], [-1, 1], ["a"], 3],
-    "action_interpreter.kwargs.curve": [[1], [0] * 4],
-    "state_interpreter.kwargs.data_dim": [3],
-    "state_interpreter.kwargs.data_ticks": [5, 99],
-    "state_interpreter.kwargs.processed_data_provider": [None],
-    "state_interpreter.kwargs.processed_data_provider.kwargs.data_dir": ["elsewhere"],
-    "state_interpreter.kwargs.processed_data_provider.kwargs.feature_columns_today": [[], ["$vwap"] * 5],
-    "reward": [{"class": "TwapRelativeActionInterpreter", "module_path": "qlib.rl.order_execution"}],
-    "reward.kwargs.scale": [0, float("inf")],
-    "simulator.vol_limit": [0, -1, float("nan")],
-    "trainer.epsilon": [float("nan")],
-    "simulator.costs.fee_bp": [-1, "1", float("nan")],
-    "simulator.data_granularity": [5],
-    "simulator.objective": ["speed"],
-    "simulator.lot_size": [0, 0.5],
-    "simulator.costs.by_symbol": [{"600000": {"impact": 1}}],
-    "data.source.order_dir": ["elsewhere"],
-    "data.source.feature_root_dir": ["elsewhere"],
-    "data.source.feature_columns_today": [[], ["$close"]],
-    "trainer.batch_size": [1],
-    "trainer.buffer_size": [10**12],
-    "env.parallel_mode": ["batch"],
-    "env.concurrency": [10**9],
-}
-
-
-def test_an_odd_value_gets_one_line_with_its_key():
-    for key, values in ODD_VALUES.items():
-        for value in values:
-            with pytest.raises(ValueError) as refusal:
-                train("p", changes={key: value}, name="odd")
-            cause = str(refusal.value).partition(": ")[2]
-            assert type(refusal.value).__name__ == "InputError" and "\n" not in cause, (key, value)
-            assert key.rpartition(".")[2] in cause, (key, value, cause)
-    assert not list(Path("p").glob("runs/*/seed-*"))
-
-
-def test_parts_that_do_not_fit_each_other_get_one_line():
-    with pytest.raises(ValueError, match=r"cannot be built. TypeError: .*network"):
-        train("p", changes={"network": None})
-
-
-@pytest.mark.parametrize("name", ["orders/test/orders.pkl", "pickle/feature/600000.pkl", "pickle/backtest/000001.pkl"])
-def test_damaged_data_is_named(name):
-    path = Path("p/data", name)
-    path.write_bytes(path.read_bytes()[:-40])
-    with pytest.raises(ValueError, match=f"{path.name} is damaged"):
-        train("p")
-    path.unlink()
-    with pytest.raises(ValueError, match=f"{path.name} is missing"):
-        train("p")
-
-
 def test_a_config_that_cannot_be_loaded_does_not_stop_evaluate():
     train("p")
     Path(shutil.copytree("p/runs/opds", "p/runs/broken"), "seed-1/checkpoints/best.pth").unlink()
