@@ -156,7 +156,7 @@ class LatestStep:
             self._step = Batch(self._preprocess_start(observations, infos, self._ids))
 
     @contextlib.contextmanager
-    def following(self, collector: Collector) -> Iterator[None]:
+    def during_collect(self, collector: Collector) -> Iterator[None]:
         """Around a collect, whose vector env is a `CollectorsEnv`."""
         self.policy, self._preprocess = collector.policy, collector.preprocess_fn
         changes: list[tuple[object, str, Callable[..., object], object]] = [

@@ -95,7 +95,7 @@ class OldPolicyBase:
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
-        record_runs(cls)
+        wrap_methods(cls)
 
 
 def has_04_state(policy: BasePolicy) -> bool:
@@ -127,26 +127,26 @@ def running(policy: object) -> ContextManager[None]:
     return speaking(True) if has_04_api(policy) else contextlib.nullcontext()
 
 
-def record_runs(cls: type) -> None:
+def wrap_methods(cls: type) -> None:
     """Have each method that a policy class defines run within `running`."""
     for name, member in list(vars(cls).items()):
         # Special methods may run before the instance has its state, as in unpickling.
-        if inspect.isfunction(member) and not name.endswith("__") and not _is_recorded(member):
-            setattr(cls, name, recorded(member))
+        if inspect.isfunction(member) and not name.endswith("__") and not _is_wrapped(member):
+            setattr(cls, name, _within_running(member))
 
 
-def stop_recording(cls: type) -> None:
-    """The reverse of `record_runs`."""
+def unwrap_methods(cls: type) -> None:
+    """The reverse of `wrap_methods`."""
     for name, member in list(vars(cls).items()):
-        if _is_recorded(member):
+        if _is_wrapped(member):
             setattr(cls, name, vars(member)["__wrapped__"])
 
 
-def _is_recorded(member: object) -> bool:
+def _is_wrapped(member: object) -> bool:
     return inspect.isfunction(member) and member.__globals__ is globals()
 
 
-def recorded(method: Callable[..., object]) -> Callable[..., object]:
+def _within_running(method: Callable[..., object]) -> Callable[..., object]:
     """A policy's method, run within `running`."""
 
     @functools.wraps(method)

@@ -139,7 +139,7 @@ def _natives() -> dict[str, tuple[type, Callable[..., Any]]]:
     return found
 
 
-def remember() -> None:
+def look_up_early() -> None:
     """Look tianshou's functions up now. A method that a user later assigns to its class would otherwise run twice."""
     _natives()
 

@@ -124,9 +124,9 @@ class WorkerPool:
         self._others += started
         self._of_this_stage += started
 
-    def lend(self, mode: str, count: int, recipe: EnvWrapperFactory) -> list[Worker]:
-        """Workers that have each just made a new environment from `recipe`."""
-        factories = [recipe.pickled()] * count
+    def workers_for(self, mode: str, count: int, factory: EnvWrapperFactory) -> list[Worker]:
+        """Workers that have each just made a new environment from `factory`."""
+        factories = [factory.pickled()] * count
         if any(worker.is_in_use() for worker in self._kept):
             self._others, self._kept = self._others + self._kept, []
         if (self._mode, len(self._kept)) == (mode, count) and not any(each.is_closed for each in self._kept):

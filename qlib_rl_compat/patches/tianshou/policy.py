@@ -128,25 +128,25 @@ def _note_generation(policy: BasePolicy) -> None:
     generation.become_qlib_program()
     for cls in type(policy).__mro__:  # it may have been defined before Qlib was imported
         if issubclass(cls, tianshou.policy.BasePolicy) and not cls.__module__.startswith("tianshou."):
-            generation.record_runs(cls)
+            generation.wrap_methods(cls)
 
 
 def old_policy_calls() -> None:
     """1.x's classes also take 0.4's calls, and an instance that was made that way behaves as in 0.4."""
     from qlib_rl_compat.policies import off_policy
 
-    native_losses.remember()
-    bundles = {bundle.__name__: bundle for bundle in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
-    for class_name, bundle in bundles.items():
-        cls = basic.policy_class_of[bundle] = require(tianshou.policy, class_name)
-        for name, method in vars(bundle).items():
+    native_losses.look_up_early()
+    templates = {template.__name__: template for template in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
+    for class_name, template in templates.items():
+        cls = basic.policy_class_of[template] = require(tianshou.policy, class_name)
+        for name, method in vars(template).items():
             if name == "__init__":
-                wrap(cls, name, _old_or_new_constructor(method, tuple(bundles)))
+                wrap(cls, name, _old_or_new_constructor(method, tuple(templates)))
             elif inspect.isfunction(method) and not name.startswith("__"):
                 wrap(cls, name, _old_or_new(method))
     base = tianshou.policy.BasePolicy
     assign(base, "__init_subclass__", classmethod(_init_subclass))
-    _record_runs_of_subclasses(base)
+    _wrap_subclasses(base)
     if isinstance(vars(base).get("action_type"), property):
         assign(base, "action_type", _settable(base.action_type))
     _keep_loss_sequences()
@@ -168,7 +168,7 @@ def policy_package() -> None:
         sys.modules[old] = importlib.import_module(new)
         assign(sys.modules[package], name, sys.modules[old])
         record(f"sys.modules[{old!r}]", functools.partial(sys.modules.pop, old))
-    _record_runs_of_subclasses(generation.OldPolicyBase)
+    _wrap_subclasses(generation.OldPolicyBase)
     _keep_loss_sequences()
 
 
@@ -209,17 +209,17 @@ def _old_or_new(old: Callable[..., object]) -> Callable[..., object]:
     return method
 
 
-def _record_runs_of_subclasses(base: type) -> None:
-    """Apply `record_runs` to existing subclasses, as after a late ``install()``. An undo reaches later ones too."""
+def _wrap_subclasses(base: type) -> None:
+    """Apply `wrap_methods` to existing subclasses, as after a late ``install()``. An undo reaches later ones too."""
 
     def undo() -> None:
         for cls in _subclasses_outside_tianshou(base):
-            generation.stop_recording(cls)
+            generation.unwrap_methods(cls)
 
     record("tianshou: the methods of policies' subclasses", undo)
     if is_qlib_program():
         for cls in _subclasses_outside_tianshou(base):
-            generation.record_runs(cls)
+            generation.wrap_methods(cls)
 
 
 def _subclasses_outside_tianshou(base: type) -> set[type]:
@@ -231,7 +231,7 @@ def _subclasses_outside_tianshou(base: type) -> set[type]:
 def _init_subclass(cls: type, /, **options: object) -> None:
     super(tianshou.policy.BasePolicy, cls).__init_subclass__(**options)
     if is_qlib_program():
-        generation.record_runs(cls)
+        generation.wrap_methods(cls)
 
 
 def _settable(native: property) -> property:

@@ -324,7 +324,7 @@ def _looping_as_in_04(
         # 0.4 passes nothing to the reset that ends a collect, so a user's reset_env may take nothing.
         changes.enter_context(shadowing(self, "reset_env", lambda *_, **__: reset_env()))
         changes.enter_context(torch.no_grad() if no_grad else contextlib.nullcontext())
-        changes.enter_context(self._latest_step.following(self))
+        changes.enter_context(self._latest_step.during_collect(self))
         if stack.has("collector_hooks"):  # these two only save time, so it does no harm if they are never used
             changes.enter_context(shadowing(self, "collect_stats_class", _NoStatistics))
             if is_library_code(self.run_on_episode_done) and not self.get_on_episode_done_hook():

@@ -1,13 +1,11 @@
-"""The wrappers of ``exact_resume``."""
+"""``exact_resume``: a Trainer's ``state_dict`` holds the whole state of its run."""
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 import platform
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterator
+from typing import Any, Callable
 
 from qlib.rl.trainer.trainer import Trainer
 
@@ -15,9 +13,6 @@ from qlib_rl_compat import __version__, stack
 from qlib_rl_compat.patches._changes import applied, wrap
 from qlib_rl_compat.patches._upstream import UnknownCodeError, is_library_code
 from qlib_rl_compat.training import checkpoint_files, resume
-
-if TYPE_CHECKING:
-    from qlib.rl.trainer import TrainingVesselBase
 
 _DISTRIBUTIONS = ("pyqlib", "tianshou", "torch", "numpy", "pandas", "gym", "gymnasium")
 
@@ -48,15 +43,3 @@ def _state_dict(original: Callable[..., dict[str, Any]], self: Trainer) -> dict[
 
 def _load_state_dict(original: Callable[..., None], self: Trainer, state_dict: dict[str, Any]) -> None:
     original(self, checkpoint_files.restore_arrays(state_dict))  # The user may have opened the file with torch.load.
-
-
-@contextlib.contextmanager
-def around_fit(trainer: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None) -> Iterator[Path | None]:
-    """Entered by the wrapper of ``Trainer.fit``. Yields the ``ckpt_path`` that Qlib's own code gets."""
-    with resume.starting_from(ckpt_path, trainer, vessel):
-        yield None
-
-
-def around_hooks(trainer: Trainer, hook_name: str) -> ContextManager[None]:
-    """Entered by the wrapper of ``Trainer._call_callback_hooks``."""
-    return resume.around_hooks(trainer, hook_name)

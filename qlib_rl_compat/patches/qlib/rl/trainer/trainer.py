@@ -21,7 +21,7 @@ from qlib_rl_compat.patches._upstream import is_library_code, require_known
 from qlib_rl_compat.patches.qlib.rl.trainer import _resuming
 from qlib_rl_compat.policies import generation
 from qlib_rl_compat.tracking.writers import stage_writers
-from qlib_rl_compat.training import weights
+from qlib_rl_compat.training import resume, weights
 from qlib_rl_compat.training.initial_states import hand_out
 
 if TYPE_CHECKING:
@@ -94,7 +94,8 @@ def _fit(original: Callable[..., None]) -> Callable[..., None]:
     def fit(self: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None = None) -> None:
         with _running(self, vessel) as run:
             if "exact_resume" in applied:
-                ckpt_path = run.enter_context(_resuming.around_fit(self, vessel, ckpt_path))
+                run.enter_context(resume.starting_from(ckpt_path, self, vessel))
+                ckpt_path = None  # Qlib's reader would run any code that the file names
             original(self, vessel, ckpt_path)
 
     return fit
@@ -172,7 +173,7 @@ def _call_callback_hooks(original: Callable[..., None]) -> Callable[..., None]:
             _pools[id(self)].end_stage()
         for writer in stage_writers(self) if "writer_events" in applied else ():
             writer.on_trainer_hook(hook_name, self)
-        with _resuming.around_hooks(self, hook_name) if "exact_resume" in applied else contextlib.nullcontext():
+        with resume.around_hooks(self, hook_name) if "exact_resume" in applied else contextlib.nullcontext():
             original(self, hook_name, *args, **kwargs)
         if hook_name in _STAGE_METHODS:
             _starting[id(self)] = _STAGE_METHODS[hook_name]
@@ -240,7 +241,7 @@ def _with_workers(
                 pool.close_after_stage(vector_env.workers)
         else:
             states = None if iterator is None else ()
-            recipe = EnvWrapperFactory(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
-            vector_env = finite.from_workers(mode, self.loggers, pool.lend(mode, self.concurrency, recipe))
+            factory = EnvWrapperFactory(vessel.simulator_fn, state, action, states, reward, int(self._min_loglevel()))
+            vector_env = finite.from_workers(mode, self.loggers, pool.workers_for(mode, self.concurrency, factory))
     hand_out(vector_env._group, self.current_stage, iterator)
     return vector_env
