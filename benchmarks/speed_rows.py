@@ -43,6 +43,8 @@ WORK = {
     "cached_spaces": TRIVIAL,
     "short_means": ("Evaluate 2,000 orders, batched", job(jobs.evaluate, orders=2000, envs=1024, mode="batched")),
     "light_collection": TRIVIAL,
+    "quick_batches": TRIVIAL,
+    "quick_buffers": TRIVIAL,
     "shared_trunk": TRAIN,
     "short_recurrence": TRAIN,
     "array_simulator": ("Evaluate 200 orders", job(jobs.evaluate, orders=200, **DUMMY)),

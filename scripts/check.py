@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / ".venv-tox"
 SHORTHANDS = {(): ["-e", "quick"], ("--matrix",): ["run-parallel", "--parallel-live", "--parallel-no-spinner"]}
+COMPARED_WITH_STOCK = ("quick", "ts", "reference", "qlib", "gym")
+"""The environments that need the results of the environment `stock`, by how their names begin."""
 
 
 def main():
@@ -24,6 +26,10 @@ def main():
     variables = {**os.environ, "PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # imports would take three times as long
     arguments = SHORTHANDS.get(tuple(sys.argv[1:]), sys.argv[1:])
+    if "-e" in arguments[:-1]:
+        position = arguments.index("-e") + 1
+        if any(name.startswith(COMPARED_WITH_STOCK) for name in arguments[position].split(",")):
+            arguments[position] = f"stock,{arguments[position]}"
     return subprocess.call([scripts / "python", "-m", "tox", *arguments], cwd=ROOT, env=variables)
 
 

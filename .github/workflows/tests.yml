@@ -36,7 +36,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
-      - run: uvx --with tox-uv tox -e ${{ matrix.env }}
+      - run: uv run --no-project --python 3.11 scripts/check.py -e ${{ matrix.env }}
 
   upstream:
     runs-on: ubuntu-latest

@@ -1,11 +1,12 @@
 """With a user's own network, training ends on stock Qlib's bits.
 
-The last bits depend on the processor and on torch's build, so stock runs live, in the Python that STOCK_PYTHON names.
+The last bits depend on the processor and on torch's build, so stock runs on the same machine. The tox environment
+`stock` does that, and STOCK_RESULTS names its file.
 """
 
 import json
 import os
-import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,23 +18,19 @@ from tianshou.utils import RunningMeanStd
 from qlib_rl_compat import stack
 from tests import task
 from tests.policies import same_bits
-from tests.processes import environment
 
 pytestmark = pytest.mark.core
 NEEDS = {"dqn_huber": "huber_loss", "overridden_collecting": "collector_reset_options and gym_plain_generator"}
 
 
 @pytest.fixture(scope="module")
-def stock(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stock")
-    command = [os.environ["STOCK_PYTHON"], "-m", "tests.policies.same_bits", "stock.json"]
-    subprocess.run(command, cwd=folder, env=environment(QLIB_RL_COMPAT="off"), check=True)
-    found = json.loads((folder / "stock.json").read_text())
-    assert found["torch"] == torch.__version__, "STOCK_PYTHON must have the same torch"
+def stock():
+    found = json.loads(Path(os.environ["STOCK_RESULTS"]).read_text())
+    assert found["torch"] == torch.__version__, "the stock results must come from the same torch"
     return found
 
 
-@pytest.mark.skipif("STOCK_PYTHON" not in os.environ, reason="STOCK_PYTHON names no Python with the reference stack")
+@pytest.mark.skipif("STOCK_RESULTS" not in os.environ, reason="needs the results of the tox environment `stock`")
 @pytest.mark.parametrize("name", [name for name in same_bits.PROGRAMS if stack.satisfies(NEEDS.get(name, ""))])
 def test_weights_and_statistics_equal_stocks(name, stock):
     ours = same_bits.outcome(name)
