@@ -26,7 +26,7 @@ jobs:
         env: [
           ts0.4.8, ts0.4.9, ts0.4.10, ts0.4.11, ts0.5.0, ts0.5.1, ts1.0.0, ts1.1.0, ts1.2.0, ts2.0.0, ts2.0.1, ts2.1.0,
           reference, qlib0.9.6, gym0.22, py38, py312, py313, py314, py315,
-          pip-reference, pip-2023, pip-tianshou1, lint, types,
+          pip-reference, pip-2023, pip-tianshou1, docs, lint, types,
         ]
         include:
           - { os: windows-latest, env: ts0.5.1 }

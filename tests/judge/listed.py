@@ -1,4 +1,4 @@
-"""What docs/migration.md lists: uses that are refused with their fix, and changes of a later tianshou's that stay.
+"""What docs/compatibility.md lists: uses that are refused with their fix, and changes of a later tianshou's that stay.
 
 Each holds from one release of tianshou on, and for the attempts that its pattern matches.
 """

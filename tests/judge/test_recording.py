@@ -90,7 +90,7 @@ def test_a_refusal_counts_only_if_it_names_the_fix_on_a_release_that_needs_it():
 
 
 def test_listed_differences_stand_in_the_manual():
-    manual = (ROOT / "docs/migration.md").read_text(encoding="utf-8").lower()
+    manual = (ROOT / "docs/compatibility.md").read_text(encoding="utf-8").lower()
     assert [entry.name for entry in LISTED if entry.name.lower() not in manual] == []
 
 
