@@ -22,7 +22,7 @@ NO_VERDICT = "No verdict: no run has been scored on the test days."
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `report` or `evaluate` found. Printing it gives the command's output. docs/api.md lists the columns."""
+    """What `report` or `evaluate` found. Printing it gives the command's output. docs/reference.md lists the columns."""
 
     path: Path
     """The HTML page."""

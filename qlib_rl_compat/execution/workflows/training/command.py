@@ -32,7 +32,7 @@ from qlib_rl_compat.execution.workflows.qlib_setup import only_warnings
 
 @dataclass(frozen=True, repr=False)
 class Trained:
-    """What `train` achieved. Printing it gives the command's output. docs/api.md lists the columns."""
+    """What `train` achieved. Printing it gives the command's output. docs/reference.md lists the columns."""
 
     path: Path
     """The folder with one run for each seed. With `walk_forward`, that of the last window."""
