@@ -1,4 +1,4 @@
-"""The time of a call of `next_amount`, on a day of 78 five-minute bars and 13 steps. Prints a Markdown table."""
+"""The CPU time of a call of `next_amount`, on a day of 78 five-minute bars and 13 steps. Prints a Markdown table."""
 
 import tempfile
 import time
@@ -14,9 +14,9 @@ MINUTES, BARS_PER_STEP, MOST_MILLISECONDS = np.r_[570:960:5], 6, 10
 
 def timed(policy, view, amount, filled):
     now, bars = view
-    began = time.perf_counter()
+    began = time.process_time()
     wanted = policy.next_amount(bars, symbol="S1", amount=amount, direction="buy", filled=filled, now=now)
-    return wanted, 1000 * (time.perf_counter() - began)
+    return wanted, 1000 * (time.process_time() - began)
 
 
 def step_by_step(policy, views, amounts):

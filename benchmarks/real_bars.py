@@ -1,4 +1,7 @@
-"""What the default configs save on VWAP on the test days of two public sets of bars. docs/verdict.md names them."""
+"""What the default configs save on VWAP on the test days of two public sets of bars.
+
+docs/costs-and-verdict.md names the sets. Prints a Markdown table.
+"""
 
 import argparse
 import tempfile
