@@ -158,9 +158,9 @@ def call_workflow(args: argparse.Namespace) -> int:
 
 def example_orders(args: argparse.Namespace) -> int:
     """Write DIR/orders, and print what is in it."""
-    from qlib_rl_compat.execution.workflows.example_orders import write_orders
+    from qlib_rl_compat.execution.workflows.example_orders import write_example_orders
 
-    return _print_outcome(args.command, lambda: write_orders(args.data))
+    return _print_outcome(args.command, lambda: write_example_orders(args.data))
 
 
 def _print_outcome(command: str, work: Callable[[], object]) -> int:

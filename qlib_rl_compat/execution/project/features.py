@@ -11,7 +11,7 @@ from qlib_rl_compat.execution.market.bars import CLOSE, FIELDS, VOLUME
 from qlib_rl_compat.execution.market.days import Stock
 from qlib_rl_compat.execution.market.errors import InputError
 
-LEAST_VOLATILITY = 0.001
+LEAST_PRICE_SCALE = 0.001  # stands for yesterday's volatility if the price hardly moved
 LARGEST_MOVE = 10.0  # volatilities or standard deviations; keeps an unadjusted split from swamping the network
 
 
@@ -52,7 +52,7 @@ def features(today: np.ndarray, yesterday: np.ndarray, scales: Sequence[Scale] =
     """
     closes = np.log(yesterday[:, :, CLOSE], dtype=np.float64)
     anchor = closes[:, -1:]
-    volatility = np.maximum(np.linalg.norm(np.diff(closes), axis=1), LEAST_VOLATILITY)[:, None]
+    volatility = np.maximum(np.linalg.norm(np.diff(closes), axis=1), LEAST_PRICE_SCALE)[:, None]
     usual_volume = yesterday[:, :, VOLUME].mean(axis=1, dtype=np.float64)[:, None]
     result = np.empty((*today.shape[:2], 2, len(FIELDS) + len(scales)), np.float32)
     for side, bars in enumerate((today, yesterday)):

@@ -1,6 +1,6 @@
 """Generated orders, and the split of orders by date.
 
-Orders are a frame with `order_file.COLUMNS`.
+Orders are a frame with the `COLUMNS` of `market.orders`.
 """
 
 from __future__ import annotations
@@ -45,15 +45,15 @@ def sampled(generated: pd.DataFrame, split: str, most: int | None = None) -> pd.
 
 
 def for_backtest(orders: pd.DataFrame) -> pd.DataFrame:
-    """Qlib's backtest can hold one window, and one order for a symbol and day.
+    """The orders for Qlib's backtest, which can hold one window, and one order for a symbol and day.
 
     It gets the orders with the most common window. Where several share a symbol and day, they take turns.
     """
     start, end = orders.groupby(["start", "end"]).size().idxmax()
     orders = orders[(orders["start"] == start) & (orders["end"] == end)]
-    rivals = orders.groupby(["day", "symbol"])
+    same_day = orders.groupby(["day", "symbol"])
     turn = pd.factorize(orders["day"], sort=True)[0] + pd.factorize(orders["symbol"], sort=True)[0]
-    return orders[rivals.cumcount() == turn % rivals["amount"].transform("size")]
+    return orders[same_day.cumcount() == turn % same_day["amount"].transform("size")]
 
 
 def _sorted(orders: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def _sorted(orders: pd.DataFrame) -> pd.DataFrame:
 
 
 def split(orders: pd.DataFrame, valid_from: int | None, test_from: int | None) -> dict[str, pd.DataFrame]:
-    """Divide orders into train, valid and test by date. A boundary that is None is chosen here."""
+    """Divide orders into train, valid and test by date. The boundaries are days since 1970, or None to choose them."""
     days = np.unique(orders["day"])
     if len(days) < 3:
         raise InputError(

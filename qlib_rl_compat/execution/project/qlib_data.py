@@ -27,8 +27,10 @@ from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features
 
 QUOTES = ["$close0", "$volume0"]
+"""The columns of the price and the volume that Qlib's simulator reads."""
 WINDOW = ("start_time_index", "end_time_index")
 """An order's own window, in the trading minutes of a config's default one. Qlib's commands ignore these columns."""
+PICKLE_PROTOCOL = 4
 
 
 def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay, scales: list[features.Scale]) -> None:
@@ -47,26 +49,27 @@ def write_market(data: Path, stocks: list[Stock], trading_day: TradingDay, scale
 
 
 class Quotes(NamedTuple):
-    """Whole days of one symbol."""
+    """One symbol's price and volume in each bar of some whole days."""
 
     days: np.ndarray
+    """The dates, as days since 1970."""
     values: np.ndarray
     """Shaped (day, bar, column), with the columns QUOTES."""
 
     @classmethod
     def of(cls, stock: Stock, days: np.ndarray | None = None) -> Quotes:
-        """Those of the days at these positions, or else of its tradable days."""
+        """The quotes of the stock's days at these positions, or else of its tradable days."""
         days = stock.tradable if days is None else days
         return cls(stock.days[days], stock.values[days][:, :, [CLOSE, VOLUME]])
 
     def over(self, other: Quotes) -> Quotes:
-        """These days, and the other's where these have none."""
+        """These quotes, with the other's added for the days that these lack."""
         days, first = np.unique(np.concatenate([self.days, other.days]), return_index=True)
         return Quotes(days, np.concatenate([self.values, other.values])[first])
 
 
 class StoredBars(NamedTuple):
-    """A row for each stamp, which is in seconds."""
+    """The contents of one pickle: a row of `values` for each of the `stamps`, which are seconds since 1970."""
 
     stamps: np.ndarray
     values: np.ndarray
@@ -120,8 +123,9 @@ def order_table(orders: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
-    """Write orders as the frame that Qlib's trainer and backtest read."""
-    (day, days), (symbol, symbols) = (pd.factorize(orders[key], sort=True) for key in ("day", "symbol"))
+    """Write orders as the frame that Qlib's trainer and backtest read. `with_windows` adds the columns WINDOW."""
+    day, days = pd.factorize(orders["day"], sort=True)
+    symbol, symbols = pd.factorize(orders["symbol"], sort=True)
     levels = [_datetime_index(days.to_numpy() * DAY_SECONDS), [str(name) for name in symbols]]
     data = {name: _array(*column) for name, column in _order_columns(orders, with_windows).items()}
     index = _multi_index(["date", "instrument"], levels, [day, symbol])
@@ -163,6 +167,7 @@ def _write_binary(folder: Path, stock: Stock, positions: np.ndarray, freq: str) 
 
 
 def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[str]) -> _Instance:
+    """Loads as the ``DatasetH`` that Qlib expects in the file of a symbol."""
     codes: list[np.ndarray] = [np.zeros(len(stamps), np.int32), np.arange(len(stamps))]
     index = _multi_index(["instrument", "datetime"], [[symbol], _datetime_index(stamps)], codes)
     handler = _Instance(
@@ -177,9 +182,6 @@ def _dataset(symbol: str, stamps: np.ndarray, values: np.ndarray, columns: list[
     return _Instance(
         "qlib.data.dataset.DatasetH", {"handler": handler, "segments": {}, "fetch_kwargs": {}, "_dump_all": True}
     )
-
-
-PICKLE_PROTOCOL = 4
 
 
 @dataclass

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from qlib_rl_compat.engine.statistics import NOISE_BP, Estimate
 from qlib_rl_compat.execution.market.clock import parse_hours, time_text
 from qlib_rl_compat.execution.reporting.comparison import Comparison, Standing
-from qlib_rl_compat.execution.reporting.tables import digits_of
+from qlib_rl_compat.execution.reporting.tables import decimals_of
 from qlib_rl_compat.execution.reporting.text import capital, mean_and_interval
 
 TAIL = 0.005
@@ -29,6 +29,7 @@ class Axis:
     start: float
     end: float
     whole: bool = False
+    """Whether the ticks are whole numbers."""
 
     @classmethod
     def around(cls, values: Iterable[float], start: float, end: float) -> Axis:
@@ -59,32 +60,35 @@ class Interval(NamedTuple):
     label: str
     found: Estimate
     figures: tuple[str, str]
+    """The gain and its interval, as text."""
     standing: Standing
     valid: list[float]
     """The gain on validation days, if there is one."""
     seeds: list[tuple[int, float]]
+    """Each seed with its gain."""
     is_main: bool
+    """Whether the verdict is against this baseline."""
 
 
-def intervals(each: Comparison) -> list[Interval]:
+def intervals(comparison: Comparison) -> list[Interval]:
     """The gain over each baseline, with each seed's over the one that matters."""
-    seeds = [(seed.number, each.gain_of(seed)) for seed in each.seeds if len(each.seeds) > 1]
+    seeds = [(seed.number, comparison.gain_of(seed)) for seed in comparison.seeds if len(comparison.seeds) > 1]
     return [
         Interval(
             label=capital(baseline.label),
             found=lead.gain.plain,
-            figures=mean_and_interval(lead.gain.plain, digits_of(each)),
-            standing=each.standing(lead),
-            valid=[] if each.valid is None else [each.valid_gain_over(baseline)],
-            seeds=seeds if baseline == each.baseline else [],
-            is_main=baseline == each.baseline,
+            figures=mean_and_interval(lead.gain.plain, decimals_of(comparison)),
+            standing=comparison.standing(lead),
+            valid=[] if comparison.valid is None else [comparison.valid_gain_over(baseline)],
+            seeds=seeds if baseline == comparison.baseline else [],
+            is_main=baseline == comparison.baseline,
         )
-        for baseline, lead in each.leads.items()
+        for baseline, lead in comparison.leads.items()
     ]
 
 
 def interval_axis(rows: list[Interval]) -> Axis:
-    """In percent of the chart's width, so that its text keeps its size on a narrow screen."""
+    """The axis of the chart of gains. It is in percent of the width, so that text keeps its size on a narrow screen."""
     values = [value for row in rows for value in (*row.found, *row.valid, *(gain for _, gain in row.seeds))]
     return Axis.around([0, *values], 2, 98)
 
@@ -106,7 +110,13 @@ def histogram(values: pd.Series) -> dict[str, Any]:
 
 
 def schedules(orders: pd.DataFrame, hours: str, step: int) -> dict[str, Any]:
-    """The spread of the share that is filled by the end of each step, and how many orders share one schedule."""
+    """The spread of the share that is filled by the end of each step, and how many orders share one schedule.
+
+    Args:
+        orders: Rows of a run's test.csv.
+        hours: The project's trading hours, as project.json has them.
+        step: The minutes between decisions.
+    """
     shares, sessions = orders.filter(regex=r"^step_\d+$").to_numpy(), parse_hours(hours)
     minutes = np.append(np.concatenate([np.arange(*session) for session in sessions]), sessions[-1][1])
     edges = (np.arange(shares.shape[1] + 1) * step).clip(max=len(minutes) - 1)

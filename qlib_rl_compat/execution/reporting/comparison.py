@@ -11,36 +11,49 @@ import pandas as pd
 
 from qlib_rl_compat.engine.simulation.costs import BASIS_POINTS
 from qlib_rl_compat.engine.statistics import NOISE_BP, Estimate, estimate
-from qlib_rl_compat.execution.reporting.groups import ORDER_METRICS, BaselineEntry, Group, Seed
+from qlib_rl_compat.execution.reporting.groups import ORDER_METRICS, BaselineEntry, RunGroup, SeedRuns
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+SUBSET_METRICS = ("pa", "cost_bp", "net_pa", "ffr")
+SIZE_EDGES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
+"""Between the bands of an order's amount over the usual daily volume."""
+LEAST_FILL_GAP = 0.0005
+"""Fill rates that differ by less count as the same."""
+COMPLETE_FFR = 1 - 1e-9
+"""What float arithmetic may leave of a fill rate of 1."""
+Standing = Literal["better", "worse", "equal", "unclear"]
 
 
 class Gain(NamedTuple):
     """A difference in bp over some orders. What an older run has not stored is NaN."""
 
     plain: Estimate
+    """With each order counting the same."""
     weighted: Estimate
-    """By the orders' values."""
+    """With each order counting by its value."""
     money: float
+    """The sum over the orders, in the currency of the prices."""
 
     @classmethod
     def of(cls, gains: np.ndarray, days: np.ndarray, values: np.ndarray) -> Gain:
-        """From one entry for each order."""
+        """The estimates from each order's gain in bp, the number of its day, and its value."""
         weighted = estimate(gains, days, values) if values.sum() > 0 else UNKNOWN
         return cls(estimate(gains, days), weighted, float(gains @ values / BASIS_POINTS))
 
 
 class Lead(NamedTuple):
-    """The policy against one baseline."""
+    """By how much the policy is ahead of one baseline, on average over some orders. Figures are in bp."""
 
     gain: Gain
     """In the run's objective."""
     loss: float
     """The baseline's own: what it was charged or, under another objective than cost, minus its score."""
     avoided_penalty: float
+    """The part of the gain that is a lower penalty for unfilled shares."""
     fill_gain: float
+    """The policy's fill rate less the baseline's, as a fraction."""
     is_equal: bool
+    """Whether the two have the same score on every order, up to rounding."""
 
     @property
     def share(self) -> float:
@@ -48,7 +61,7 @@ class Lead(NamedTuple):
         return self.gain.plain.mean / self.loss if self.loss > NOISE_BP else math.nan
 
     def columns(self) -> dict[str, float]:
-        """As the tables of a `Report` name them."""
+        """The figures under the names that the tables of a `Report` give them."""
         return {
             **_estimate_columns("net", self.gain.plain),
             "gain_share": self.share,
@@ -68,8 +81,14 @@ def _column(orders: pd.DataFrame, name: str) -> np.ndarray:
     return np.asarray(orders[name] if name in orders else np.full(len(orders), math.nan), dtype=float)
 
 
-class Pairs:
-    """The policy's and one baseline's figures on the same orders."""
+class PairedOrders:
+    """The policy's and one baseline's figures on the same orders.
+
+    Args:
+        orders: A row for each order, with the columns of a run's test.csv.
+        baseline: The baseline's name, with which its columns begin.
+        objective: The run's objective, which decides what the sources of a gain are.
+    """
 
     def __init__(self, orders: pd.DataFrame, baseline: str, objective: str) -> None:
         def both(figure: str) -> np.ndarray:
@@ -79,17 +98,17 @@ class Pairs:
         score, filled, penalty = both("score"), both("ffr"), both("penalty_bp")
         charged = filled * both("cost_bp")
         self._gains, self._fill_gains = _policy_less_baseline(score), _policy_less_baseline(filled)
-        self._parts = {"charges": -_policy_less_baseline(charged), "penalty": -_policy_less_baseline(penalty)}
-        rest = self._gains - self._parts["charges"] - self._parts["penalty"]
+        self._sources = {"charges": -_policy_less_baseline(charged), "penalty": -_policy_less_baseline(penalty)}
+        rest = self._gains - self._sources["charges"] - self._sources["penalty"]
         if objective == "tracking":
-            self._parts["distance"] = rest
+            self._sources["distance"] = rest
         elif objective == "cost":
-            self._parts["prices"] = rest
+            self._sources["prices"] = rest
         elif "risk_bp" in orders:
-            self._parts["risk"] = -_policy_less_baseline(both("risk_bp"))
-            self._parts["prices"] = rest - self._parts["risk"]
+            self._sources["risk"] = -_policy_less_baseline(both("risk_bp"))
+            self._sources["prices"] = rest - self._sources["risk"]
         else:  # Before format 4, the charge for risk was not stored.
-            self._parts["prices and risk"] = rest
+            self._sources["prices and risk"] = rest
         # Minus the net PA is no measure of a cost: it includes the luck of the prices, and can be near 0.
         self._losses = (charged + penalty)[1] if objective == "cost" else -score[1]
 
@@ -99,37 +118,27 @@ class Pairs:
         return Lead(
             gain=Gain.of(gains, self._days[rows], self._values[rows]),
             loss=float(self._losses[rows].mean()),
-            avoided_penalty=float(self._parts["penalty"][rows].mean()),
+            avoided_penalty=float(self._sources["penalty"][rows].mean()),
             fill_gain=float(self._fill_gains[rows].mean()),
             is_equal=bool(np.abs(gains).mean() <= NOISE_BP),
         )
 
-    def parts(self) -> dict[str, Gain]:
+    def sources(self) -> dict[str, Gain]:
         """The gain by its sources, which add up to the whole."""
-        return {name: Gain.of(gains, self._days, self._values) for name, gains in self._parts.items()}
+        return {name: Gain.of(gains, self._days, self._values) for name, gains in self._sources.items()}
 
     def without_prices(self) -> Estimate:
         """The gain in costs, the penalty and the charge for risk. NaN if the run does not tell prices from risk."""
-        if "prices and risk" in self._parts:
+        if "prices and risk" in self._sources:
             return UNKNOWN
-        return estimate(self._gains - self._parts.get("prices", 0.0), self._days)
+        return estimate(self._gains - self._sources.get("prices", 0.0), self._days)
 
 
 def _policy_less_baseline(both: np.ndarray) -> np.ndarray:
     return np.asarray(both[0] - both[1])
 
 
-MEASURES = ("pa", "cost_bp", "net_pa", "ffr")
-SIZE_EDGES = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25)
-"""Between the bands of an order's amount over the usual daily volume."""
-LEAST_FILL_GAP = 0.0005
-COMPLETE_FFR = 1 - 1e-9
-"""What float arithmetic may leave of a fill rate of 1."""
-
-Standing = Literal["better", "worse", "equal", "unclear"]
-
-
-class Part(NamedTuple):
+class OrderSubset(NamedTuple):
     """Some of the test orders, such as one symbol's."""
 
     label: str
@@ -138,13 +147,21 @@ class Part(NamedTuple):
     lead: Lead
 
 
-class Comparison(Group):
-    """A group that has been scored on the test days."""
+class Comparison(RunGroup):
+    """A group of runs that has been scored on the test days. It takes the arguments of `RunGroup`.
 
-    def __init__(self, name: str, seeds: list[Seed], baseline: str | None) -> None:
+    Attributes:
+        leads: The policy's lead over each baseline.
+        lead: Its lead over `baseline`, on which the verdict is given.
+        pairs: The orders from which that lead is worked out.
+        test: Each test order at its mean over the seeds, with the columns ``baseline_*`` and ``net_gain`` added.
+        days: The number of test days.
+    """
+
+    def __init__(self, name: str, seeds: list[SeedRuns], baseline: str | None) -> None:
         super().__init__(name, seeds, baseline)
         orders, prefix = self.pooled([seed.test for seed in seeds]), f"{self.baseline.name}_"
-        pairs = {each: Pairs(orders, each.name, self.objective) for each in self.baselines}
+        pairs = {each: PairedOrders(orders, each.name, self.objective) for each in self.baselines}
         self.leads = {each: pairs[each].lead() for each in self.baselines}
         self.pairs, self.lead = pairs[self.baseline], self.leads[self.baseline]
         of_baseline = {f"baseline_{name}": orders[prefix + name] for name in ORDER_METRICS if prefix + name in orders}
@@ -167,11 +184,11 @@ class Comparison(Group):
             return "better"
         return "worse" if lead.gain.plain.is_loss else "unclear"
 
-    def those(self, standing: Standing) -> list[BaselineEntry]:
-        """The baselines against which the policy stands so."""
+    def baselines_with(self, standing: Standing) -> list[BaselineEntry]:
+        """The baselines against which the policy has this standing."""
         return [baseline for baseline, lead in self.leads.items() if self.standing(lead) == standing]
 
-    def gain_of(self, seed: Seed) -> float:
+    def gain_of(self, seed: SeedRuns) -> float:
         """One seed's lead over the baseline."""
         return float((seed.test["score"] - self.test["baseline_score"]).mean())
 
@@ -195,30 +212,30 @@ class Comparison(Group):
         return float((self._of_every_seed("ffr", baseline) < COMPLETE_FFR).mean())
 
     @functools.cached_property
-    def sides(self) -> list[Part]:
+    def sides(self) -> list[OrderSubset]:
         """The buys and the sells apart."""
-        return self._parts(self.test["direction"])
+        return self._subsets(self.test["direction"])
 
     @functools.cached_property
-    def symbols(self) -> list[Part]:
+    def symbols(self) -> list[OrderSubset]:
         """Each symbol apart."""
-        return self._parts(self.test["symbol"])
+        return self._subsets(self.test["symbol"])
 
     @functools.cached_property
-    def sizes(self) -> list[Part]:
+    def sizes(self) -> list[OrderSubset]:
         """The orders in bands of their size, from the smallest. An older run has not stored sizes."""
         if "size" not in self.test:
             return []
         edges = [f"{100 * edge:g}%" for edge in SIZE_EDGES]
         labels = [f"Up to {edges[0]}", *map(" to ".join, zip(edges, edges[1:])), f"Over {edges[-1]}"]
         bands = np.searchsorted(SIZE_EDGES, self.test["size"].round(9))
-        return self._parts(pd.Series(pd.Categorical.from_codes(bands, labels)))
+        return self._subsets(pd.Series(pd.Categorical.from_codes(bands, labels)))
 
-    def _parts(self, keys: pd.Series) -> list[Part]:
-        names = [*MEASURES, "shortfall_bp", "baseline_shortfall_bp"]
+    def _subsets(self, keys: pd.Series) -> list[OrderSubset]:
+        names = [*SUBSET_METRICS, "shortfall_bp", "baseline_shortfall_bp"]
         grouped = self.test[[name for name in names if name in self.test]].groupby(keys, observed=True)
         return [
-            Part(label, len(grouped.indices[label]), means, self.pairs.lead(grouped.indices[label]))
+            OrderSubset(label, len(grouped.indices[label]), means, self.pairs.lead(grouped.indices[label]))
             for label, means in grouped.mean().sort_index().to_dict("index").items()
         ]
 
@@ -226,7 +243,7 @@ class Comparison(Group):
         """Each baseline's figures, and the policy's lead over it."""
         rows = {
             baseline.name: {
-                **{figure: self.mean(figure, baseline) for figure in (*MEASURES, "score", "penalty_bp")},
+                **{figure: self.mean(figure, baseline) for figure in (*SUBSET_METRICS, "score", "penalty_bp")},
                 "tracking_error": self.tracking_error(baseline),
                 **lead.columns(),
                 "standing": self.standing(lead),
@@ -237,7 +254,7 @@ class Comparison(Group):
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("baseline")
 
     def row(self) -> dict[str, object]:
-        """Its test figures in the report's table."""
+        """The group's test figures, as a row of `Report.table`."""
         test = self.test
         row: dict[str, object] = {"orders": len(test), "days": self.days}
         for measure in ("pa", "ffr"):
@@ -252,7 +269,7 @@ class Comparison(Group):
         return row
 
 
-def parts_table(parts: Sequence[Part], name: str) -> pd.DataFrame:
-    """A row for each part."""
-    rows = {part.label: {"orders": part.orders, **part.means, **part.lead.columns()} for part in parts}
+def subsets_table(subsets: Sequence[OrderSubset], name: str) -> pd.DataFrame:
+    """A row for each subset, in an index of this name."""
+    rows = {each.label: {"orders": each.orders, **each.means, **each.lead.columns()} for each in subsets}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(name)

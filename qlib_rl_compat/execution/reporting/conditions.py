@@ -9,11 +9,11 @@ from qlib_rl_compat.engine.simulation.fills import OTHER_SYMBOLS
 from qlib_rl_compat.execution.market.errors import counted, some
 from qlib_rl_compat.execution.project.config.schema import SimulatorSection
 from qlib_rl_compat.execution.project.config.settings import Config
-from qlib_rl_compat.execution.reporting.groups import Group
+from qlib_rl_compat.execution.reporting.groups import RunGroup
 
 
-class Objective(NamedTuple):
-    """How a report speaks of one."""
+class ObjectiveWording(NamedTuple):
+    """How a report speaks of an objective."""
 
     phrase: str
     """Completes "is better than a baseline ..."."""
@@ -22,18 +22,18 @@ class Objective(NamedTuple):
     definition: str
 
 
-OBJECTIVES = {
-    "cost": Objective(
+OBJECTIVE_WORDING = {
+    "cost": ObjectiveWording(
         phrase="after costs",
         loss="cost",
         definition="least cost. The score is the price advantage over the window's mean price",
     ),
-    "tracking": Objective(
+    "tracking": ObjectiveWording(
         phrase="at tracking the market's VWAP",
         loss="loss",
         definition="tracking the market's VWAP. The score is minus the distance from that price, on either side",
     ),
-    "shortfall": Objective(
+    "shortfall": ObjectiveWording(
         phrase="in shortfall with risk",
         loss="loss",
         definition="least shortfall. The score is the advantage over the arrival price, less a charge for risk",
@@ -49,27 +49,27 @@ ARRIVALS = {
 """What the arrival price is, by the name that a run's result.json gives its rule."""
 SYMBOL_COSTS = {"fee_bp": "Fee", "sell_tax_bp": "Tax on sells", "half_spread_bp": "Half spread"}
 _NO_SETTINGS = {"trainer.checkpoint_path", "runtime.seed"}
-"""They follow from a run's name and seed."""
+"""Keys that are no difference between configs, since they follow from a run's name and seed."""
 
 
-def _simulator(group: Group) -> SimulatorSection:
+def _simulator(group: RunGroup) -> SimulatorSection:
     return SimulatorSection(**group.config["simulator"])
 
 
 def exact(value: float) -> str:
-    """A setting as it was given."""
+    """A setting's number without rounding."""
     return f"{value:,.10g}"
 
 
-def objective(group: Group) -> str:
-    """What the scores measure."""
-    text = f"{OBJECTIVES[group.objective].definition}, less costs and the penalty for unfilled shares."
+def objective(group: RunGroup) -> str:
+    """A sentence on what the scores measure."""
+    text = f"{OBJECTIVE_WORDING[group.objective].definition}, less costs and the penalty for unfilled shares."
     if group.objective == "shortfall":
         text += f" The risk aversion is {exact(_simulator(group).risk_aversion)}, unless an order has its own."
     return text
 
 
-def arrival(groups: Sequence[Group]) -> str:
+def arrival(groups: Sequence[RunGroup]) -> str:
     """What the arrival price is. If runs took it in several ways, each way is given with its configs."""
     names = {rule: [group.name for group in groups if rule in group.arrivals] for rule in ARRIVALS}
     used = [rule for rule in ARRIVALS if names[rule]]
@@ -78,8 +78,8 @@ def arrival(groups: Sequence[Group]) -> str:
     return " ".join(f"In runs of {some(names[rule])} it is {ARRIVALS[rule]}." for rule in used)
 
 
-def costs(group: Group) -> str:
-    """What the policy and the baselines were charged."""
+def costs(group: RunGroup) -> str:
+    """A sentence on what the policy and the baselines were charged."""
     charged = _simulator(group).costs
     if charged is None:
         return "none. Trades are free, and so is leaving shares unfilled."
@@ -94,8 +94,8 @@ def costs(group: Group) -> str:
     return text
 
 
-def costs_by_symbol(group: Group) -> dict[tuple[float, ...], list[str]]:
-    """The symbols with costs of their own, under their SYMBOL_COSTS."""
+def costs_by_symbol(group: RunGroup) -> dict[tuple[float, ...], list[str]]:
+    """The symbols that have costs of their own, by their fee, tax and half spread."""
     charged = _simulator(group).costs or Costs()
     found: dict[tuple[float, ...], list[str]] = {}
     for symbol, own in sorted(charged.by_symbol.items()):
@@ -104,8 +104,8 @@ def costs_by_symbol(group: Group) -> dict[tuple[float, ...], list[str]]:
     return found
 
 
-def limits(group: Group) -> str:
-    """What the policy and the baselines had to keep to."""
+def limits(group: RunGroup) -> str:
+    """A sentence on the step, the volume limit and the lots that every schedule had to keep to."""
     simulator = _simulator(group)
     text = f"a decision every {simulator.time_per_step} minutes, and "
     if simulator.vol_limit is None:
@@ -119,15 +119,15 @@ def limits(group: Group) -> str:
     return f"{text} Amounts are whole lots of {lots:,}." if lots else text
 
 
-def alike(groups: Sequence[Group], *aspects: Callable[[Group], object]) -> list[list[Group]]:
+def alike(groups: Sequence[RunGroup], *aspects: Callable[[RunGroup], object]) -> list[list[RunGroup]]:
     """The groups, with those together that agree in each aspect."""
-    found: dict[str, list[Group]] = {}
+    found: dict[str, list[RunGroup]] = {}
     for group in groups:
         found.setdefault(repr([aspect(group) for aspect in aspects]), []).append(group)
     return list(found.values())
 
 
-def mismatches(groups: Sequence[Group]) -> Iterator[str]:
+def mismatches(groups: Sequence[RunGroup]) -> Iterator[str]:
     """Why the rows of one table may not be compared with each other."""
     faults = {
         "were charged differently": alike(groups, costs, costs_by_symbol),
@@ -139,7 +139,7 @@ def mismatches(groups: Sequence[Group]) -> Iterator[str]:
             yield f"The configs {fault}, so their figures do not compare with each other: {names}."
 
 
-def differing_settings(groups: Sequence[Group]) -> dict[str, list[object]]:
+def differing_settings(groups: Sequence[RunGroup]) -> dict[str, list[object]]:
     """Each group's value, by the setting's dotted name. Arguments are compared between parts of one class only."""
     configs = [dict(_flattened(_with_defaults(group))) for group in groups]
     found = {}
@@ -155,7 +155,7 @@ def differing_settings(groups: Sequence[Group]) -> dict[str, list[object]]:
     return found
 
 
-def _with_defaults(group: Group) -> Config:
+def _with_defaults(group: RunGroup) -> Config:
     simulator = _simulator(group)
     return {**group.config, "simulator": {**dict(simulator), "costs": simulator.costs and vars(simulator.costs)}}
 

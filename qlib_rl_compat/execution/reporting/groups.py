@@ -18,7 +18,7 @@ ORDER_METRICS = ("pa", "cost_bp", "net_pa", "ffr", "shortfall_bp", "score", "pen
 
 
 class BaselineEntry(NamedTuple):
-    """As a run's result.json lists it."""
+    """The name, label and description of a baseline, as a run's result.json lists them."""
 
     name: str
     label: str
@@ -26,7 +26,7 @@ class BaselineEntry(NamedTuple):
 
 
 @dataclass
-class Seed:
+class SeedRuns:
     """One seed's run or, walk-forward, its run in each window."""
 
     windows: list[Result]
@@ -61,10 +61,16 @@ def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([table.assign(window=n) for n, table in enumerate(tables)], join="inner", ignore_index=True)
 
 
-class Group:
-    """Runs with the same settings and orders. `baseline` is the one that is asked for, or else their first."""
+class RunGroup:
+    """Runs with the same settings and orders, which make one row of a report.
 
-    def __init__(self, name: str, seeds: list[Seed], baseline: str | None) -> None:
+    Args:
+        name: What the report calls the group.
+        seeds: The runs of each seed.
+        baseline: The name of the baseline to compare with. If it is None, or the runs lack it, their first is taken.
+    """
+
+    def __init__(self, name: str, seeds: list[SeedRuns], baseline: str | None) -> None:
         self.name, self.seeds = name, seeds
         self.results = [result for seed in seeds for result in seed.windows]
         self.config = self.results[0].config
@@ -81,7 +87,7 @@ class Group:
         return self.pooled([seed.valid for seed in self.seeds]) if self._is_validated else None
 
     @property
-    def best_seed(self) -> Seed:
+    def best_seed(self) -> SeedRuns:
         """The seed with the highest score on validation days."""
         return max(self.seeds, key=lambda seed: seed.valid_score)
 
@@ -113,8 +119,9 @@ class Group:
         return pd.DataFrame(columns)
 
     def _strongest_seeds(self, baseline: BaselineEntry) -> np.ndarray:
-        """A baseline may be fitted for each seed, and the mean of those would be easier to beat than the best one.
+        """For each window, the position of the seed whose fit of this baseline did best in validation.
 
+        A baseline may be fitted for each seed, and the mean of those would be easier to beat than the best one.
         Each window chooses alone, since a later one is validated on an earlier one's test days.
         """
         if not self._is_validated:
@@ -129,18 +136,18 @@ def _shared_baselines(results: Sequence[Result]) -> list[BaselineEntry]:
     return [BaselineEntry(each["name"], each["label"], each["description"]) for each in shared]
 
 
-def sort_runs(results: Sequence[Result]) -> tuple[dict[str, list[Seed]], list[str]]:
+def group_runs(results: Sequence[Result]) -> tuple[dict[str, list[SeedRuns]], list[str]]:
     """The seeds of each group by its name, and notes on the runs that are set apart."""
-    seeds_by_name: dict[str, list[Seed]] = {}
+    seeds_by_name: dict[str, list[SeedRuns]] = {}
     notes = []
     for (name, number), windows in _windows_by_seed(results).items():
         if _is_whole(windows):
-            seeds_by_name.setdefault(name, []).append(Seed(windows))
+            seeds_by_name.setdefault(name, []).append(SeedRuns(windows))
         else:
             notes.append(f"Left out {name} seed {number}: not all of its windows are finished with the same settings.")
     groups = {}
     for name, seeds in seeds_by_name.items():
-        for position, alike in enumerate(_split(seeds), 1):
+        for position, alike in enumerate(_split_by_settings(seeds), 1):
             groups[name if position == 1 else f"{name} ({position})"] = alike
     if len(groups) > len(seeds_by_name):
         notes.append("Seeds of one config that were trained with different settings or orders have rows of their own.")
@@ -165,6 +172,7 @@ def _share_settings(one: Result, other: Result) -> bool:
 
 
 def _is_whole(windows: list[Result]) -> bool:
+    """Whether a seed has all of its walk-forward windows, trained with the same settings."""
     first = windows[0]
     if first.run.fold is None or first.stands_alone:
         return True
@@ -172,8 +180,8 @@ def _is_whole(windows: list[Result]) -> bool:
     return len(windows) == first.run.fold.total and not is_mixed
 
 
-def _split(seeds: list[Seed]) -> list[list[Seed]]:
-    parts: list[list[Seed]] = []
+def _split_by_settings(seeds: list[SeedRuns]) -> list[list[SeedRuns]]:
+    parts: list[list[SeedRuns]] = []
     for seed in sorted(seeds, key=lambda seed: not seed.is_tested):
         part = next((part for part in parts if _are_alike(part[0], seed)), None)
         if part is None:
@@ -183,7 +191,8 @@ def _split(seeds: list[Seed]) -> list[list[Seed]]:
     return parts
 
 
-def _are_alike(one: Seed, other: Seed) -> bool:
+def _are_alike(one: SeedRuns, other: SeedRuns) -> bool:
+    """Whether two seeds have the same settings and orders, so that their figures may be averaged."""
     if one.is_tested != other.is_tested or not _share_settings(one.windows[0], other.windows[0]):
         return False
     for first, second in zip(one.windows, other.windows):
@@ -193,7 +202,7 @@ def _are_alike(one: Seed, other: Seed) -> bool:
     return True
 
 
-def rank(group: Group) -> tuple[bool, float]:
+def rank(group: RunGroup) -> tuple[bool, float]:
     """The key by which a report sorts its groups, with the highest first.
 
     Walk-forward runs come second, since they are validated on other runs' test days.

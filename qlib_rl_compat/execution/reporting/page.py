@@ -13,8 +13,8 @@ from qlib_rl_compat.execution.market.errors import InputError, counted, did_you_
 from qlib_rl_compat.execution.project.store import folder
 from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.reporting import charts, conditions, tables, text, verdict
-from qlib_rl_compat.execution.reporting.comparison import Comparison, parts_table
-from qlib_rl_compat.execution.reporting.groups import Group, rank, sort_runs
+from qlib_rl_compat.execution.reporting.comparison import Comparison, subsets_table
+from qlib_rl_compat.execution.reporting.groups import RunGroup, group_runs, rank
 from qlib_rl_compat.execution.reporting.text import SYNTHETIC, UNITS
 
 NO_VERDICT = "No verdict: no run has been scored on the test days."
@@ -22,24 +22,36 @@ NO_VERDICT = "No verdict: no run has been scored on the test days."
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `report` or `evaluate` found. Printing it gives the command's output. docs/reference.md lists the columns."""
+    """What `report`, `evaluate` or `evaluate_policy` found. Printing it gives the command's output.
+
+    The tables `baselines`, `sides`, `symbols`, `sizes` and `orders` are of the config that did best in validation.
+    They are empty if no run has been scored on the test days. The manual's reference lists the columns.
+
+    Attributes:
+        path: The HTML page.
+        table: A row for each config.
+        synthetic: Whether the bars are the made-up sample.
+        notes: What a reader of the verdict should also know.
+        verdict: The opening sentences, on the config that did best in validation.
+        baselines: A row for each baseline, with the policy's gain over it.
+        sides: A row for the buys and one for the sells.
+        orders: Each test order, at its mean over the seeds.
+        symbols: A row for each symbol.
+        sizes: A row for each band of order size.
+        seen_days: The number of days that `evaluate` left out because the policy has seen them.
+    """
 
     path: Path
-    """The HTML page."""
     table: pd.DataFrame
-    """A row for each config."""
     synthetic: bool
     notes: list[str]
     verdict: str
-    """On the config that did best in validation, which the next five tables are of too."""
     baselines: pd.DataFrame = field(default_factory=pd.DataFrame)
     sides: pd.DataFrame = field(default_factory=pd.DataFrame)
     orders: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """Each test order, at its mean over the seeds."""
     symbols: pd.DataFrame = field(default_factory=pd.DataFrame)
     sizes: pd.DataFrame = field(default_factory=pd.DataFrame)
     seen_days: int = 0
-    """The days that `evaluate` left out because the policy has seen them."""
     _text: str = field(default="", compare=False)
     _html: str = field(default="", compare=False)
 
@@ -51,7 +63,7 @@ class Report:
 
 
 def page_path(path: Path) -> Path:
-    """The path, if a page may be written there."""
+    """The same path. Raises InputError unless a page may be written there."""
     # Only pages have this ending, so no other file of a project can be replaced.
     if {path.suffix.lower(), path.resolve().suffix.lower()} - {".html", ".htm"} or path.is_dir():
         raise InputError(f"--out {path}: name a file that ends in .html.")
@@ -73,25 +85,37 @@ def write_report(
     notes: list[str],
     baseline: str | None = None,
 ) -> Report:
-    """Compare the results with the baseline of that name, or else with their first, and write the page."""
+    """Compare the results with their baselines, and write the page.
+
+    Args:
+        path: The page to write.
+        title: Its title.
+        manifest: The contents of project.json.
+        results: The runs to judge.
+        notes: The caller's own notes for the reader.
+        baseline: The name of the baseline that the verdict is against. By default each run's first.
+    """
     _check_baseline(baseline, results)
-    seeds_by_name, apart = sort_runs(results)
+    seeds_by_name, notes_on_groups = group_runs(results)
     if not seeds_by_name:
-        raise InputError(f"{' '.join(apart)} Run: qlib-rl-compat train DIR --walk-forward N --resume")
+        raise InputError(f"{' '.join(notes_on_groups)} Run: qlib-rl-compat train DIR --walk-forward N --resume")
     groups = [
-        Comparison(name, seeds, baseline) if seeds[0].is_tested else Group(name, seeds, baseline)
+        Comparison(name, seeds, baseline) if seeds[0].is_tested else RunGroup(name, seeds, baseline)
         for name, seeds in seeds_by_name.items()
     ]
     ranked = sorted(groups, key=lambda group: (isinstance(group, Comparison), rank(group)), reverse=True)
-    judged = [group for group in ranked if isinstance(group, Comparison)]
-    cautions = [*conditions.mismatches(ranked), *(remark for each in judged for remark in verdict.remarks(each))]
-    notes = [*cautions, *notes, *apart, *_on_runs(ranked, baseline)]
-    if len(judged) > 1:
-        notes.append(f"{judged[0].name} comes first because of its result on validation days.")
-    verdicts = [verdict.verdict(each) for each in judged] or [NO_VERDICT]
+    tested = [group for group in ranked if isinstance(group, Comparison)]
+    cautions = [
+        *conditions.mismatches(ranked),
+        *(remark for comparison in tested for remark in verdict.remarks(comparison)),
+    ]
+    notes = [*cautions, *notes, *notes_on_groups, *_notes_on_runs(ranked, baseline)]
+    if len(tested) > 1:
+        notes.append(f"{tested[0].name} comes first because of its result on validation days.")
+    verdicts = [verdict.verdict(comparison) for comparison in tested] or [NO_VERDICT]
     opening = [*verdicts, SYNTHETIC] if manifest["synthetic"] else verdicts
 
-    content = {"title": title, "project": manifest, "groups": ranked, "comparisons": judged, "notes": notes}
+    content = {"title": title, "project": manifest, "groups": ranked, "comparisons": tested, "notes": notes}
     path.parent.mkdir(parents=True, exist_ok=True)
     folder.write_text(path, _render("report", no_verdict=NO_VERDICT, **content))
 
@@ -103,13 +127,13 @@ def write_report(
         synthetic=manifest["synthetic"],
         notes=notes,
         verdict=verdicts[0],
-        **(_details(judged[0]) if judged else {}),
+        **(_details(tested[0]) if tested else {}),
         _text="\n".join([*opening, "", tables.as_text(shown), "", *closing]),
         _html=_render("notebook", opening=opening, grid=shown, closing=closing),
     )
 
 
-def _on_runs(groups: Sequence[Group], baseline: str | None) -> Iterator[str]:
+def _notes_on_runs(groups: Sequence[RunGroup], baseline: str | None) -> Iterator[str]:
     if untested := [group.name for group in groups if not isinstance(group, Comparison)]:
         yield f"Not scored on the test days: {some(untested)}. To score one, run: train DIR --config NAME --resume"
     for group in groups:
@@ -124,7 +148,7 @@ def _on_runs(groups: Sequence[Group], baseline: str | None) -> Iterator[str]:
             )
 
 
-def _table(groups: Sequence[Group]) -> pd.DataFrame:
+def _table(groups: Sequence[RunGroup]) -> pd.DataFrame:
     rows = [
         {
             "config": group.name,
@@ -140,13 +164,13 @@ def _table(groups: Sequence[Group]) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(**conditions.differing_settings(groups)).set_index("config")
 
 
-def _details(each: Comparison) -> dict[str, pd.DataFrame]:
+def _details(comparison: Comparison) -> dict[str, pd.DataFrame]:
     return {
-        "baselines": each.baseline_table(),
-        "sides": parts_table(each.sides, "direction"),
-        "symbols": parts_table(each.symbols, "symbol"),
-        "sizes": parts_table(each.sizes, "size"),
-        "orders": each.test.assign(window=each.test["window"] + 1),
+        "baselines": comparison.baseline_table(),
+        "sides": subsets_table(comparison.sides, "direction"),
+        "symbols": subsets_table(comparison.symbols, "symbol"),
+        "sizes": subsets_table(comparison.sizes, "size"),
+        "orders": comparison.test.assign(window=comparison.test["window"] + 1),
     }
 
 

@@ -15,43 +15,43 @@ TERMS = (
     f"{UNITS} By value, each order counts by what it is worth. Money is in the currency of the prices. "
     "Size is an order's amount over the usual daily volume."
 )
-ABSENT = "-"
+NO_FIGURE = "-"
 MOST_DIGITS = 6
 
 
 def signed(value: float, digits: int = 2) -> str:
     """A number with its sign, unless it rounds to zero."""
     if not math.isfinite(value):
-        return ABSENT
+        return NO_FIGURE
     return f"{value:+,.{digits}f}" if round(value, digits) else f"{0:.{digits}f}"
 
 
 def plain(value: float, digits: int = 2) -> str:
-    """A number that is seldom negative."""
+    """A number without a plus sign."""
     return signed(value, digits).lstrip("+")
 
 
 def percent(share: float) -> str:
     """A share, with its sign. More than the whole is a multiple."""
     if not math.isfinite(share):
-        return ABSENT
+        return NO_FIGURE
     return f"{signed(100 * share, 1)}%" if abs(share) <= 1 else f"{signed(share, 1)}x"
 
 
 def money(amount: float) -> str:
-    """With its sign, in the currency of the prices."""
+    """An amount of money with its sign, and with decimals only if it is small."""
     return signed(amount, 0 if abs(amount) >= 100 else 2)
 
 
-def digits_for(*values: float) -> int:
-    """Enough to show two digits of the largest, and at least two decimals."""
+def decimals_for(*values: float) -> int:
+    """The decimals that show two digits of the largest value, and at least two."""
     largest = max((abs(value) for value in values if abs(value) > NOISE_BP), default=1)
     return max(2, 1 - math.floor(math.log10(largest)))
 
 
 def mean_and_interval(found: Estimate, digits: int = 2) -> tuple[str, str]:
-    """With further digits where an end of the interval would look like zero."""
-    digits = max(digits, digits_for(*found))
+    """The texts of a mean and its interval, with further digits where an end would look like zero."""
+    digits = max(digits, decimals_for(*found))
     if any(abs(value) > NOISE_BP for value in found):
         while digits < MOST_DIGITS and any(end and not round(end, digits) for end in (found.low, found.high)):
             digits += 1
@@ -60,14 +60,14 @@ def mean_and_interval(found: Estimate, digits: int = 2) -> tuple[str, str]:
 
 def span(low: float, high: float, digits: int) -> str:
     """An interval, or a dash if there is none."""
-    return ABSENT if math.isnan(low) else f"{signed(low, digits)} to {signed(high, digits)}"
+    return NO_FIGURE if math.isnan(low) else f"{signed(low, digits)} to {signed(high, digits)}"
 
 
 def listed(words: Sequence[str]) -> str:
-    """Such as 'a, b and c'."""
+    """The words as in 'a, b and c'."""
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def capital(text: str) -> str:
-    """With a large first letter, and the rest as it is."""
+    """The text with a capital first letter. Unlike ``str.capitalize``, it leaves the rest as it is."""
     return text[:1].upper() + text[1:]

@@ -26,7 +26,7 @@ _LEFTOVER = "tmp_dataset"  # gen_pickle_data.py leaves it among the stocks
 _CLOSE, _VOLUME = "$close0", "$volume0"
 
 
-def write_orders(data: Path) -> str:
+def write_example_orders(data: Path) -> str:
     """Write ``data/orders`` from the prices in ``data/pickle/backtest``, and return a summary."""
     source, target = data / "pickle" / "backtest", data / "orders"
     names = [name[: -len(".pkl")] for name in sorted(file.name for file in source.glob("*.pkl"))]

@@ -9,6 +9,8 @@ from typing import Iterator
 from qlib_rl_compat.activation import installation
 from qlib_rl_compat.execution.market.errors import InputError
 
+LOGGERS = ("trainer.trainer", "trainer.vessel", "trainer.callbacks", "utils.data_queue", "utils.finite_env")
+
 
 def install_patches(command: str) -> None:
     """Install the patches before Qlib RL is imported. Raises InputError if one that `command` needs is left out."""
@@ -18,12 +20,12 @@ def install_patches(command: str) -> None:
         raise InputError(str(error)) from None
 
 
-LOGGERS = ("trainer.trainer", "trainer.vessel", "trainer.callbacks", "utils.data_queue", "utils.finite_env")
-
-
 @contextlib.contextmanager
 def only_warnings() -> Iterator[None]:
-    """Hide Qlib RL's lesser messages. Each of its loggers has a level of its own, so their parent's would not do."""
+    """In the block, hide the twenty lines that Qlib RL logs in every iteration, and show only its warnings.
+
+    Each of its loggers has a level of its own, so setting their parent's would not do.
+    """
 
     def is_warning(record: logging.LogRecord) -> bool:
         return record.levelno >= logging.WARNING

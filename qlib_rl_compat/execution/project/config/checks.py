@@ -22,7 +22,7 @@ from qlib_rl_compat.execution.project.store import migration
 from qlib_rl_compat.tracking import configured
 
 LIBRARIES = ("qlib", "qlib_rl_compat", "tianshou")
-SUPPLIED = {"network": ("obs_space",), "policy": ("obs_space", "action_space", "network")}
+SUPPLIED_ARGUMENTS = {"network": ("obs_space",), "policy": ("obs_space", "action_space", "network")}
 """The arguments that the trainer gives."""
 VESSEL_ARGUMENTS = (
     "simulator_fn",
@@ -36,7 +36,7 @@ VESSEL_ARGUMENTS = (
     "episode_per_iter",
     "update_kwargs",
 )
-METHODS = {
+DEFINING_METHODS = {
     "state_interpreter": "observation_space",
     "action_interpreter": "action_space",
     "reward": "reward",
@@ -46,14 +46,17 @@ METHODS = {
     "trainer.loggers": "on_env_all_done",
     "trainer.callbacks": "on_fit_start",
 }
-"""What tells a library's class of each kind from those of other kinds."""
+"""For each key of a config, an attribute that a library's class must have to be of the right kind."""
 
 
 def check_components(config: Config) -> None:
-    """Every class must exist and take its kwargs. `config` is `located`, and its own code is importable."""
+    """Raise InputError unless every class that the config names exists and takes its kwargs.
+
+    `config` has been through `settings.located`, and the user's modules are importable.
+    """
     for name in ("state_interpreter", "action_interpreter", "reward", "network", "policy"):
         if config.get(name):
-            _check_component(config[name], SUPPLIED.get(name, ()), name)
+            _check_component(config[name], SUPPLIED_ARGUMENTS.get(name, ()), name)
     if config["trainer"].get("vessel"):
         _check_component(config["trainer"]["vessel"], VESSEL_ARGUMENTS, "trainer.vessel")
     for number, entry in enumerate(config.get("baselines", ())):
@@ -71,11 +74,12 @@ def describe_error(error: BaseException) -> str:
 
 
 def _check_component(component: Config, supplied: tuple[str, ...], where: str) -> None:
-    factory, kwargs = _find(component, where), component.get("kwargs", {})
+    """Check the class and kwargs under the key `where`. The trainer will add the `supplied` arguments."""
+    factory, kwargs = _find_class(component, where), component.get("kwargs", {})
     if not isinstance(kwargs, dict):
         raise InputError(f"{where}.kwargs is {kwargs!r}, but must be a mapping.")
-    method = METHODS.get(where.partition("[")[0]) if ".kwargs" not in where else None
-    if method and inspect.isclass(factory) and _is_a_librarys(factory) and not hasattr(factory, method):
+    method = DEFINING_METHODS.get(where.partition("[")[0]) if ".kwargs" not in where else None
+    if method and inspect.isclass(factory) and _is_library_class(factory) and not hasattr(factory, method):
         raise InputError(f"{where}.class is {factory.__name__}, which is of another kind: it has no {method}.")
     parameters = inspect.signature(factory).parameters
     named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
@@ -87,7 +91,7 @@ def _check_component(component: Config, supplied: tuple[str, ...], where: str) -
                 "Set epsilon and buffer_size under 'trainer'." if belongs else did_you_mean(key, {*named} - {*supplied})
             )
             raise InputError(f"{where}.kwargs: unknown key {key}. {hint}")
-        if key in SUPPLIED.get(where, ()):
+        if key in SUPPLIED_ARGUMENTS.get(where, ()):
             raise InputError(f"{where}.kwargs.{key} is given by the trainer. Remove it.")
         _check_value(factory, key, value, where)
         if isinstance(value, dict) and "class" in value:
@@ -97,7 +101,7 @@ def _check_component(component: Config, supplied: tuple[str, ...], where: str) -
             raise InputError(f"{where}.kwargs.{name} is missing.")
 
 
-def _find(component: Config, where: str) -> Callable[..., object]:
+def _find_class(component: Config, where: str) -> Callable[..., object]:
     from qlib.utils import get_callable_kwargs
 
     name, module_path = component["class"], component.get("module_path")
@@ -111,7 +115,8 @@ def _find(component: Config, where: str) -> Callable[..., object]:
         module = sys.modules.get(str(module_path))
         if isinstance(error, AttributeError) and str(error).endswith(repr(name.rpartition(".")[2])):
             classes = [name for name, value in vars(module).items() if inspect.isclass(value)] if module else []
-            raise InputError(f"{where}.class: {error}. {did_you_mean(name, classes) * bool(classes)}") from None
+            hint = did_you_mean(name, classes) if classes else ""
+            raise InputError(f"{where}.class: {error}. {hint}") from None
         raise InputError(f"{where}.module_path: {module_path} cannot be imported. {describe_error(error)}") from error
     if not callable(factory):
         raise InputError(f"{where}.class is {name}, which is no class.")
@@ -123,16 +128,16 @@ def _check_value(factory: Callable[..., object], key: str, value: object, where:
     for owner in getattr(factory, "__mro__", ()):
         parameter = inspect.signature(owner.__init__).parameters.get(key) if "__init__" in vars(owner) else None
         if parameter is not None:
-            if _is_a_librarys(owner):
+            if _is_library_class(owner):
                 check_argument(key, value, parameter.default, f"{where}.kwargs")
             return
 
 
-def _is_a_librarys(kind: type) -> bool:
+def _is_library_class(kind: type) -> bool:
     return kind.__module__.partition(".")[0] in LIBRARIES
 
 
-def check_pickles(paths: Iterable[Path]) -> None:
+def _check_pickles(paths: Iterable[Path]) -> None:
     """Raises InputError for the first that is missing or cannot be read."""
     fix = "Put back a whole copy, or prepare the project again."
     for path in paths:
@@ -147,18 +152,25 @@ def check_pickles(paths: Iterable[Path]) -> None:
 
 
 def check_for_training(config: Config, project: Path, manifest: dict[str, Any], splits: Iterable[str]) -> None:
-    """The files that a `located` config trains on. What is known of the project's own data must agree with it."""
+    """Raise InputError unless the files that a config trains on are whole, and the config fits them.
+
+    Args:
+        config: A config that has been through `settings.located`.
+        project: The project's folder.
+        manifest: The contents of its project.json.
+        splits: The splits whose orders will be read.
+    """
     source, own = config["data"]["source"], project / "data" / "pickle"
     orders = Path(source["order_dir"])
     for split in splits:
         listed = sorted((orders / split).glob("*")) if (orders / split).is_dir() else list(orders.glob(split))
         if not listed:
             raise InputError(f"data.source.order_dir: {orders / split / 'orders.pkl'} is missing.")
-        check_pickles(listed)
-    check_pickles(orders.glob("*.pkl"))
+        _check_pickles(listed)
+    _check_pickles(orders.glob("*.pkl"))
     if Path(source["feature_root_dir"]) == own:
         kinds = [kind for kind in ("backtest", "feature", "opening") if not migration.lacks(manifest, kind)]
-        check_pickles(own / kind / f"{name}.pkl" for kind in kinds for name in manifest["symbols"])
+        _check_pickles(own / kind / f"{name}.pkl" for kind in kinds for name in manifest["symbols"])
         _check_simulator(config, manifest)
     elif not Path(source["feature_root_dir"]).is_dir():
         raise InputError(f"data.source.feature_root_dir: there is no folder {source['feature_root_dir']}.")

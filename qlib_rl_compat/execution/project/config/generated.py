@@ -27,12 +27,14 @@ TITLES = {
     "dqn": "DQN, rewarded at every step for its price advantage.",
 }
 # Iterations, orders in each and learning rate, for a day of 48 bars and 8 steps.
-SCHEDULES = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32, 0.004)}
+TRAINING_LENGTHS = {"opds": (18, 128, 0.003), "ppo": (18, 128, 0.003), "dqn": (120, 32, 0.004)}
 PACES = (0, 1, 2, 4)  # multiples of TWAP's pace
 # Impact differs between schedules by much less than prices do, so learning it takes more orders.
-SCHEDULES_WITH_COSTS = {"opds": (24, 512, 0.003), "ppo": (24, 512, 0.003), "dqn": (120, 128, 0.004)}
-DIRECT_BARS, DIRECT_ORDERS = 2_500_000, 32_000  # the most that it holds in memory to learn from
-VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)
+TRAINING_LENGTHS_WITH_COSTS = {"opds": (24, 512, 0.003), "ppo": (24, 512, 0.003), "dqn": (120, 128, 0.004)}
+DIRECT_BARS, DIRECT_ORDERS = 2_500_000, 32_000  # the most that direct holds in memory to learn from
+VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)  # multiples of VWAP's pace
+GENERATED = ".generated.json"
+"""The file with a digest of each config as `prepare` wrote it, by which an edited one is told."""
 
 
 def write_configs(
@@ -45,10 +47,17 @@ def write_configs(
 ) -> None:
     """Create `folder`, with a training and a backtest config for each algorithm, to suit these orders.
 
-    Without `costs`, trading is free, as in Qlib.
+    Args:
+        folder: The project's ``configs``.
+        trading_day: The hours, the bars and the steps of a day.
+        scales: The user's signals.
+        training: The training orders, whose usual length sets the actions and the penalty.
+        backtest: The orders of Qlib's backtest, which share one window.
+        costs: If false, trading is free, as in Qlib.
     """
     bars, steps = len(trading_day.starts), trading_day.steps
-    size, (today, yesterday) = trading_day.bar_size, features.columns(scales)
+    size = trading_day.bar_size
+    today, yesterday = features.columns(scales)
     first, stop = (int(backtest[key].iloc[0]) // size for key in ("start", "end"))
     usual_minutes = (training["end"] - training["start"]).median()
     usual_steps = math.ceil(usual_minutes / trading_day.step)
@@ -85,16 +94,12 @@ def write_configs(
     # An order costs more the more steps it has and the more bars the network reads at each.
     cost = max(1.0, steps / 8 * (bars + 48) / 96)
     validations = 6 if cost < 2 else 3
-    for name, (epochs, episodes, lr) in (SCHEDULES_WITH_COSTS if costs else SCHEDULES).items():
-        schedule = {"epochs": epochs, "episodes": max(32, round(episodes / cost / 32) * 32)}
-        write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // validations, **schedule)
+    for name, (epochs, episodes, lr) in (TRAINING_LENGTHS_WITH_COSTS if costs else TRAINING_LENGTHS).items():
+        length = {"epochs": epochs, "episodes": max(32, round(episodes / cost / 32) * 32)}
+        write(name, "train", name=name, lr=lr, title=TITLES[name], validate_every=epochs // validations, **length)
         title = f"The policy of {name}.yml on the test orders, in Qlib's full backtest."
         weights = f"runs/{name}/seed-1/checkpoints/best.pth"
         write(f"backtest_{name}", "backtest", name=name, lr=lr, title=title, weights=weights)
-
-
-GENERATED = ".generated.json"
-"""A digest of each config as `prepare` wrote it."""
 
 
 def keep_users_configs(old_project: Path, new_project: Path) -> list[str]:

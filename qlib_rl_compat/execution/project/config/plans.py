@@ -15,57 +15,63 @@ from qlib_rl_compat.execution.project.store import folder, migration, runs
 from qlib_rl_compat.execution.project.store.runs import Run, find_runs
 
 DEFAULT_CONFIG = "opds"
-LONGEST_NAME = 60
-_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.=+-]*(?<!\.)", re.IGNORECASE)  # a folder anywhere
+LONGEST_TRIAL_NAME = 60
+# What can name a folder on every system. Windows reserves con and its kin, and drops a closing dot.
+_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.=+-]*(?<!\.)", re.IGNORECASE)
 
 
-class Plan(NamedTuple):
+class RunConfig(NamedTuple):
     """The contents of a run's config.json."""
 
     config: Config
-    """With the changes made."""
+    """The whole config, with the changes made."""
     base: str | None
     """The config file that a trial started from."""
     changes: dict[str, object]
+    """A trial's new values, by their dotted keys."""
 
     def json_text(self) -> str:
         """The text of config.json."""
         return folder.json_text(self._asdict())
 
 
-def read_plan(run: Run) -> Plan:
+def read_run_config(run: Run) -> RunConfig:
     """What the run was trained with. Raises InputError if its config.json is damaged."""
-    stored = migration.plan(folder.read_json(run.config, ["config"]))
+    stored = migration.run_config(folder.read_json(run.config, ["config"]))
     if not isinstance(stored["config"], dict) or not {"trainer", "simulator", "data", "env"} <= set(stored["config"]):
         raise folder.damaged(run.config)
-    return Plan(stored["config"], stored["base"], stored["changes"])
+    return RunConfig(stored["config"], stored["base"], stored["changes"])
 
 
 def choose(
     project: Path, config: str, changes: Mapping[str, object] | None, name: str | None, resume: bool
-) -> tuple[str, Plan]:
-    """The name of the runs that `train` is asked for, and their plan, checked. `config` may name an earlier trial."""
+) -> tuple[str, RunConfig]:
+    """The name of the runs that `train` is asked for, and what they are trained with.
+
+    The arguments are those of `train`. Raises InputError if the config, a change or the name is wrong.
+    """
     wanted, trials = settings.plain_changes({} if changes is None else changes), trial_runs(project)
     if config in trials and config not in settings.config_files(project):
-        start, plan = config, read_plan(trials[config][0])
+        start, run_config = config, read_run_config(trials[config][0])
         name = name or (config if resume else None)
     else:
         path = settings.find_config(project, config, also=trials)
         start = path.stem
         if not wanted and name in (None, start):
-            return start, Plan(settings.read_config(path), None, {})
-        plan = Plan(settings.read_yaml(path), start, {})
+            return start, RunConfig(settings.read_config(path), None, {})
+        run_config = RunConfig(settings.read_yaml(path), start, {})
     if name is None:
-        name = _name_for(start, plan, wanted, trials)
+        name = _name_for(start, run_config, wanted, trials)
     _check_name(name, project, trials)
     if resume and name in trials:
-        stored = read_plan(trials[name][0])
-        plan = stored if start in (stored.base, DEFAULT_CONFIG) else plan
+        stored = read_run_config(trials[name][0])
+        run_config = stored if start in (stored.base, DEFAULT_CONFIG) else run_config
     try:
-        changed = settings.checked(settings.with_changes(plan.config, wanted))
+        changed = settings.checked(settings.with_changes(run_config.config, wanted))
     except InputError as error:
-        raise InputError(f"{start}{f' with changes to {some(wanted)}' if wanted else ''}: {error}") from None
-    return name, Plan(changed, plan.base, {**plan.changes, **wanted})
+        where = f"{start} with changes to {some(wanted)}" if wanted else start
+        raise InputError(f"{where}: {error}") from None
+    return name, RunConfig(changed, run_config.base, {**run_config.changes, **wanted})
 
 
 def trial_runs(project: Path) -> dict[str, list[Run]]:
@@ -78,21 +84,21 @@ def trial_runs(project: Path) -> dict[str, list[Run]]:
     return found
 
 
-def _name_for(start: str, plan: Plan, changes: Mapping[str, object], trials: Mapping[str, list[Run]]) -> str:
-    """The name of the trial that makes these changes to `plan`, which is that of `start`. Such as opds-lr=0.001.
+def _name_for(start: str, run_config: RunConfig, changes: Mapping[str, object], trials: Mapping[str, list[Run]]) -> str:
+    """A name such as opds-lr=0.001, for the trial that changes `run_config`, whose name is `start`.
 
     A name shows only the last part of each key, so another trial may have it. A digest then tells the two apart,
     and it stands for changes that do not fit into a name.
     """
     short = "-".join([start, *(f"{key.rpartition('.')[2]}={changes[key]}" for key in sorted(changes))])
     digest = hashlib.sha256(json.dumps([start, sorted(changes.items())]).encode()).hexdigest()[:8]
-    wanted = {**plan.changes, **changes}
+    wanted = {**run_config.changes, **changes}
     names = [short, f"{short}-{digest}"] if _is_usable(short) else []
     names = list(filter(_is_usable, [*names, f"{start}-{digest}", f"trial-{digest}"]))
 
     def is_this_trial(name: str) -> bool:
-        stored = read_plan(trials[name][0])
-        has_the_keys = stored.base == plan.base and wanted.keys() <= stored.changes.keys()
+        stored = read_run_config(trials[name][0])
+        has_the_keys = stored.base == run_config.base and wanted.keys() <= stored.changes.keys()
         return has_the_keys and not settings.differences(stored.changes, wanted)
 
     taken = {name.lower() for name in trials}
@@ -102,13 +108,14 @@ def _name_for(start: str, plan: Plan, changes: Mapping[str, object], trials: Map
 
 
 def _is_usable(name: str) -> bool:
-    return len(name) <= LONGEST_NAME and bool(_NAME.fullmatch(name)) and runs.split_run_name(name)[1] is None
+    return len(name) <= LONGEST_TRIAL_NAME and bool(_NAME.fullmatch(name)) and runs.split_run_name(name)[1] is None
 
 
 def _check_name(name: object, project: Path, trials: Collection[str]) -> None:
     if not isinstance(name, str) or not _is_usable(name):
         raise InputError(
-            f"--name {name!r} cannot name a run's folder. Use up to {LONGEST_NAME} letters, digits and any of _ . = + -"
+            f"--name {name!r} cannot name a run's folder. "
+            f"Use up to {LONGEST_TRIAL_NAME} letters, digits and any of _ . = + -"
         )
     if name.lower() in map(str.lower, settings.config_files(project)):
         raise InputError(f"--name {name}: that is the name of a config file. Choose another for the trial.")

@@ -21,14 +21,17 @@ WIDEST_LAYER = 4096
 
 
 def _count(default: object = ..., also: str = "", most: int = 10**9) -> Any:
+    """A field for a whole number above 0. `also` ends its description."""
     return Field(default, gt=0, le=most, description=f"a whole number above 0 and at most {most:,}{also}")
 
 
 def _index(default: object = ..., most: int = LARGEST_SEED) -> Any:
+    """A field for a whole number from 0."""
     return Field(default, ge=0, le=most, description=f"a whole number from 0 to {most:,}")
 
 
 def _argument(description: str, **limits: Any) -> Any:
+    """A field of `LibraryArguments`, all of which are optional."""
     return Field(None, description=description, **limits)
 
 
@@ -47,6 +50,8 @@ class Component(Section):
 
 
 class TrainerSection(Section):
+    """The keys under ``trainer``."""
+
     max_epoch: StrictInt = _count()
     episode_per_collect: StrictInt = _count()
     repeat_per_collect: StrictInt = _count()
@@ -68,6 +73,8 @@ class TrainerSection(Section):
 
 
 class SimulatorSection(Section):
+    """The keys under ``simulator``."""
+
     data_granularity: StrictInt = _count(1)
     time_per_step: StrictInt = _count()
     vol_limit: Optional[StrictFloat] = Field(
@@ -93,6 +100,8 @@ class SimulatorSection(Section):
 
 
 class SourceSection(Section):
+    """The keys under ``data.source``."""
+
     order_dir: StrictStr = Field(description="text")
     feature_root_dir: StrictStr = Field(description="text")
     feature_columns_today: List[StrictStr] = Field(description="a list of text")
@@ -105,12 +114,16 @@ class SourceSection(Section):
 
 
 class DataSection(Section):
+    """The keys under ``data``."""
+
     source: SourceSection
     num_workers: StrictInt = _index(0)
     queue_size: StrictInt = _index(0)
 
 
 class EnvSection(Section):
+    """The keys under ``env``."""
+
     concurrency: StrictInt = _count(most=100_000)
     parallel_mode: Literal["batched", "dummy", "subproc", "shmem", "ray"] = Field(
         description="batched, dummy, subproc, shmem or ray"
@@ -119,6 +132,8 @@ class EnvSection(Section):
 
 
 class RuntimeSection(Section):
+    """The keys under ``runtime``."""
+
     seed: StrictInt = _index(1)
     use_cuda: StrictBool = Field(False, description="true or false")
     threads: Optional[StrictInt] = _count(None, most=1024)
@@ -233,6 +248,7 @@ def _section_in(field: pydantic.fields.FieldInfo) -> Optional[Type[Section]]:
 
 
 def _message(fault: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as a sentence with the dotted key."""
     section: Type[Section] = Settings
     where, expected = "", None
     for key in fault["loc"]:
@@ -254,6 +270,7 @@ def _message(fault: Mapping[str, Any]) -> str:
 
 
 def _hint(key: object, section: Type[Section]) -> str:
+    """For an unknown key, the section that it belongs in, or a key of this section that is spelt like it."""
     if key in [field.name for field in dataclasses.fields(Costs)]:
         return "It belongs under 'costs' in 'simulator'."
     for name, field in _fields(Settings).items():

@@ -20,7 +20,8 @@ Config = Dict[str, Any]
 
 PATH_KEYS = {"order_dir", "feature_root_dir", "data_dir", "weight_file", "extra_module_paths"}
 MOST_WORKERS = 512
-FOLDERS = {"order_dir": "orders", "feature_root_dir": "pickle", "data_dir": "pickle"}
+DATA_FOLDERS = {"order_dir": "orders", "feature_root_dir": "pickle", "data_dir": "pickle"}
+"""The folder under a project's ``data`` that each key names."""
 _MAY_CHANGE_ON_RESUME = (
     "baselines",
     "trainer.max_epoch",
@@ -102,13 +103,14 @@ def plain_changes(changes: Mapping[str, object]) -> dict[str, object]:
 
 def with_changes(config: Config, changes: Mapping[str, object]) -> Config:
     """A copy in which each dotted key has its new value. A number in a key is a position in a list."""
-    changed = mapped(config, lambda key, text: text)
+    changed = mapped(config, lambda key, text: text)  # unlike deepcopy, this separates what YAML anchors share
     for key, value in changes.items():
         _put(changed, key.split("."), copy.deepcopy(value), key)
     return changed
 
 
 def _put(holder: object, path: list[str], value: object, key: str) -> None:
+    """Set the value at `path` within `holder`. `key` is the whole dotted key, for the error."""
     name, *below = path
     if isinstance(holder, list) and name.isdecimal() and int(name) < len(holder):
         if below:
@@ -126,7 +128,7 @@ def _put(holder: object, path: list[str], value: object, key: str) -> None:
 
 
 def _check_fit(settings: schema.Settings) -> None:
-    """Settings that must agree with each other."""
+    """Raise InputError for settings that are each valid, but do not agree with each other."""
     source, trainer = settings.data.source, settings.trainer
     start, end = source.default_start_time_index, source.default_end_time_index
     step, size = settings.simulator.time_per_step, settings.simulator.data_granularity
@@ -171,9 +173,9 @@ def _check_fit(settings: schema.Settings) -> None:
 
 
 def located(config: Config, project: Path) -> Config:
-    """A copy whose paths hold from any working directory."""
+    """A copy of the config whose relative paths start at the project, and so hold from any working directory."""
     return mapped(
-        with_module_files(config, project), lambda key, text: str(project / text) if key in PATH_KEYS else text
+        _with_module_files(config, project), lambda key, text: str(project / text) if key in PATH_KEYS else text
     )
 
 
@@ -186,12 +188,12 @@ def on_data(config: Config, project: Path, data: Path) -> Config:
                 f"The config reads its data from {key}: {text}. Only the features in the project's data/pickle can "
                 "be worked out from other bars."
             )
-        return str(data / FOLDERS[key]) if key in FOLDERS else text
+        return str(data / DATA_FOLDERS[key]) if key in DATA_FOLDERS else text
 
     return mapped(config, move)
 
 
-def with_module_files(config: Config, project: Path) -> Config:
+def _with_module_files(config: Config, project: Path) -> Config:
     """A copy in which a ``module_path`` such as mine.py names the project's file, if there is one."""
 
     def locate(key: str, text: str) -> str:

@@ -17,7 +17,7 @@ from qlib_rl_compat.execution.project.store import migration
 PathLike = Union[str, "os.PathLike[str]"]
 
 FORMAT = 4
-"""Of the JSON files of a project and its runs. `migration` says what each format added."""
+"""The format of the JSON files of a project and its runs. `migration` says what each format added."""
 MANIFEST = "project.json"
 MANIFEST_KEYS = ("synthetic", "symbols", "bar_size", "bars_per_day", "hours", "stamp", "step", "splits")
 REPORT, EVALUATION = "report.html", "evaluation.html"
@@ -27,6 +27,10 @@ BAD_ROWS = "bad_rows.txt"
 # The manifest comes last: it is the last to arrive and the first to leave, so a folder with one is whole.
 ENTRIES = ("data", "configs", "left_out.csv", BAD_ROWS, READING, "runs", "outputs", REPORT, EVALUATION, MANIFEST)
 KIND = "qlib-rl-compat project"
+SCRATCH = ".preparing"
+# The folders in the scratch folder say how far a swap has come, so that the next command can undo it after a kill.
+# NEW is written, the project moves to OLD, NEW is renamed to ARRIVING, and its contents move into the project.
+NEW, OLD, ARRIVING = "new", "old", "arriving"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -84,7 +88,7 @@ def read_manifest(project: Path) -> dict[str, Any]:
 
 
 def read_reading(project: Path) -> dict[str, Any]:
-    """How the project's bars were read, as far as it says."""
+    """The contents of reading.json: how the project's bars were read. Empty for a project of format 1."""
     return {} if migration.lacks(read_manifest(project), READING) else read_json(project / READING)
 
 
@@ -93,14 +97,8 @@ def is_project(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() and KIND.encode() in (folder / MANIFEST).read_bytes()
 
 
-SCRATCH = ".preparing"
-# The folders in the scratch folder say how far a swap has come, so that the next command can undo it after a kill.
-# NEW is written, the project moves to OLD, NEW is renamed to ARRIVING, and its contents move into the project.
-NEW, OLD, ARRIVING = "new", "old", "arriving"
-
-
 def check_target(folder: Path, overwrite: bool, inputs: list[Path]) -> None:
-    """Raise InputError unless a new project may be written to `folder`."""
+    """Raise InputError unless a new project may be written to `folder` without deleting any of the `inputs`."""
     taken = [name for name in ENTRIES if os.path.lexists(folder / name)]
     if taken and not is_project(folder):
         raise InputError(f"{folder} is not a project, and its {taken[0]!r} is in the way. Choose another --out.")
@@ -143,6 +141,7 @@ def undo_killed_prepare(folder: Path) -> None:
 
 
 def _clear(scratch: Path) -> None:
+    """Remove a scratch folder. If its swap is unfinished, put the old project back first."""
     if any((scratch / ARRIVING).glob("*")):
         _move(scratch.parent, scratch / ARRIVING, ENTRIES[::-1])
         (scratch / ARRIVING).rename(scratch / NEW)

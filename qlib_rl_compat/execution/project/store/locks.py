@@ -21,7 +21,7 @@ from qlib_rl_compat.execution.project.store import folder, runs
 
 PROJECT_LOCK = ".project.lock"
 READER_LOCKS = ".reader-*.lock"
-PATIENCE = 5.0  # seconds; enough for a report, or for many commands that start together
+PATIENCE = 5.0  # seconds to wait for a lock: enough for a report, or for many commands that start together
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ BASELINES = (
         "What the policy asked for in each step on the validation days, on average.",
     ),
 )
-"""Those of format 2. Format 1 has TWAP alone."""
+"""The name, label and description of the baselines of format 2. Format 1 has TWAP alone."""
 _ADDED_IN = {"reading.json": 2, "valid.csv": 2, "opening": 4}
 
 
@@ -34,19 +34,25 @@ def lacks(content: Mapping[str, Any], file: str) -> bool:
 
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
-    """The contents of project.json."""
+    """The contents of project.json, in today's shape."""
     return {"exchange": None, "clock_shift": 0, "signals": [], **stored} if stored["format"] == 1 else stored
 
 
-def plan(stored: dict[str, Any]) -> dict[str, Any]:
-    """The contents of a run's config.json."""
+def run_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """The contents of a run's config.json, in today's shape."""
     return {"base": None, "changes": {}, **stored}
 
 
 def result(
     record: dict[str, Any], tables: dict[str, pd.DataFrame], project_splits: Callable[[], dict[str, Any]]
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    """The contents of result.json, and the run's tables by split."""
+    """The contents of result.json and the run's tables, in today's shape.
+
+    Args:
+        record: The stored contents of result.json.
+        tables: The stored valid.csv and test.csv, by split.
+        project_splits: Gives the periods of a run of format 1, which stored none.
+    """
     record = {"arrival": "first close", **record}
     if "baselines" in record:
         return record, tables
@@ -83,5 +89,6 @@ def _derived(orders: pd.DataFrame | dict[str, Any], stored_format: int) -> dict[
 
 
 def _iteration(row: dict[str, Any]) -> dict[str, Any]:
+    """A row of the learning curve with its ``val/score``, which before format 3 was the net PA or the PA."""
     score = row.get("val/net_pa", row.get("val/pa"))
     return row if score is None else {**row, "val/score": score}

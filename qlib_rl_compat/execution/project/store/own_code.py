@@ -28,6 +28,8 @@ from qlib_rl_compat.execution.project.store.runs import Run
 
 NEVER_OWN = ("__main__", "__mp_main__", *LIBRARIES)
 ORIGINS = "origins.json"
+"""The file in a run's ``code`` folder that says where each copy came from."""
+_LATE_IMPORTS = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -35,7 +37,8 @@ def importable(config: Config, project: Path) -> Iterator[None]:
     """In the block, modules are found in the project's folder first, and in ``env.extra_module_paths`` last.
 
     They are imported anew and forgotten afterwards, since they may be edited, and the next project may have others
-    of the same names. Spawned and Ray workers are given this process's path. `config` is `located`.
+    of the same names. Spawned and Ray workers are given this process's path.
+    `config` has been through `settings.located`.
     """
     extra = config["env"].get("extra_module_paths", [])
     sys.path.extend(path for path in extra if path not in sys.path)
@@ -95,12 +98,12 @@ def as_trained(run: Run, config: Config) -> Iterator[Config]:
     with importable(config, run.project):
         origins, is_edited = _origins(run), bool(edited(run))
         if not is_edited:  # The caller may have set up a module that it has imported itself.
-            origins = {entry: place for entry, place in origins.items() if _place(Path(entry).stem) != place}
+            origins = {entry: place for entry, place in origins.items() if _path_of_module(Path(entry).stem) != place}
         names = {Path(entry).stem: place for entry, place in origins.items()}
         # For workers. They get the originals while those are unchanged, and so find the files beside them.
         sys.path.insert(0 if is_edited else len(sys.path), str(run.code))
         try:
-            with KeptModules(run.code, origins).in_force():
+            with _KeptModules(run.code, origins).in_force():
                 yield settings.mapped(config, functools.partial(_kept_name, names, run.project))
         finally:
             sys.path.remove(str(run.code))
@@ -111,7 +114,7 @@ def _kept_name(kept: dict[str, Path], project: Path, key: str, text: str) -> str
     if key == "module_path" and text.endswith(".py"):
         for path in (project / text, Path(text)):
             for name, place in kept.items():
-                if _real(path) == place:
+                if _resolved(path) == place:
                     return name
     return text
 
@@ -125,6 +128,7 @@ def _origins(run: Run) -> dict[str, Path]:
 
 
 def _portable(place: Path, project: Path) -> str:
+    """The path as it is stored: relative if it lies in the project, which may be moved."""
     return place.relative_to(project).as_posix() if project in place.parents else str(place)
 
 
@@ -137,15 +141,15 @@ def _own_modules(config: Config, project: Path) -> dict[str, Path]:
     named = []
     for name in settings.module_names(config):
         if name.endswith(".py"):
-            named.append(_real(Path(name)))
-        elif name.partition(".")[0] not in NEVER_OWN and (place := _place(name.partition(".")[0])):
+            named.append(_resolved(Path(name)))
+        elif name.partition(".")[0] not in NEVER_OWN and (place := _path_of_module(name.partition(".")[0])):
             named.append(place)
     folders = [project, *map(Path, config["env"].get("extra_module_paths", [])), *(place.parent for place in named)]
     found, own = _imported_from(folders), _own_folders(folders)
     unread = list(found.values())
     while unread:
         for name in _imports_in(_own_sources(unread.pop(), project)) - {*found, *NEVER_OWN}:
-            place = None if name in sys.modules else _place_of(importlib.util.find_spec(name))
+            place = None if name in sys.modules else _path_of_spec(importlib.util.find_spec(name))
             if place and place.parent in own:
                 found[name] = place
                 unread.append(place)
@@ -173,7 +177,7 @@ def _imports_in(sources: list[Path]) -> set[str]:
 def _imported_from(folders: list[Path]) -> dict[str, Path]:
     """The file or the folder of each top-level module that was imported from these folders."""
     own = _own_folders(folders)
-    places = {name: _place(name) for name in list(sys.modules) if "." not in name and name not in NEVER_OWN}
+    places = {name: _path_of_module(name) for name in list(sys.modules) if "." not in name and name not in NEVER_OWN}
     return {name: place for name, place in places.items() if place and place.parent in own}
 
 
@@ -185,12 +189,12 @@ def _holds_installed_packages(place: Path) -> bool:
     return place == Path(sysconfig.get_path("stdlib")) or any(place.glob("*.dist-info"))
 
 
-def _place(name: str) -> Path | None:
-    """Of a module that has been imported."""
-    return _place_of(getattr(sys.modules.get(name), "__spec__", None))
+def _path_of_module(name: str) -> Path | None:
+    """The file or the folder of a module that has been imported."""
+    return _path_of_spec(getattr(sys.modules.get(name), "__spec__", None))
 
 
-def _place_of(spec: ModuleSpec | None) -> Path | None:
+def _path_of_spec(spec: ModuleSpec | None) -> Path | None:
     """The file of a Python module, or the folder of a package."""
     if spec is None:
         return None
@@ -200,18 +204,15 @@ def _place_of(spec: ModuleSpec | None) -> Path | None:
         place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
     else:
         return None
-    return None if place is None else _real(Path(place))
+    return None if place is None else _resolved(Path(place))
 
 
-def _real(path: Path) -> Path:
-    """A module that is itself a link still lies in the link's folder."""
+def _resolved(path: Path) -> Path:
+    """The path with its folder resolved. A module that is itself a link still lies in the link's folder."""
     return path.parent.resolve() / path.name
 
 
-_LATE_IMPORTS = threading.RLock()
-
-
-class KeptModules(importlib.abc.MetaPathFinder):
+class _KeptModules(importlib.abc.MetaPathFinder):
     """The copies, read into memory. Each runs under its original's ``__file__``, so it finds the files beside that.
 
     Several runs may be loaded at once, with other modules of the same names. So a run's modules are in

@@ -13,14 +13,14 @@ import pandas as pd
 
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.project.config import settings
-from qlib_rl_compat.execution.project.config.plans import Plan, read_plan
+from qlib_rl_compat.execution.project.config.plans import RunConfig, read_run_config
 from qlib_rl_compat.execution.project.store import folder, migration
 from qlib_rl_compat.execution.project.store.runs import Run, find_runs
 
 ORDER_KEY = ["date", "symbol", "direction", "amount"]
 TEXT_COLUMNS = ["date", "symbol", "direction", "start", "end"]
 REQUIRED_METRICS = ("pa", "ffr", "cost_bp", "net_pa", "score")
-"""Those that the policy and each baseline have in every run."""
+"""The columns that the policy and each baseline have in a run of any format."""
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Result:
     run: Run
     config: dict[str, Any]
     record: dict[str, Any]
+    """The contents of result.json: the learning curve, the best checkpoint, the baselines and the splits' periods."""
     test: pd.DataFrame | None
     """None if the test days were left untouched."""
     valid: pd.DataFrame | None
@@ -52,16 +53,14 @@ class Result:
             return []
         return settings.differences(self.config, settings.as_stored(now))
 
-    def period(self, split: str, manifest: dict[str, Any]) -> dict[str, Any]:
-        """The first and the last date of a split, and its numbers of days and orders."""
-        return dict(self.record["splits"].get(split) or manifest["splits"][split])
 
-
-def write_result(run: Run, plan: Plan, record: dict[str, Any], valid: pd.DataFrame, test: pd.DataFrame | None) -> None:
+def write_result(
+    run: Run, run_config: RunConfig, record: dict[str, Any], valid: pd.DataFrame, test: pd.DataFrame | None
+) -> None:
     """Replace the run's results and its best weights, all of them or none."""
     texts = {
         run.result: folder.json_text(record),
-        run.config: plan.json_text(),
+        run.config: run_config.json_text(),
         run.validation: _csv_text(valid),
         run.orders: "" if test is None else _csv_text(test),  # An earlier table would be of other weights.
     }
@@ -80,7 +79,7 @@ def read_result(run: Run) -> Result:
     """A finished run's results, in today's format. Raises InputError if a file is damaged."""
     if run.arriving.exists():
         raise InputError(f"The results in {run.path} are half replaced. Try again, with the right to write there.")
-    config = read_plan(run).config
+    config = read_run_config(run).config
     stored = folder.read_json(run.result, ["history", "best", "examples"])
     paths = {"valid": run.validation, "test": run.orders}
     if "test" not in stored.get("splits", paths):
@@ -96,14 +95,18 @@ def finished_runs(project: Path, config: str | None = None) -> tuple[list[Run], 
     """The finished and the unfinished runs, of one config or of all. Raises InputError if none is finished."""
     runs = find_runs(project)
     own = [run for run in runs if config in (None, run.name, run.config_name)]
-    finished, unfinished = ([run for run in own if run.result.exists() == is_done] for is_done in (True, False))
+    finished = [run for run in own if run.result.exists()]
+    unfinished = [run for run in own if run not in finished]
     if not finished:
-        command = f"train DIR{f' --config {config}' * bool(config)}{' --resume' * bool(unfinished)}"
-        others = some(sorted({run.config_name for run in runs if run.result.exists()}))
-        raise InputError(
-            f"{project} has no finished run{f' of {config!r}' * bool(config)}. Run: qlib-rl-compat {command}"
-            + f"\nIt has runs of {others}." * bool(others)
-        )
+        if config:
+            message = f"{project} has no finished run of {config!r}. Run: qlib-rl-compat train DIR --config {config}"
+        else:
+            message = f"{project} has no finished run. Run: qlib-rl-compat train DIR"
+        if unfinished:
+            message += " --resume"
+        if others := sorted({run.config_name for run in runs if run.result.exists()}):
+            message += f"\nIt has runs of {some(others)}."
+        raise InputError(message)
     return finished, unfinished
 
 

@@ -20,7 +20,7 @@ SPLITS = ("train", "valid", "test")
 
 
 class Fold(NamedTuple):
-    """One of `total` windows. The first has the number 1."""
+    """One of `total` walk-forward windows. The first has the number 1."""
 
     number: int
     total: int
@@ -38,10 +38,11 @@ class Fold(NamedTuple):
         """
         days = np.concatenate([train, valid, test])
         check_fold_count(self.total, len(train), len(valid), len(test))
-        first, stop = (
-            len(train) + (len(valid) + len(test)) * number // self.total for number in (self.number - 1, self.number)
-        )
-        edges = first - len(train), first - min(len(valid), len(train) // 2), first, stop
+        held_out = len(valid) + len(test)
+        test_start = len(train) + held_out * (self.number - 1) // self.total
+        test_stop = len(train) + held_out * self.number // self.total
+        valid_start = test_start - min(len(valid), len(train) // 2)
+        edges = test_start - len(train), valid_start, test_start, test_stop
         return {split: days[start:end] for split, start, end in zip(SPLITS, edges, edges[1:])}
 
 
@@ -57,7 +58,7 @@ def check_fold_count(total: int, train: int, valid: int, test: int) -> None:
 
 
 def split_run_name(name: str) -> tuple[str, Fold | None]:
-    """The config and the window in the name of a run."""
+    """The config's name and the walk-forward window, if any, that make up the name of a run."""
     match = re.fullmatch(r"(.+)\.walk-(\d+)-of-(\d+)", name)
     return (match[1], Fold(int(match[2]), int(match[3]))) if match else (name, None)
 
@@ -84,7 +85,7 @@ class Run:
     @property
     def path(self) -> Path:
         """The run's folder."""
-        return self.project / "runs" / self.name / f"seed-{self.seed}{'.new' * self.is_replacement}"
+        return self.project / "runs" / self.name / f"seed-{self.seed}{'.new' if self.is_replacement else ''}"
 
     @property
     def replacement(self) -> Run:
@@ -93,7 +94,7 @@ class Run:
 
     @property
     def lock(self) -> Path:
-        """Held by the process that trains the run or its replacement."""
+        """The lock that is held by the process that trains the run or its replacement."""
         return self.path.with_name(f".seed-{self.seed}.lock")
 
     @property
@@ -118,17 +119,17 @@ class Run:
 
     @property
     def orders(self) -> Path:
-        """A row for each test order."""
+        """The table with a row for each test order."""
         return self.path / "test.csv"
 
     @property
     def validation(self) -> Path:
-        """A row for each validation order."""
+        """The table with a row for each validation order."""
         return self.path / "valid.csv"
 
     @property
     def result(self) -> Path:
-        """Written last, so a run that has it is finished."""
+        """The summary of the run. It is written last, so a run that has it is finished."""
         return self.path / "result.json"
 
     @property

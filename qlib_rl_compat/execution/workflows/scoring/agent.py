@@ -37,7 +37,13 @@ from qlib_rl_compat.training import checkpoint_files
 
 
 class BaseAgent(abc.ABC):
-    """A config's simulator, interpreters, orders and baselines, seeded, with someone who decides."""
+    """All that a policy is scored with: a config's simulator, interpreters, orders and baselines.
+
+    Args:
+        config: A config that has been through `settings.located`.
+        seed: For the global generators, which are seeded before anything is built.
+        fold: The walk-forward window whose orders are used, or None for the project's own splits.
+    """
 
     def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         seed_everything(seed)
@@ -48,9 +54,9 @@ class BaseAgent(abc.ABC):
         self.parts = {name: build(config[name]) for name in ("state_interpreter", "action_interpreter")}
         """The arguments that Qlib's vessel and its backtest have in common."""
         self.baselines: list[Baseline] = []
-        """Those that the config lists."""
+        """The user's own baselines, which the config lists."""
         for each in config.get("baselines") or ():
-            with same_random_state(), blaming_baseline(each["class"]):
+            with same_random_state(), naming_baseline_in_errors(each["class"]):
                 self.baselines.append(build(each))
 
     @functools.cached_property
@@ -68,15 +74,15 @@ class BaseAgent(abc.ABC):
 
     def orders(self, split: str) -> OrderList:
         """The orders of train, valid or test."""
-        return self.listed(order_lists.stored(self.source, split, self.fold))
+        return self.order_list(order_lists.read_split(self.source, split, self.fold))
 
-    def listed(self, table: pd.DataFrame) -> OrderList:
-        """The orders in a table of Qlib's kind."""
+    def order_list(self, table: pd.DataFrame) -> OrderList:
+        """The orders in a table like those of Qlib's order files."""
         return OrderList(table, self.source, self.bar_size, self.loader.settings.risk_aversion)
 
 
 class Agent(BaseAgent):
-    """All the parts of a config, with its reward and its policy."""
+    """The config's own policy, with the reward that it is trained on. It takes the arguments of `BaseAgent`."""
 
     def __init__(self, config: Config, seed: int, fold: Fold | None = None) -> None:
         super().__init__(config, seed, fold)
@@ -99,49 +105,15 @@ class Agent(BaseAgent):
         return PolicyRunner(self.policy, self.interpreters())
 
 
-def build(component: Config, **given: object) -> Any:
-    """The object that a class, a module_path and kwargs describe."""
-    return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
-
-
-@contextlib.contextmanager
-def blaming_baseline(name: str) -> Iterator[None]:
-    """Turn any error of the block into an InputError that names the baseline's class."""
-    try:
-        yield
-    except Exception as error:  # A user's own class may fail in any way.
-        raise InputError(
-            f"baselines: {name} fails. {checks.describe_error(error)}. Mend it, or take it out of the config. "
-            "A run that has begun keeps its copy of the code, and can be resumed without that baseline."
-        ) from error
-
-
-@contextlib.contextmanager
-def same_random_state() -> Iterator[None]:
-    """What the block draws does not move the global generators."""
-    before = random_state.capture()
-    try:
-        yield
-    finally:
-        random_state.restore(before)
-
-
-@contextlib.contextmanager
-def torch_threads(count: int | None) -> Iterator[None]:
-    """In the block, torch uses this many threads, or with None as many as before.
-
-    They wait for one another after each small operation, which is very slow when a core is busy.
-    """
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 class ExternalAgent(BaseAgent):
-    """A policy that `train` did not make, among a config's parts. An interpreter that is None is the config's."""
+    """A policy that `train` did not make, scored with a config's simulator, orders and baselines.
+
+    Args:
+        config: A config that has been through `settings.located`.
+        policy: Any policy that `evaluate_policy` takes.
+        state: Its state interpreter, or None for the config's.
+        action: Its action interpreter, or None for the config's.
+    """
 
     def __init__(
         self, config: Config, policy: object, state: StateInterpreter | None, action: ActionInterpreter | None
@@ -172,6 +144,7 @@ class ExternalAgent(BaseAgent):
         return by_state(policy)
 
     def _by_prediction(self, predict: Callable[..., tuple[np.ndarray, object]]) -> Decide:
+        """Decide by a ``predict`` like Stable-Baselines3's, which also returns the policy's recurrent state."""
         parts, memory = self.interpreters(), None
 
         def decide(states: States) -> np.ndarray:
@@ -217,3 +190,44 @@ def trained_agent(run: Run, written: Config, data: Path | None = None) -> Iterat
             raise InputError(str(error)) from None
         agent.policy.eval()
         yield agent
+
+
+def build(component: Config, **given: object) -> Any:
+    """The object that a class, a module_path and kwargs describe, with the `given` arguments added."""
+    return init_instance_by_config({**component, "kwargs": {**component.get("kwargs", {}), **given}})
+
+
+@contextlib.contextmanager
+def naming_baseline_in_errors(name: str) -> Iterator[None]:
+    """Turn any error of the block into an InputError that names the baseline's class."""
+    try:
+        yield
+    except Exception as error:  # A user's own class may fail in any way.
+        raise InputError(
+            f"baselines: {name} fails. {checks.describe_error(error)}. Mend it, or take it out of the config. "
+            "A run that has begun keeps its copy of the code, and can be resumed without that baseline."
+        ) from error
+
+
+@contextlib.contextmanager
+def same_random_state() -> Iterator[None]:
+    """What the block draws does not move the global generators."""
+    before = random_state.capture()
+    try:
+        yield
+    finally:
+        random_state.restore(before)
+
+
+@contextlib.contextmanager
+def torch_threads(count: int | None) -> Iterator[None]:
+    """In the block, torch uses this many threads, or with None as many as before.
+
+    They wait for one another after each small operation, which is very slow when a core is busy.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

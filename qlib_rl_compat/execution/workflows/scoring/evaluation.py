@@ -23,11 +23,14 @@ from qlib_rl_compat.execution.project.store.results import Result, finished_runs
 from qlib_rl_compat.execution.project.store.runs import Run
 from qlib_rl_compat.execution.reporting import page
 from qlib_rl_compat.execution.reporting.page import Report
-from qlib_rl_compat.execution.workflows import qlib_setup
-from qlib_rl_compat.execution.workflows.qlib_setup import only_warnings
+from qlib_rl_compat.execution.workflows.qlib_setup import install_patches, only_warnings
 
 if TYPE_CHECKING:
     from qlib.rl import ActionInterpreter, StateInterpreter
+
+MOST_NOTES_ON_ROWS = 10
+POLICY_PAGE = "policy.html"
+Outcome = TypeVar("Outcome")
 
 
 def report(project: folder.PathLike, out: folder.PathLike | None = None, baseline: str | None = None) -> Report:
@@ -53,9 +56,6 @@ def report(project: folder.PathLike, out: folder.PathLike | None = None, baselin
         if unfinished:
             notes.append(f"Left out because unfinished: {some(f'{run.name} seed {run.seed}' for run in unfinished)}.")
         return page.write_report(path, root.resolve().name, manifest, results, notes, baseline)
-
-
-BAD_ROWS_SHOWN = 10
 
 
 def evaluate(
@@ -96,14 +96,14 @@ def evaluate(
         newest = [run for run in finished if run.fold is None or run.fold.number == run.fold.total]
         if not newest:
             raise InputError(f"{root} has not finished its last walk-forward window. Continue with train --resume.")
-        attempts = Attempts()
-        results = attempts.on_each(newest, read_result)
-        last_seen = max(result.period("valid", manifest)["last"] for result in results)
+        failed = _FailedRuns()
+        results = failed.try_each(newest, read_result)
+        last_seen = max(result.record["splits"]["valid"]["last"] for result in results)
 
         reader = LaterBarReader(manifest, folder.read_reading(root), reading, may_select=True)
-        market, wanted, notes = _read(reader, bars, orders)
-        is_seen = wanted["day"] <= day_number("", last_seen)
-        seen_days = wanted.loc[is_seen, "day"].nunique()
+        market, table, notes = _read_bars_and_orders(reader, bars, orders)
+        is_seen = table["day"] <= day_number("", last_seen)
+        seen_days = table.loc[is_seen, "day"].nunique()
         if is_seen.all():
             raise InputError(
                 f"The policy has already seen all {counted(seen_days, 'day')} with orders: it was trained and "
@@ -115,20 +115,22 @@ def evaluate(
                 f"Left out {counted(seen_days, 'day')} with {counted(int(is_seen.sum()), 'order')}: the policy has "
                 f"seen the days up to {last_seen}, in training or validation.",
             )
-        wanted = wanted[~is_seen]
-        notes += _remarks(market, wanted, last_seen, manifest)
-        qlib_setup.install_patches("evaluate")
-        results = _run(results, market, wanted, manifest, attempts)
-        notes += attempts.notes
-        notes += ["The policy was trained on synthetic bars."] * manifest["synthetic"]
-        facts = {**manifest, "synthetic": False, "symbols": sorted(set(wanted["symbol"]))}
+        table = table[~is_seen]
+        notes += _notes_on_days(market, table, last_seen, manifest)
+        install_patches("evaluate")
+        results = _score_again(results, market, table, manifest, failed)
+        notes += failed.notes
+        if manifest["synthetic"]:
+            notes.append("The policy was trained on synthetic bars.")
+        facts = {**manifest, "synthetic": False, "symbols": sorted(set(table["symbol"]))}
         found = page.write_report(path, f"{root.resolve().name}, on later bars", facts, results, notes, baseline)
         return dataclasses.replace(found, seen_days=seen_days)
 
 
-def _read(
+def _read_bars_and_orders(
     reader: LaterBarReader, bars: PathOrFrame | Sequence[PathOrFrame], orders: PathOrFrame | None
 ) -> tuple[Market, pd.DataFrame, list[str]]:
+    """The checked bars, the table of orders, and notes on what was mended or dropped."""
     sources = sources_of(bars)
     if not sources:
         raise InputError("Give the bars to evaluate on, with --bars.")
@@ -141,19 +143,19 @@ def _read(
             f"Too little history: no day can be traded, as each needs the day before. Left out: {reasons}."
         )
     if orders is None:
-        wanted = generate(market)
+        table = generate(market)
     else:
-        wanted, order_notes, dropped = read_orders(source_of(orders), market, reader.options)
+        table, order_notes, dropped = read_orders(source_of(orders), market, reader.options)
         notes, bad_rows = notes + order_notes, bad_rows + dropped
-        if wanted.empty:
+        if table.empty:
             raise InputError(" ".join(["There is no order that can be traded.", *dropped[:3]]))
-    notes += bad_rows[:BAD_ROWS_SHOWN]
-    if len(bad_rows) > BAD_ROWS_SHOWN:
-        notes.append(f"{counted(len(bad_rows) - BAD_ROWS_SHOWN, 'more row')} had to be mended or dropped.")
-    return market, wanted, notes
+    notes += bad_rows[:MOST_NOTES_ON_ROWS]
+    if len(bad_rows) > MOST_NOTES_ON_ROWS:
+        notes.append(f"{counted(len(bad_rows) - MOST_NOTES_ON_ROWS, 'more row')} had to be mended or dropped.")
+    return market, table, notes
 
 
-def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dict[str, Any]) -> list[str]:
+def _notes_on_days(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dict[str, Any]) -> list[str]:
     notes, left_out = [], market.left_out[market.left_out["date"].astype(str) > last_seen]
     if len(left_out):
         days = some((f"{date} {symbol} ({reason})" for symbol, date, reason in left_out.itertuples(index=False)), 3)
@@ -166,14 +168,16 @@ def _remarks(market: Market, orders: pd.DataFrame, last_seen: str, manifest: dic
     return notes
 
 
-def _run(
-    results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any], attempts: Attempts
+def _score_again(
+    results: list[Result], market: Market, orders: pd.DataFrame, manifest: dict[str, Any], failed: _FailedRuns
 ) -> list[Result]:
+    """The results with these orders in place of their test orders. The baselines are fitted as they were before."""
+    # These import Qlib RL, which must wait for the patches, and which `report` does without.
     from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
-    from qlib_rl_compat.execution.workflows.scoring import agent
-    from qlib_rl_compat.execution.workflows.scoring import scores as scoring
+    from qlib_rl_compat.execution.workflows.scoring import agent, scores
 
-    shift, stored, ordered = manifest["clock_shift"], {result.run: result for result in results}, set(orders["symbol"])
+    shift, ordered = manifest["clock_shift"], set(orders["symbol"])
+    stored = {result.run: result for result in results}
     data = LaterData(results[0].run.project, manifest, any(may_read_files(result.config) for result in results))
     for stock in market.stocks:
         if stock.symbol in ordered:
@@ -183,23 +187,20 @@ def _run(
         result = stored[run]
         with agent.trained_agent(run, result.config) as trained:
             validation = trained.orders("valid")
-            rivals = scoring.fitted_baselines(trained, trained.orders("train"), validation)
-            entries, valid = [each.entry() for each in rivals], result.valid
+            baselines = scores.fit_baselines(trained, trained.orders("train"), validation)
+            entries, valid = [each.entry() for each in baselines], result.valid
             if valid is None or entries != result.record["baselines"]:  # The run was scored against fewer baselines.
-                valid = scoring.order_table(trained, validation, rivals, shift)
+                valid = scores.score_table(trained, validation, baselines, shift)
         with agent.trained_agent(run, result.config, data.path) as trained:
-            listed = trained.listed(qlib_data.order_table(orders))
-            table = scoring.order_table(trained, listed, rivals, shift)
-            examples = scoring.examples(trained, listed, table, shift)
-            arrival = scoring.arrival_rule(trained, listed)
+            listed = trained.order_list(qlib_data.order_table(orders))
+            table = scores.score_table(trained, listed, baselines, shift)
+            examples = scores.examples(trained, listed, table, shift)
+            arrival = scores.arrival_rule(trained, listed)
         splits = {**result.record["splits"], "test": listed.period()}
         record = {**result.record, "arrival": arrival, "baselines": entries, "examples": examples, "splits": splits}
         return dataclasses.replace(result, record=record, test=table, valid=valid, stands_alone=True)
 
-    return attempts.on_each(list(stored), on_later_bars)
-
-
-PAGE = "policy.html"
+    return failed.try_each(list(stored), on_later_bars)
 
 
 def evaluate_policy(
@@ -237,39 +238,32 @@ def evaluate_policy(
         raise InputError(f"name is {name!r}, but must be a few words, and not the name of a config.")
     with locks.for_opening(root):
         manifest = folder.read_manifest(root)
-        path = page.page_path(Path(project) / PAGE if out is None else Path(out))
+        path = page.page_path(Path(project) / POLICY_PAGE if out is None else Path(out))
         written = settings.read_config(settings.find_config(root, config))
         located = settings.located(written, root)
-        qlib_setup.install_patches("evaluate")
-        from qlib_rl_compat.execution.workflows.scoring import agent
-        from qlib_rl_compat.execution.workflows.scoring.agent import ExternalAgent
+        install_patches("evaluate")
+        from qlib_rl_compat.execution.workflows.scoring.agent import ExternalAgent, same_random_state, torch_threads
         from qlib_rl_compat.execution.workflows.scoring.scores import score
 
         threads = located["runtime"].get("threads")
-        with own_code.importable(located, root), agent.same_random_state(), agent.torch_threads(
-            threads
-        ), only_warnings():
+        with own_code.importable(located, root), same_random_state(), torch_threads(threads), only_warnings():
             checks.check_components(located)
-            outsider = ExternalAgent(located, policy, state_interpreter, action_interpreter)
-            scores = score(outsider, manifest["clock_shift"])
+            external = ExternalAgent(located, policy, state_interpreter, action_interpreter)
+            scores = score(external, manifest["clock_shift"])
         described = {key: written[key] for key in ("simulator", "data")}
-        result = Result(
-            Run(root, name, located["runtime"].get("seed", 1)), described, scores.record, scores.test, scores.valid
-        )
+        run = Run(root, name, located["runtime"].get("seed", 1))
+        result = Result(run, described, scores.record, scores.test, scores.valid)
         return page.write_report(path, f"{name}, on {root.name}", manifest, [result], [], baseline)
 
 
-Outcome = TypeVar("Outcome")
-
-
-class Attempts:
+class _FailedRuns:
     """Leaves out each config that has a failing run, and notes why. Its other seeds would be a biased sample."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
 
-    def on_each(self, runs: Sequence[Run], work: Callable[[Run], Outcome]) -> list[Outcome]:
-        """The outcomes of the configs that work. Raises InputError if none does."""
+    def try_each(self, runs: Sequence[Run], work: Callable[[Run], Outcome]) -> list[Outcome]:
+        """What `work` gives for each run of the configs that do not fail. Raises InputError if all of them fail."""
         outcomes: dict[Run, Outcome] = {}
         failures: dict[str, Exception] = {}
         for run in runs:

@@ -24,7 +24,14 @@ Source = Mapping[str, Any]
 
 
 class OrderList(Sequence[Order]):
-    """The orders that Qlib's ``LazyLoadDataset`` makes of a `table`, many times sooner. Each access makes a new one."""
+    """The orders that Qlib's ``LazyLoadDataset`` would make, many times sooner. Each access makes a new ``Order``.
+
+    Args:
+        table: The contents of order files, with or without a window and a risk aversion for each order.
+        source: The config's ``data.source``. Its default window bounds every order's own.
+        bar_size: The minutes in a bar.
+        risk_aversion: For the orders that leave theirs empty.
+    """
 
     def __init__(self, table: pd.DataFrame, source: Source, bar_size: int, risk_aversion: float) -> None:
         if RISK_AVERSION in table:
@@ -65,13 +72,13 @@ class OrderList(Sequence[Order]):
         return list(zip(symbols, table["amount"].to_numpy(), sides, start, end, aversions))
 
     def period(self) -> dict[str, Any]:
-        """As a split is described in project.json."""
+        """The first and last date and the numbers of days and orders, as project.json describes a split."""
         first, last = (str(date.date()) for date in (self._dates.min(), self._dates.max()))
         return {"first": first, "last": last, "days": int(self._dates.nunique()), "orders": len(self)}
 
 
-def stored(source: Source, split: str, fold: Fold | None) -> pd.DataFrame:
-    """The table of a split, or of its part in a walk-forward window."""
+def read_split(source: Source, split: str, fold: Fold | None) -> pd.DataFrame:
+    """The table of a split's orders: the project's own split, or that of a walk-forward window."""
     folder = Path(source["order_dir"])
     if fold is None:
         return _read(folder / split)
@@ -79,8 +86,9 @@ def stored(source: Source, split: str, fold: Fold | None) -> pd.DataFrame:
     is_sampled = (folder / UNSAMPLED).exists()
     orders = _read(folder / UNSAMPLED) if is_sampled else pd.concat(tables.values())
     days = pd.Index(orders["date"].unique()).sort_values()
-    cuts = days.searchsorted(tables["train"]["date"].max(), "right"), days.searchsorted(tables["test"]["date"].min())
-    days_by_split = dict(zip(SPLITS, np.split(days.to_numpy(), cuts)))
+    valid_start = days.searchsorted(tables["train"]["date"].max(), "right")
+    test_start = days.searchsorted(tables["test"]["date"].min())
+    days_by_split = dict(zip(SPLITS, np.split(days.to_numpy(), [valid_start, test_start])))
     in_window = orders[orders["date"].isin(fold.days(*days_by_split.values())[split])]
     if not is_sampled:
         return in_window
@@ -90,4 +98,5 @@ def stored(source: Source, split: str, fold: Fold | None) -> pd.DataFrame:
 
 
 def _read(path: Path) -> pd.DataFrame:
+    """The orders in a file or a folder, as Qlib's training command reads them."""
     return LazyLoadDataset("", path, 0, 0)._order_df

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from qlib_rl_compat.engine import baselines
-from qlib_rl_compat.engine.baselines import Baseline, TuningData, Twap
+from qlib_rl_compat.engine.baselines import Baseline, TuningData, Twap, built_in
 from qlib_rl_compat.engine.data.days import DAY_NANOSECONDS
 from qlib_rl_compat.engine.loader import OrderLoader, sample
 from qlib_rl_compat.engine.policy_runner import run_policy
@@ -19,7 +18,7 @@ from qlib_rl_compat.engine.simulation.batch import OrderBatch
 from qlib_rl_compat.engine.simulation.rollout import run
 from qlib_rl_compat.execution.market.clock import hours_text
 from qlib_rl_compat.execution.market.errors import InputError
-from qlib_rl_compat.execution.workflows.scoring.agent import BaseAgent, blaming_baseline, same_random_state
+from qlib_rl_compat.execution.workflows.scoring.agent import BaseAgent, naming_baseline_in_errors, same_random_state
 from qlib_rl_compat.execution.workflows.scoring.order_lists import OrderList
 
 BARS_TO_FIT_ON = 160_000
@@ -27,10 +26,10 @@ BARS_TO_FIT_ON = 160_000
 # Examples are picked by rank, so that they cannot flatter the policy.
 EXAMPLES = {"Worst": 0.0, **{f"{rank}th percentile": rank / 100 for rank in (20, 40, 60, 80)}, "Best": 1.0}
 _TAKEN_NAMES = ("net", "baseline", "step", "peak")
-"""With a figure's name after it, each would be another column."""
+"""No baseline may have these names: with a figure's name after it, each would be another column."""
 
 
-class Scores(NamedTuple):
+class ScoredOrders(NamedTuple):
     """A row for each order of two splits, and what is added to a run's result.json."""
 
     test: pd.DataFrame | None
@@ -38,21 +37,28 @@ class Scores(NamedTuple):
     record: dict[str, Any]
 
 
-def score(agent: BaseAgent, clock_shift: int, test: bool = True) -> Scores:
-    """Run the policy and the baselines on the validation orders and, with `test`, on the test orders."""
-    orders = {split: agent.orders(split) for split in ("train", "valid", *["test"] * test)}
+def score(agent: BaseAgent, clock_shift: int, test: bool = True) -> ScoredOrders:
+    """Fit the baselines, and run them and the policy on the validation and test orders.
+
+    Args:
+        agent: The policy with its config's simulator and orders.
+        clock_shift: The minutes by which the project's stored times are ahead of the real clock, for a night session.
+        test: If false, the test orders are not even read.
+    """
+    splits = ("train", "valid", "test") if test else ("train", "valid")
+    orders = {split: agent.orders(split) for split in splits}
     with same_random_state():
-        rivals = fitted_baselines(agent, orders["train"], orders["valid"])
-        valid = order_table(agent, orders["valid"], rivals, clock_shift)
-    table = order_table(agent, orders["test"], rivals, clock_shift) if test else None
+        baselines = fit_baselines(agent, orders["train"], orders["valid"])
+        valid = score_table(agent, orders["valid"], baselines, clock_shift)
+    table = score_table(agent, orders["test"], baselines, clock_shift) if test else None
     record = {
         "objective": agent.loader.settings.objective,
         "arrival": arrival_rule(agent, orders["valid"]),
-        "baselines": [each.entry() for each in rivals],
+        "baselines": [each.entry() for each in baselines],
         "examples": [] if table is None else examples(agent, orders["test"], table, clock_shift),
         "splits": {split: each.period() for split, each in orders.items()},
     }
-    return Scores(table, valid, record)
+    return ScoredOrders(table, valid, record)
 
 
 def arrival_rule(agent: BaseAgent, orders: OrderList) -> str:
@@ -60,11 +66,11 @@ def arrival_rule(agent: BaseAgent, orders: OrderList) -> str:
     return "last close" if np.isnan(agent.loader.load([orders[0]]).orders.opening_price[0]) else "last price"
 
 
-def all_baselines(agent: BaseAgent) -> list[Baseline]:
+def _all_baselines(agent: BaseAgent) -> list[Baseline]:
     """The built-in ones and the config's own. Raises InputError for one that cannot have columns in a table."""
-    rivals = [*baselines.built_in(), *agent.baselines]
+    baselines = [*built_in(), *agent.baselines]
     names: list[str] = []
-    for each in rivals:
+    for each in baselines:
         if not isinstance(each, Baseline):
             raise InputError(
                 f"baselines: {type(each).__name__} must be a subclass of qlib_rl_compat.execution.Baseline."
@@ -73,19 +79,19 @@ def all_baselines(agent: BaseAgent) -> list[Baseline]:
         if not re.fullmatch(r"[^\W\d]\w*", name) or name in (*names, *_TAKEN_NAMES) or name.endswith("_net"):
             raise InputError(f"baselines: the name {name!r} is taken, or is not one word. Give it another name.")
         names.append(name)
-    return rivals
+    return baselines
 
 
-def fitted_baselines(agent: BaseAgent, train: OrderList, valid: OrderList) -> list[Baseline]:
+def fit_baselines(agent: BaseAgent, train: OrderList, valid: OrderList) -> list[Baseline]:
     """The built-in baselines and the config's own, ready to be judged."""
-    rivals = all_baselines(agent)
-    _fit(rivals, agent, train, valid)
-    return rivals
+    baselines = _all_baselines(agent)
+    _fit(baselines, agent, train, valid)
+    return baselines
 
 
 def try_own_baselines(agent: BaseAgent) -> None:
     """Fit the config's own baselines, and run them on the validation orders. Raises InputError for one that fails."""
-    all_baselines(agent)
+    _all_baselines(agent)
     if agent.baselines:
         valid = agent.orders("valid")
         _fit(agent.baselines, agent, agent.orders("train"), valid)
@@ -95,24 +101,25 @@ def try_own_baselines(agent: BaseAgent) -> None:
 
 
 def _run_baseline(baseline: Baseline, batch: OrderBatch) -> OrderBatch:
-    with blaming_baseline(type(baseline).__name__):
+    with naming_baseline_in_errors(type(baseline).__name__):
         return run(batch.restarted(), baseline.decider())
 
 
-def _fit(rivals: list[Baseline], agent: BaseAgent, train: OrderList, valid: OrderList) -> None:
+def _fit(baselines: list[Baseline], agent: BaseAgent, train: OrderList, valid: OrderList) -> None:
     most = max(BARS_TO_FIT_ON // agent.loader.load([valid[0]]).orders.bars.item(), 2)
-    batches = OrderLoader(agent.simulator).load(sample(train, most)), agent.loader.load(sample(valid, most))
-    trial = TuningData(*batches, agent.decider, agent.parts["action_interpreter"])
-    for each in rivals:
-        with blaming_baseline(type(each).__name__) if each in agent.baselines else contextlib.nullcontext():
-            each.fit(trial)
+    training = OrderLoader(agent.simulator).load(sample(train, most))  # The policy is not run there: no features.
+    validation = agent.loader.load(sample(valid, most))
+    data = TuningData(training, validation, agent.decider, agent.parts["action_interpreter"])
+    for each in baselines:
+        with naming_baseline_in_errors(type(each).__name__) if each in agent.baselines else contextlib.nullcontext():
+            each.fit(data)
 
 
-def order_table(agent: BaseAgent, orders: OrderList, rivals: list[Baseline], clock_shift: int) -> pd.DataFrame:
-    """A row for each order. Times are on the real clock."""
+def score_table(agent: BaseAgent, orders: OrderList, baselines: list[Baseline], clock_shift: int) -> pd.DataFrame:
+    """A row for each order, with the figures of the policy and the baselines: a run's valid.csv or test.csv."""
     tables = []
     for batch in agent.loader.batches(orders):
-        figures, others = _figures(agent, batch, rivals)
+        figures, others = _figures(agent, batch, baselines)
         steps = metrics.shares_by_step(batch)
         columns = {**figures, **_windows(batch, agent.bar_size, clock_shift), **metrics.order_sizes(batch)}
         columns["moved"] = np.abs(steps - metrics.shares_by_step(others["static"])).sum(axis=1) / 2
@@ -123,7 +130,7 @@ def order_table(agent: BaseAgent, orders: OrderList, rivals: list[Baseline], clo
 
 
 def examples(agent: BaseAgent, orders: OrderList, table: pd.DataFrame, clock_shift: int) -> list[dict[str, Any]]:
-    """The orders of an `order_table` that a report draws, bar by bar."""
+    """The orders of a `score_table` that a report draws, bar by bar."""
     ranking = np.argsort((table["score"] - table["twap_score"]).to_numpy(), kind="stable")
     labels = {int(ranking[round(rank * (len(ranking) - 1))]): label for label, rank in EXAMPLES.items()}
     batch = agent.loader.load([orders[index] for index in labels])
@@ -139,9 +146,9 @@ def examples(agent: BaseAgent, orders: OrderList, table: pd.DataFrame, clock_shi
 
 
 def _figures(
-    agent: BaseAgent, batch: OrderBatch, rivals: list[Baseline]
+    agent: BaseAgent, batch: OrderBatch, baselines: list[Baseline]
 ) -> tuple[dict[str, object], dict[str, OrderBatch]]:
-    """Runs the policy on the batch, and each baseline on a batch of its own."""
+    """Run the policy and the baselines. Returns the columns of their figures, and each baseline's finished batch."""
     orders, order_metrics = batch.orders, metrics.OrderMetrics(batch.orders)
     figures: dict[str, object] = {
         "date": orders.times[:, 0].astype("M8[ns]").astype("M8[D]").astype(str),
@@ -150,13 +157,14 @@ def _figures(
         "amount": orders.amount,
         **order_metrics.figures(run_policy(batch, agent.decider())),
     }
-    others = {each.entry()["name"]: _run_baseline(each, batch) for each in rivals}
+    others = {each.entry()["name"]: _run_baseline(each, batch) for each in baselines}
     for name, other in others.items():
         figures.update({f"{name}_{figure}": values for figure, values in order_metrics.figures(other).items()})
     return figures, others
 
 
 def _windows(batch: OrderBatch, bar_size: int, clock_shift: int) -> dict[str, list[str]]:
+    """The columns ``start`` and ``end``: each order's window on the real clock."""
     orders, rows = batch.orders, np.arange(len(batch.orders))
     times = (orders.times[rows, bar] % DAY_NANOSECONDS for bar in (orders.first, orders.stop - 1))
     first, last = (time // (60 * 10**9) - clock_shift for time in times)

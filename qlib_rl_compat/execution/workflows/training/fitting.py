@@ -1,4 +1,4 @@
-"""One run, from its config to its scores."""
+"""Training one run with Qlib's ``Trainer``, from its config to its scores."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from qlib_rl_compat.execution.project.config import schema, settings
 from qlib_rl_compat.execution.project.store import folder
 from qlib_rl_compat.execution.project.store.runs import Run
 from qlib_rl_compat.execution.workflows.scoring.agent import Agent, build, torch_threads
-from qlib_rl_compat.execution.workflows.scoring.scores import Scores, score
+from qlib_rl_compat.execution.workflows.scoring.scores import ScoredOrders, score
 from qlib_rl_compat.execution.workflows.training.callbacks import (
     Exploration,
     PublishBest,
@@ -26,15 +26,21 @@ from qlib_rl_compat.tracking.progress import ProgressBar
 from qlib_rl_compat.training import episode_minibatches, resume
 
 
-def fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool, test: bool) -> Scores:
-    """Train from the start or from the run's latest checkpoint, then score the best. `config` is `written`, located."""
+def fit(run: Run, written: settings.Config, config: settings.Config, afresh: bool, test: bool) -> ScoredOrders:
+    """Train a run, and score its best checkpoint.
+
+    Args:
+        run: Where the checkpoints and logs go.
+        written: The config as the user wrote it, which the writers record.
+        config: The same config to build from, as `own_code.as_trained` gives it.
+        afresh: Whether to start from the beginning, and not from the run's latest checkpoint.
+        test: Whether to score the test orders too.
+    """
     checked = schema.validate(config)
     options = checked.trainer
     agent = Agent(config, run.seed, run.fold)
-    update: dict[str, object] = {"batch_size": options.batch_size, "repeat": options.repeat_per_collect}
     try:
-        update.update(episode_minibatches.update_kwargs(options.minibatches, agent.policy))
-        vessel = _vessel(agent, config, options, update)
+        vessel = _vessel(agent, config, options)
     except ValueError as error:
         raise InputError(str(error)) from None
     with torch_threads(checked.runtime.threads):
@@ -50,9 +56,11 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
     with_own_files = {**hparams, "trainer": config["trainer"]}
     added = {key: configured.build(with_own_files, key, run.path) for key in configured.KEYS}
     callbacks += added["callbacks"]
+    # The checkpoint holds the other callbacks' states, so it is saved after they have ended the iteration.
     every = options.checkpoint_every_n_iters
     callbacks.append(Checkpoint(run.latest.parent, run.latest.name, save_latest=None, every_n_iters=every))
     callbacks.append(PublishBest(run))
+
     manifest = folder.read_manifest(run.project)
     if not afresh:
         Trainer.get_policy_state_dict(_best_so_far(run))  # Damage is better found now than after the training.
@@ -72,9 +80,13 @@ def fit(run: Run, written: settings.Config, config: settings.Config, afresh: boo
     return scores._replace(record={**record.state_dict(), "monitor": record.monitor, **scores.record})
 
 
-def _vessel(
-    agent: Agent, config: settings.Config, options: schema.TrainerSection, update: dict[str, object]
-) -> TrainingVessel:
+def _vessel(agent: Agent, config: settings.Config, options: schema.TrainerSection) -> TrainingVessel:
+    """Qlib's vessel, or the one under ``trainer.vessel``, on the training and validation orders."""
+    update = {
+        "batch_size": options.batch_size,
+        "repeat": options.repeat_per_collect,
+        **episode_minibatches.update_kwargs(options.minibatches, agent.policy),
+    }
     given = {
         "simulator_fn": agent.simulator,
         "train_initial_states": agent.orders("train"),
