@@ -6,7 +6,7 @@ library. The order-execution workflow is in `qlib_rl_compat.execution`.
 """
 
 # This module runs at every interpreter start, so it imports nothing, not even typing.
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Generated Qlib programs, run under stock Qlib and under the patches, and compared. See docs/judge.md."""
+"""Generated Qlib programs, run under stock Qlib and under the patches, and compared. See README.md here."""
