@@ -126,7 +126,7 @@ def test_patches_apply_behind_a_finder_that_loads_qlib_itself(imported):
 
         sys.meta_path.insert(0, First)
         import qlib.rl.interpreter
-        print(*(hasattr(each, "__wrapped__") for each in (qlib.rl.interpreter._gym_space_contains, qlib.rl.Reward.log)))
+        print(*(hasattr(each, "__wrapped__") for each in (qlib.rl.StateInterpreter.validate, qlib.rl.Reward.log)))
     """
     assert run(code).stdout.split() == ["True", "True"]
 
