@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Iterator, Mapping, Sequence
+import datetime
+from dataclasses import dataclass, field, replace
+from typing import Iterator, Mapping
 
 import numpy as np
 
@@ -16,38 +17,25 @@ OPEN, HIGH, LOW, CLOSE, VOLUME = range(5)
 
 @dataclass
 class Bars:
-    """Sorted by symbol, then by time, with no duplicates."""
+    """Rows of bars, sorted by symbol and then by time, with no duplicates, and what reading them showed."""
 
     symbols: list[str]
-    symbol: np.ndarray
-    """Positions in `symbols`."""
-    stamp: np.ndarray
-    """Seconds since 1970 on the exchange's clock."""
-    values: np.ndarray
-    """A float32 column for each of FIELDS, then for each signal, then for Qlib's factor if the bars are `adjusted`."""
-    signals: Sequence[str] = ()
-    adjusted: bool = False
-    offsets: set[int] = field(default_factory=set)
-    """The offsets from UTC that the times were written with."""
-    last_offset: int | None = None
-    """That of the latest bar, if it has one."""
-    has_unmarked_times: bool = False
-    may_shift: bool = False
-    """Whether neither the times nor the options rule out a clock that changes on other dates than the exchange's."""
-    dated_by_trading_day: bool = False
-    """Whether an evening's bars carry the date of the trading day that follows."""
-    are_trades: bool = False
-    """Whether the input's rows are single trades."""
-    turnover: np.ndarray | None = None
-    """The money traded in each row, until the volumes are checked."""
-    lots_column: str | None = None
-    """The name of a volume column which says that it counts lots."""
-    running_totals: bool = False
-    """Whether the input's volumes were the day's totals so far. `values` has each bar's own."""
-    volume_units: Mapping[str, float] = field(default_factory=dict)
-    """By symbol, the shares in one unit of the input's volume. `values` has shares."""
+    symbol: np.ndarray  # positions in `symbols`
+    stamp: np.ndarray  # seconds since 1970 on the exchange's clock
+    values: np.ndarray  # float32: a column for each of FIELDS, for each signal, and for the factor if `adjusted`
+    adjusted: bool = False  # whether prices and volumes come with Qlib's adjustment factor
+    offsets: set[int] = field(default_factory=set)  # from UTC, in seconds, that the times were written with
+    last_offset: int | None = None  # that of the latest bar
+    zone: str | datetime.tzinfo | None = None  # of the stamps, if an option or a column's type names it
+    has_unmarked_times: bool = False  # whether some times have no offset
+    dated_by_trading_day: bool = False  # whether an evening's bars carry the date of the trading day that follows
+    are_trades: bool = False  # whether the input's rows are single trades
+    turnover: np.ndarray | None = None  # the money traded in each row, until the volumes are checked
+    lots_column: str | None = None  # the name of a volume column which says that it counts lots
+    running_totals: bool = False  # whether the input's volumes were the day's totals so far
+    volume_units: Mapping[str, float] = field(default_factory=dict)  # by symbol: the shares in one unit of the input
     notes: list[str] = field(default_factory=list)
-    bad_rows: list[str] = field(default_factory=list)
+    bad_rows: list[str] = field(default_factory=list)  # a sentence for each row that was mended or dropped
 
     def by_symbol(self) -> Iterator[tuple[str, slice]]:
         """Each symbol with its rows."""
@@ -65,17 +53,24 @@ class Bars:
         self.values = self.values[rows]
         self.turnover = None if self.turnover is None else self.turnover[rows]
 
+    def only(self, rows: np.ndarray) -> Bars:
+        """A copy with these rows."""
+        return replace(self, symbol=self.symbol[rows], stamp=self.stamp[rows], values=self.values[rows])
+
+    def gaps_within_days(self) -> np.ndarray:
+        """The seconds from each bar to its symbol's next, if that comes within half a day."""
+        gaps = np.diff(self.stamp)[np.diff(self.symbol) == 0]
+        return np.asarray(gaps[gaps < DAY_SECONDS // 2])
+
     def has_evenings_first(self) -> bool:
         """Before sorting: whether the rows run forward in time, except that a date's evening precedes its morning."""
         stamp = self.stamp[:1_000_000]
         step, day = np.diff(stamp), stamp // DAY_SECONDS
         back = (step < -DAY_SECONDS // 4) & (np.diff(day) == 0) & (stamp[:-1] % DAY_SECONDS >= EVENING * 60)
-        back &= np.diff(self.symbol[: len(stamp)]) == 0
-        return bool(
-            back.sum() > len(np.unique(day)) / 2
-            and (step >= 0).mean() > 0.8
-            and (step < 0).sum() < 1.5 * back.sum() + len(self.symbols)
-        )
+        to_morning = (back & (np.diff(self.symbol[: len(stamp)]) == 0)).sum()
+        if to_morning <= len(np.unique(day)) / 2:
+            return False
+        return bool((step >= 0).mean() > 0.8 and (step < 0).sum() < 1.5 * to_morning + len(self.symbols))
 
 
 def merge_bars(values: np.ndarray, first: np.ndarray) -> np.ndarray:

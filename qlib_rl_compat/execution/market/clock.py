@@ -1,4 +1,7 @@
-"""Days, times of day and sessions, as numbers and as text."""
+"""Days, times of day and sessions, as numbers and as text.
+
+A day is counted in days since 1970, and a stamp in seconds since 1970, both on the exchange's clock.
+"""
 
 from __future__ import annotations
 
@@ -59,19 +62,6 @@ def parse_hours(text: str) -> Sessions:
         )
     evening_before = DAY_MINUTES if edges[-1] > DAY_MINUTES and edges[0] >= EVENING else 0
     return [(start - evening_before, end - evening_before) for start, end in zip(edges[::2], edges[1::2])]
-
-
-def check_timezone(flag: str, name: str) -> None:
-    """Raise InputError unless `name` is a time zone."""
-    try:
-        pd.Timestamp(0, tz="UTC").tz_convert(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"{flag} {name}: no such time zone. Use a name like America/New_York.") from None
-
-
-def has_daylight_saving(days: np.ndarray, zone: str) -> bool:
-    """Whether the zone's clocks change within the half year around any of the days."""
-    return len(set(utc_offsets(np.arange(days.min() - 90, days.max() + 90, 30), zone))) > 1
 
 
 def utc_offsets(days: np.ndarray, zone: str) -> np.ndarray:

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import math
-from typing import Any, Callable, Mapping, Optional, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
+from qlib_rl_compat.execution.market.cleaning.volumes import check_volumes
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, hours_text, parse_hours
-from qlib_rl_compat.execution.market.days import Market, arrange, check_volumes
+from qlib_rl_compat.execution.market.days import Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.market.options import ReadingOptions, Source, check_choice, reading_options
-from qlib_rl_compat.execution.market.reading import symbols
+from qlib_rl_compat.execution.market.live import Time, stamp_of
+from qlib_rl_compat.execution.market.options import ReadingOptions, Source, reading_options
 from qlib_rl_compat.execution.market.reading.bars import bar_roles, read_bars
-from qlib_rl_compat.execution.market.reading.symbols import without_bar_size
-from qlib_rl_compat.execution.market.reading.table import OtherSymbolsError, rows_of_symbol
+from qlib_rl_compat.execution.market.reading.symbols import match_symbol
+from qlib_rl_compat.execution.market.reading.table import rows_of_symbol
 from qlib_rl_compat.execution.market.sessions import hours
+from qlib_rl_compat.execution.market.sessions.time_zones import check_clock, shifted_days
 from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 
+# Keywords of `prepare`: those that a project stores, those that later bars may be given, and those that select.
 REMEMBERED = ("names", "timezone", "source_timezone", "volume_kind", "volume_unit", "trust_prices")
 KEYWORDS = (*REMEMBERED, "encoding", "decimal", "date_order", "columns", "bar_size", "stamp")
 SELECTIONS = ("symbol", "instruments", "start", "end")
-CHECKED = slice(1_000_000)
-CHINESE_LUNCH_BREAK = 690, 780
-Now = Optional[Callable[[Bars], int]]
-"""Gives the time of a decision on the bars' clock. Later bars have no say in how the volumes are read."""
+CHECKED = slice(1_000_000)  # the rows that are enough to show the bars' clock
+CHINESE_LUNCH_BREAK = 690, 780  # the only one that older projects can have
 
 
 def reading_record(bars: Bars, options: ReadingOptions, market: Market, max_missing: float | None) -> dict[str, object]:
@@ -69,74 +69,70 @@ class LaterBarReader:
         self, manifest: Mapping[str, Any], stored: Mapping[str, Any], given: Mapping[str, Any], may_select: bool = False
     ) -> None:
         allowed = (*KEYWORDS, *SELECTIONS) if may_select else KEYWORDS
-        for name in (name for name in given if name not in allowed):
-            raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
+        for name in given:
+            if name not in allowed:
+                raise TypeError(f"Unknown keyword {name!r}. {did_you_mean(name, allowed)}")
         self._manifest, self._stored, self._step = manifest, stored, manifest["step"]
         self.exchange = ExchangeCalendar(manifest["exchange"]) if manifest["exchange"] else None
         self.size, self.sessions = manifest["bar_size"], parse_hours(manifest["hours"])
-        check_choice("--stamp", given.get("stamp"), ("start", "end"))
-        self.stamp = given.get("stamp") or manifest["stamp"]
-        own = reading_options(self.exchange, **{name: value for name, value in given.items() if name != "stamp"})
+        own = reading_options(self.exchange, **given)
         if own.bar_size not in (None, self.size):
             raise InputError(f"--bar-size {own.bar_size}: the policy was trained on bars of {self.size} minutes.")
         self._merges = own.bar_size is not None
         self.options = dataclasses.replace(
             own,
-            signals=[signal["name"] for signal in manifest["signals"]],
+            stamp=own.stamp or manifest["stamp"],
+            features=[signal["name"] for signal in manifest["signals"]],
             known_columns=stored.get("columns", {}),
             bar_size=self.size,
             **{name: stored[name] for name in REMEMBERED if stored.get(name) and given.get(name) in (None, (), [])},
         )
         self._symbols = set(manifest["symbols"])
+        # Gives the project's name for a symbol. A live call asks for each symbol of its DataFrame, at every step.
+        self.known_as = functools.lru_cache(None)(functools.partial(match_symbol, known=self._symbols))
 
-    def known_as(self, symbol: str) -> str:
-        """The project's name for a symbol. pandas and spreadsheets read 000001 as 1."""
-        name = symbols.as_file_name(symbols.normalize(symbol))
-        if name in self._symbols:
-            return name
-        same = self._other_names.get(name.lstrip("0") if name.isdigit() else name, [])
-        return same[0] if len(same) == 1 else name
-
-    @functools.cached_property
-    def _other_names(self) -> dict[str, list[str]]:
-        """The project's symbols by their plainest spelling. Formats 1 and 2 may hold AAA_5MIN for AAA."""
-        names = collections.defaultdict(list)
-        for symbol in self._symbols:
-            plain = without_bar_size(symbol)
-            names[plain.lstrip("0") if plain.isdigit() else plain].append(symbol)
-        return names
-
-    def read_one(self, sources: Sequence[Source], symbol: str, now: Now = None) -> tuple[Bars, TradingDay]:
+    def read_one(self, sources: Sequence[Source], symbol: str, now: Time | None = None) -> tuple[Bars, TradingDay]:
         """As `read`, for one symbol. Of a DataFrame only its rows are read, which keeps a live call quick."""
         name, parts = self.known_as(symbol), []
         spelling = name if symbol.isdigit() else symbol
         for source in sources:
             if isinstance(source, pd.DataFrame):
-                try:
-                    source, own = rows_of_symbol(source, bar_roles(self.options), lambda s: self.known_as(s) == name)
-                except OtherSymbolsError as others:
-                    raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {others}.") from None
+                source, own = rows_of_symbol(
+                    source, bar_roles(self.options), symbol, lambda s: self.known_as(s) == name
+                )
                 spelling = own or spelling
             parts.append(source)
         return self.read(parts, spelling, now)
 
-    def read(self, sources: Sequence[Source], symbol: str | None = None, now: Now = None) -> tuple[Bars, TradingDay]:
-        """The bars, or those of one symbol, and the project's trading day for bars of their size."""
-        bars = read_bars(sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol))
+    def read(
+        self, sources: Sequence[Source], symbol: str | None = None, now: Time | None = None
+    ) -> tuple[Bars, TradingDay]:
+        """The bars, or those of one symbol, and the project's trading day for bars of their size.
+
+        Bars after `now` have no say in how the volumes are read. Raises InputError for bars of another kind.
+        """
+        bars = read_bars(
+            sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol), self._symbols
+        )
         names = [*map(self.known_as, bars.symbols)]
         bars.symbols = names if len(set(names)) == len(names) else bars.symbols
         running_totals, units = self._stored.get("running_totals", False), self._stored.get("volume_units", {})
-        check_volumes(bars, self.options, running_totals, units, math.inf if now is None else now(bars))
+        until = math.inf if now is None else stamp_of("now", now, bars)
+        check_volumes(bars, self.options, running_totals, units, until)
         if self.exchange is not None:
             self.exchange.cover(int(bars.stamp.min()) // DAY_SECONDS, int(bars.stamp.max()) // DAY_SECONDS)
         day = self._trading_day(bars)
-        self._check_clock(bars, day)
+        self._check_times(bars, day)
         return bars, day
 
-    def market(self, bars: Bars, day: TradingDay) -> Market:
-        """Lay the bars that `read` gave out as whole days, as `prepare` does."""
-        hours.check_clock(bars, self.options, hours_are_given=True)
-        return arrange(bars, day, self.exchange, self._stored.get("max_missing"))
+    def market(self, bars: Bars, day: TradingDay, shifted: set[int] | None = None) -> Market:
+        """Lay the bars that `read` gave out as whole days, as `prepare` does.
+
+        The `shifted` days trade an hour early or late. By default they are guessed from the bars.
+        """
+        check_clock(bars, self.options, hours_are_given=True)
+        shifted = shifted_days(bars, day, self.options) if shifted is None else shifted
+        return arrange(bars, day, self.exchange, self._stored.get("max_missing"), shifted)
 
     def _trading_day(self, bars: Bars) -> TradingDay:
         """The project's trading day, for input of these bars' length. Raises InputError if that cannot serve."""
@@ -149,11 +145,11 @@ class LaterBarReader:
                 f"These bars are {source / 60:g} minutes long, but the policy was trained on a bar size of "
                 f"{self.size} minutes. {fix}"
             )
-        stamp = "start" if bars.are_trades else self.stamp
+        stamp = "start" if bars.are_trades else self.options.stamp
         if source != self._stored.get("source_seconds") or stamp != self._manifest["stamp"]:
             # The project does not say how such bars stamp an auction.
             unnoted = dataclasses.replace(bars, notes=[])
-            return hours.find_trading_day(unnoted, self.options, None, self.sessions, stamp, self._step)
+            return hours.find_trading_day(unnoted, self.options, None, self.sessions, self._step)
         if self._stored_day.lunch_break:
             hours.move_last_morning_bar(bars, self._stored_day.lunch_break)
         return self._stored_day
@@ -179,8 +175,7 @@ class LaterBarReader:
 
     def _source_seconds(self, bars: Bars, known: int) -> int:
         """The bars' length, which is the `known` one unless they show otherwise. A thin stock has few close bars."""
-        gaps = np.diff(bars.stamp)[np.diff(bars.symbol) == 0]
-        gaps = gaps[gaps < DAY_SECONDS // 2]
+        gaps = bars.gaps_within_days()
         if not len(gaps):
             return known
         usual, shortest = hours.source_seconds(bars), int(gaps.min())
@@ -190,8 +185,8 @@ class LaterBarReader:
         cover = count * shortest / (60 * days * sum(end - start for start, end in self.sessions))
         return shortest if count >= 10 or (count >= 2 and cover >= 0.5) else known
 
-    def _check_clock(self, bars: Bars, day: TradingDay) -> None:
-        """Bars on another clock, or stamped at their other end, would give other decisions with no error."""
+    def _check_times(self, bars: Bars, day: TradingDay) -> None:
+        """Refuse bars on another clock, or stamped at their other end. They would silently give other decisions."""
         stamps, volume = bars.stamp[CHECKED], bars.values[CHECKED, VOLUME]
         dates, place = day.locate(stamps)
         opening, closing = self.sessions[0][0] * 60, self.sessions[-1][1] * 60
@@ -206,12 +201,13 @@ class LaterBarReader:
                 f"These bars do not line up with {project_hours}. If their times are on another clock, name it with "
                 "--source-timezone, and the exchange's with --timezone. Otherwise leave out the bars of other hours."
             )
+        # Start stamps fall on the opening and not on the close, and end stamps the other way round.
         expected, stray = (at_open, at_close) if day.stamp == "start" else (at_close, at_open)
         is_dense = (place >= 0).sum() >= width * max(days - 1, 1) / 2
         if is_dense and not expected and stray >= days / 2 and (place < 0).sum() <= (stray + 1) * len(self.sessions):
             other = "end" if day.stamp == "start" else "start"
             raise InputError(
-                f"These bars seem to be stamped at their {other}, and the project's are stamped at their {self.stamp}. "
+                f"These bars seem to be stamped at their {other}, and the project's are stamped at their {day.stamp}. "
                 f"If so, pass --stamp {other}."
             )
 

@@ -1,4 +1,8 @@
-"""What a live call knows at its moment: the time, the next step, and which bars are missing."""
+"""What a live call knows at its moment: the time, the next step, and which bars are missing.
+
+A stock that did not trade looks the same as a feed that lost its bars. So a gap is judged by how often the stock
+lacks bars, unless the caller vouches for it with `did_not_trade`.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from qlib_rl_compat.execution.market.bars import VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, date_text, stamp_text, time_text
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS, date_text, stamp_text, time_text
 from qlib_rl_compat.execution.market.days import LONGEST_HOLIDAY
 from qlib_rl_compat.execution.market.errors import InputError, counted
 from qlib_rl_compat.execution.market.options import day_number
+from qlib_rl_compat.execution.market.orders import LiveOrder
+from qlib_rl_compat.execution.market.sessions.time_zones import between_clock_changes
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
-from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 
 Time = Union[str, datetime.date]
 Period = Union[Time, Tuple[Time, Time]]
@@ -24,130 +29,7 @@ DidNotTrade = Union[bool, Period, Sequence[Period], None]
 
 # pandas would add the computer's date to a time alone, drop a zone such as EST, and read UTC+8 as UTC-8.
 _DATE_AND_TIME = re.compile(r".*\d{4}.*\d:\d\d(\.\d+)? *([ap]m)? *(z|utc|gmt|[+-]\d\d(:?\d\d)?)?", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_NAME_THE_ZONE = "Name it, as in load(..., timezone='America/New_York'), or give times on the bars' clock with no zone."
-
-
-class BarsClock:
-    """The clock of the bars that are read from `sources`. `zone` is the exchange's, if it is known."""
-
-    def __init__(self, zone: str | None, sources: Sequence[object]) -> None:
-        self._zone, self._sources = zone, sources
-
-    def seconds(self, name: str, given: Time, bars: Bars) -> int:
-        """The argument `name`, a date and a time in any zone, as a stamp of the bars."""
-        time = _parsed(name, given)
-        if time.tzinfo is not None:
-            time = time.tz_convert(self._zone or self._zone_of(bars, name, time)).tz_localize(None)
-        return int(time.value // 10**9)
-
-    def _zone_of(self, bars: Bars, name: str, time: pd.Timestamp) -> datetime.tzinfo:
-        """The zone that the bars were written in, as far as it can be known at that time."""
-        if bars.last_offset is None:
-            raise InputError(
-                f"{name} is {time}, but neither the project nor the bars say their time zone. {_NAME_THE_ZONE}"
-            )
-        offset = datetime.timedelta(seconds=bars.last_offset)
-        last = pd.Timestamp((int(bars.stamp[-1]) - bars.last_offset) * 10**9, tz="UTC")
-        for zone in _column_zones(self._sources):
-            if last.tz_convert(zone).utcoffset() == offset:
-                return zone
-        # An offset holds only until the clocks change.
-        if abs((time - last).total_seconds()) > DAY_SECONDS and time.utcoffset() != offset:
-            raise InputError(
-                f"{name} is {time}, more than a day from the last bar. The bars do not say their time zone, and its "
-                f"clocks may have changed. {_NAME_THE_ZONE}"
-            )
-        return datetime.timezone(offset)
-
-
-class NoTradePeriods:
-    """The bars in which, on the caller's word, the stock did not trade."""
-
-    def __init__(self, did_not_trade: DidNotTrade, clock: BarsClock, bars: Bars, calendar: MarketCalendar) -> None:
-        self._clock, self._bars, self._calendar = clock, bars, calendar
-        self._width = len(calendar.trading_day.starts)
-        self.everywhere = False
-        """Whether the word holds for every bar that has ended and is missing."""
-        self._periods: list[range] = []
-        if did_not_trade is None or isinstance(did_not_trade, (int, np.bool_)):
-            self.everywhere = bool(did_not_trade)
-        elif isinstance(did_not_trade, list):
-            self._periods = [self._bars_of(period) for period in did_not_trade]
-        else:
-            self._periods = [self._bars_of(did_not_trade)]
-
-    def on(self, day: int) -> np.ndarray:
-        """For each of a day's bars, whether it lies in a period that the caller named."""
-        numbers = day * self._width + np.arange(self._width)
-        named = np.zeros(self._width, bool)
-        for period in self._periods:
-            named |= (numbers >= period.start) & (numbers < period.stop)
-        return named
-
-    def _bars_of(self, period: object) -> range:
-        """A period's bars, each numbered as its day times the bars in a day, plus its place in the day."""
-        if _is_date(period):
-            period = period, period
-        if isinstance(period, (tuple, list)) and len(period) == 2:
-            first, stop = self._number(period[0], is_end=False), self._number(period[1], is_end=True)
-            if first < stop:
-                return range(first, stop)
-        raise InputError(
-            f"did_not_trade has {period!r}, but each period must be a date, or a start and an end with a bar between "
-            "them, as in ['2024-01-30', ('2024-01-31 10:00', '2024-01-31 11:15')]."
-        )
-
-    def _number(self, time: Time, is_end: bool) -> int:
-        if _is_date(time):
-            return ((day_number("did_not_trade", time) or 0) + is_end) * self._width
-        day, ended = self._calendar.position(self._clock.seconds("a time in did_not_trade", time, self._bars))
-        return day * self._width + ended
-
-
-def _in_time_order(stamps: np.ndarray, bars: Bars, day: TradingDay) -> np.ndarray:
-    """Numbers that rise with time. Stamps do not, where an evening carries the date of the trading day after it."""
-    if not (bars.dated_by_trading_day and day.clock_shift > 0):
-        return stamps
-    is_evening = (stamps - 1) % DAY_SECONDS >= day.origin * 60 % DAY_SECONDS
-    return np.asarray(stamps - is_evening * DAY_SECONDS)
-
-
-def last_end(bars: Bars, day: TradingDay) -> int:
-    """The stamp at which the latest bar ends."""
-    ends = day.ends(bars.stamp)
-    return int(ends[_in_time_order(ends, bars, day).argmax()])
-
-
-def have_ended(bars: Bars, day: TradingDay, moment: int) -> np.ndarray:
-    """For each bar, whether it has ended by the stamp `moment`."""
-    return np.asarray(_in_time_order(day.ends(bars.stamp), bars, day) <= _in_time_order(np.array(moment), bars, day))
-
-
-def _is_date(time: object) -> bool:
-    return bool(_DATE.fullmatch(str(time).strip()))
-
-
-def _parsed(name: str, given: Time) -> pd.Timestamp:
-    try:
-        if _DATE_AND_TIME.fullmatch(str(given).strip()):
-            return pd.Timestamp(given)
-    except (ValueError, TypeError):
-        pass
-    raise InputError(
-        f"{name} is {given!r}, but must be a date and a time like '2024-01-31 10:30' or '2024-01-31 15:30Z'."
-    )
-
-
-def _column_zones(sources: Sequence[object]) -> list[datetime.tzinfo]:
-    """The zones of the columns and the indexes of those sources that are DataFrames."""
-    zones = []
-    for frame in sources:
-        if isinstance(frame, pd.DataFrame):
-            levels = frame.index.levels if isinstance(frame.index, pd.MultiIndex) else [frame.index]
-            kinds = [*frame.dtypes, *(level.dtype for level in levels)]
-            zones += [kind.tz for kind in kinds if isinstance(kind, pd.DatetimeTZDtype)]
-    return zones
+_DATE = re.compile(r"\d{4}-\d\d-\d\d *")
 
 
 UNLIKELY = 1e-4  # a gap's chance, given the share of the stock's other bars that are missing
@@ -158,7 +40,7 @@ FEWEST_DAYS = 5  # of a symbol's history, below which its usual volume is mostly
 
 
 class OpenDays:
-    """The days on which a market opens, as far as a project's own show it."""
+    """The days on which a market opens, as far as a project's own `days` show it."""
 
     def __init__(self, days: set[int]) -> None:
         self._days = days
@@ -166,21 +48,34 @@ class OpenDays:
         self._weekdays = {day % 7 for day in days}
         if len(days) < 15:
             self._weekdays |= {4, 5, 6, 0, 1}  # Monday to Friday: day 0 was a Thursday.
+        # A live call guesses no change of clocks. It leaves out only such days as the project lacks.
+        self.shifted: set[int] = set(between_clock_changes(self._span).tolist()) - days
 
     def __contains__(self, day: int) -> bool:
         return day in self._days if day in self._span else day % 7 in self._weekdays
+
+
+class NextStep(NamedTuple):
+    """The step that a decision is for."""
+
+    day: int
+    order: LiveOrder  # within that day's hours
+    tick: int | None  # the step's first bar, or None if the order cannot trade in it
+    ended: int  # the number of the day's bars that have ended
+    warnings: list[str]
 
 
 class MissingBars(NamedTuple):
     """A gap that the stock's own trading does not explain."""
 
     text: str
-    period: str | tuple[str, str]
-    """As `did_not_trade` would name it."""
+    period: str | tuple[str, str]  # as `did_not_trade` would name it
     is_refused: bool
 
 
 class _Gap(NamedTuple):
+    """A day's bars from `first` up to `stop`. It is at the end if no later bar of the day is known."""
+
     day: int
     first: int
     stop: int
@@ -192,16 +87,69 @@ class _Gap(NamedTuple):
 
 
 class Feed:
-    """One symbol's bars, set against those that there should be."""
+    """One symbol's bars that have ended by the time of a call, set against those that there should be.
 
-    def __init__(self, bars: Bars, calendar: MarketCalendar, usual: OpenDays, no_trades: NoTradePeriods) -> None:
-        self._bars, self._calendar, self._usual, self._no_trades = bars, calendar, usual, no_trades
-        self._day, self._place = calendar.locate(bars.stamp)
-        self._symbol, self._shape = bars.symbols[0], calendar.trading_day
+    `now` and `did_not_trade` are as for `next_amount`. In the methods, `yesterday` is the symbol's last day with
+    trades before `today`, of whose bars the first `ended` have ended.
+    """
+
+    def __init__(
+        self, bars: Bars, calendar: MarketCalendar, open_days: OpenDays, now: Time | None, did_not_trade: DidNotTrade
+    ) -> None:
+        self.calendar, self.open_days = calendar, open_days
+        self._symbol, self._trading_day = bars.symbols[0], calendar.trading_day
+        self._all_vouched = False
+        self._vouched_periods: list[range] = []
+        if did_not_trade is None or isinstance(did_not_trade, (int, np.bool_)):
+            self._all_vouched = bool(did_not_trade)
+        else:
+            periods = did_not_trade if isinstance(did_not_trade, list) else [did_not_trade]
+            self._vouched_periods = [self._period(period, bars) for period in periods]
+        self.moment = self._last_end(bars) if now is None else stamp_of("now", now, bars)
+        ends = self._trading_day.ends(bars.stamp)
+        self.bars = bars.only(calendar.in_time_order(ends) <= calendar.in_time_order(np.array(self.moment)))
+        self.days, self.places = calendar.locate(self.bars.stamp)  # of each of `bars`
+
+    def next_step(self, order: LiveOrder, bars_per_step: int, may_begin: bool) -> NextStep:
+        """The step that starts at the moment of the call, or next after it. Within the order's last step, that one.
+
+        Where a market never closes, one day ends at the moment that the next begins. `may_begin` chooses the next.
+        """
+        is_between_days = self._trading_day.minute_of(self.moment) == self._trading_day.origin
+        day, ended = self.calendar.position(self.moment + (may_begin and is_between_days))
+        order = order.on_day(self.calendar, day)
+        opening, _ = self.calendar.open_bars(day)
+        start = max(ended + -ended % bars_per_step, opening)  # of the next step
+        if order.first < ended < order.stop <= start:
+            last_start = (order.stop - 1) // bars_per_step * bars_per_step
+            return NextStep(day, order, max(last_start, order.first), ended, [])
+        warnings = []
+        if ended % bars_per_step and ended != order.first and opening < ended < order.stop:
+            warnings.append(
+                f"The time is within a step, at {time_text(self._trading_day.minutes[ended])}. "
+                "The result is for the step that follows, as if the order filled nothing until then. "
+                "If that step is starting, pass its time as now."
+            )
+        tick = order.first if ended <= order.first else start
+        is_due = tick < order.stop and tick // bars_per_step <= start // bars_per_step
+        return NextStep(day, order, tick if is_due else None, ended, warnings)
+
+    def has_begun(self, day: int) -> bool:
+        """Whether a bar of the day has ended. Raises InputError if it then has no trades, or if it will not open."""
+        last_day, ended = self.calendar.position(self.moment)
+        has_begun = day < last_day or (day == last_day and ended > self.calendar.open_bars(day)[0])
+        if has_begun and day not in self.calendar.days:
+            days = f"{date_text(self.days.min())} to {date_text(last_day)}"
+            raise InputError(
+                f"There are no bars with trades for {self._symbol} on {date_text(day)}. They run from {days}."
+            )
+        if not has_begun and self.calendar.exchange is None and day not in self.open_days:
+            raise InputError(f"{date_text(day)} is not a day on which the project's market trades.")
+        return has_begun
 
     def missing(self, yesterday: int, today: int, ended: int) -> list[MissingBars]:
-        """The gaps in the symbol's last day with trades, the days since, and the first `ended` bars of today."""
-        if self._no_trades.everywhere:
+        """The gaps in yesterday, in the days since, and in today's bars that have ended."""
+        if self._all_vouched:
             return []
         found = [
             MissingBars(f"There are no usable bars of {self._symbol} on {date_text(day)}.", date_text(day), True)
@@ -210,13 +158,13 @@ class Feed:
         ]
         gaps, expected = [], 0
         for day in (yesterday, today):
-            first, stop = self._calendar.open_bars(day)
+            first, stop = self.calendar.open_bars(day)
             if day == today:
                 stop = max(min(stop, ended), first)
             gaps += self._gaps(day, first, stop)
             expected += stop - first
         for gap in gaps:
-            minutes = gap.bars * self._shape.bar_size
+            minutes = gap.bars * self._trading_day.bar_size
             is_unlikely = _share_missing(gaps, gap, expected) ** gap.bars < UNLIKELY
             if gap.is_at_end and (is_unlikely or minutes >= LONGEST_SILENCE):
                 found.append(self._described(gap, is_refused=gap.bars > 1 and minutes >= LONGEST_LAG))
@@ -225,14 +173,13 @@ class Feed:
         return found
 
     def unseen(self, yesterday: int, today: int, ended: int) -> np.ndarray:
-        """Shaped (day, bar), for these two days: the share of each bar that lies after the last one given.
+        """The share of each bar of yesterday and today that lies after the last one given, shaped (day, bar).
 
-        Nothing is known of that share, unless the caller says that it had no trades. Today, `ended` bars have ended.
+        Nothing is known of that share, unless the caller says that it had no trades.
         """
-        shape = self._shape
-        seen_until = last_end(self._bars, shape)
-        last_day, whole = self._calendar.position(seen_until)
-        places = np.arange(len(shape.minutes))
+        trading_day, seen_until = self._trading_day, self._last_end(self.bars)
+        last_day, whole = self.calendar.position(seen_until)
+        places = np.arange(len(trading_day.minutes))
         shares = np.zeros((2, len(places)))
         for share, day in zip(shares, (yesterday, today)):
             if day > last_day:
@@ -240,11 +187,11 @@ class Feed:
             elif day == last_day and whole < len(places):
                 share[whole:] = 1.0
                 # Shorter bars that are merged may have arrived for a part of one.
-                minute = (seen_until / 60 - shape.origin) % DAY_MINUTES + shape.origin
-                share[whole] -= np.clip((minute - shape.minutes[whole]) / shape.bar_size, 0, 1)
-            first, stop = self._calendar.open_bars(day)
-            share[(places < first) | (places >= stop) | self._no_trades.on(day)] = 0.0
-        if self._no_trades.everywhere:
+                minutes_seen = trading_day.minute_of(seen_until) - trading_day.minutes[whole]
+                share[whole] -= np.clip(minutes_seen / trading_day.bar_size, 0, 1)
+            first, stop = self.calendar.open_bars(day)
+            share[(places < first) | (places >= stop) | self._vouched(day)] = 0.0
+        if self._all_vouched:
             shares[0] = shares[1, :ended] = 0.0
         return shares
 
@@ -253,7 +200,7 @@ class Feed:
 
         A thinly traded stock's day is taken to be over if it lacks no more than it often does, within the last step.
         """
-        _, close = self._calendar.open_bars(today)
+        _, close = self.calendar.open_bars(today)
         is_in_last_step = ended + -ended % bars_per_step >= close
         if is_in_last_step and self.missing(yesterday, today, close) == self.missing(yesterday, today, ended):
             return close
@@ -265,7 +212,7 @@ class Feed:
         `stored` are the days that the project has of the symbol.
         """
         stored = stored[stored <= yesterday]
-        given = self._calendar.days[self._calendar.days <= yesterday]
+        given = self.calendar.days[self.calendar.days <= yesterday]
         advice = f"Give the bars of all days, up to the last {days_read}."
         if not len(stored) and len(given) < FEWEST_DAYS:
             return [f"The usual volume of {self._symbol} is known from only {counted(len(given), 'day')}. {advice}"]
@@ -284,11 +231,11 @@ class Feed:
 
     def bar_times(self, day: int) -> np.ndarray:
         """The stamp at which each bar of a trading day starts, also for a day that has no bars yet."""
-        if day in self._calendar.days:
-            return self._calendar.bar_times(day)
-        minutes, sessions = self._shape.minutes, self._shape.sessions
+        if day in self.calendar.days:
+            return self.calendar.bar_times(day)
+        minutes, sessions = self._trading_day.minutes, self._trading_day.sessions
         dates = np.full(len(minutes), day)
-        if sessions[0][0] < 0 and len(sessions) > 1:  # Monday's night session is on Friday evening.
+        if self._trading_day.has_night:  # Monday's night session is on Friday evening.
             before = self._open_between(day - LONGEST_HOLIDAY, day)
             dates[minutes < sessions[0][1]] = max(before, default=day - 1) + 1
         return np.asarray(dates * DAY_SECONDS + minutes * 60)
@@ -296,27 +243,60 @@ class Feed:
     def _open_between(self, last: int, following: int) -> list[int]:
         """The market's trading days between these two, without them."""
         days = []
-        day = self._calendar.day_after(last)
+        day = self.calendar.day_after(last)
         while day < following:
-            if self._calendar.exchange is not None or day in self._usual:
+            if self.calendar.exchange is not None or day in self.open_days:
                 days.append(day)
-            day = self._calendar.day_after(day)
+            day = self.calendar.day_after(day)
         return days
 
     def _is_without_trades(self, day: int) -> bool:
-        """Whether the caller says so, in words or by bars without volume."""
-        volumes = self._bars.values[(self._day == day) & (self._place >= 0), VOLUME]
-        return bool((len(volumes) and not volumes.any()) or self._no_trades.on(day).all())
+        """Whether the caller says that a day had no trades, with `did_not_trade` or by bars without volume."""
+        volumes = self.bars.values[(self.days == day) & (self.places >= 0), VOLUME]
+        return bool((len(volumes) and not volumes.any()) or self._vouched(day).all())
+
+    def _last_end(self, bars: Bars) -> int:
+        """The stamp at which the latest of the bars ends."""
+        ends = self._trading_day.ends(bars.stamp)
+        return int(ends[self.calendar.in_time_order(ends).argmax()])
+
+    def _vouched(self, day: int) -> np.ndarray:
+        """For each of a day's bars, whether it lies in a period of `did_not_trade`."""
+        width = len(self._trading_day.starts)
+        numbers, is_vouched = day * width + np.arange(width), np.zeros(width, bool)
+        for period in self._vouched_periods:
+            is_vouched |= (numbers >= period.start) & (numbers < period.stop)
+        return is_vouched
+
+    def _period(self, period: object, bars: Bars) -> range:
+        """A period of `did_not_trade` as bars, each numbered as its day times the bars in a day, plus its place."""
+
+        def number(time: Time, is_end: bool) -> int:
+            if _DATE.fullmatch(str(time)):
+                day, ended = (day_number("did_not_trade", time) or 0) + is_end, 0
+            else:
+                day, ended = self.calendar.position(stamp_of("a time in did_not_trade", time, bars))
+            return day * len(self._trading_day.starts) + ended
+
+        pair = (period, period) if _DATE.fullmatch(str(period)) else period
+        if isinstance(pair, (tuple, list)) and len(pair) == 2:
+            found = range(number(pair[0], is_end=False), number(pair[1], is_end=True))
+            if found:
+                return found
+        raise InputError(
+            f"did_not_trade has {period!r}, but each period must be a date, or a start and an end with a bar between "
+            "them, as in ['2024-01-30', ('2024-01-31 10:00', '2024-01-31 11:15')]."
+        )
 
     def _gaps(self, day: int, first: int, stop: int) -> list[_Gap]:
         """The runs of a day's bars, from `first` up to `stop`, that are neither given nor said to have no trades."""
-        is_known = self._no_trades.on(day)
-        is_known[self._place[(self._day == day) & (self._place >= 0)]] = True
+        is_known = self._vouched(day)
+        is_known[self.places[(self.days == day) & (self.places >= 0)]] = True
         edges = [first - 1, *(first + np.flatnonzero(is_known[first:stop])).tolist(), stop]
         return [_Gap(day, last + 1, then, then == stop) for last, then in zip(edges, edges[1:]) if then - last > 1]
 
     def _described(self, gap: _Gap, is_refused: bool) -> MissingBars:
-        minutes, size = self._shape.minutes, self._shape.bar_size
+        minutes, size = self._trading_day.minutes, self._trading_day.bar_size
         hours = f"from {time_text(minutes[gap.first])} to {time_text(minutes[gap.stop - 1] + size)}"
         stamps = self.bar_times(gap.day)
         start, end = stamp_text(stamps[gap.first]), stamp_text(stamps[gap.stop - 1] + size * 60)
@@ -339,3 +319,34 @@ def refuse_long_gaps(missing: Iterable[MissingBars]) -> None:
             f"{gaps} Give those bars, and check the time. If the stock really did not trade then, add {periods} to the "
             "list did_not_trade=[...]. did_not_trade=True says so of every gap, so a dead feed would go unnoticed."
         )
+
+
+def stamp_of(name: str, given: Time, bars: Bars) -> int:
+    """The argument `name`, a date and a time in any zone, as a stamp on the bars' clock.
+
+    Raises InputError if it is no date and time, or has a zone while the bars' is not known.
+    """
+    try:
+        time = pd.Timestamp(given) if _DATE_AND_TIME.fullmatch(str(given).strip()) else None
+    except (ValueError, TypeError):
+        time = None
+    if time is None:
+        examples = "'2024-01-31 10:30' or '2024-01-31 15:30Z'"
+        raise InputError(f"{name} is {given!r}, but must be a date and a time like {examples}.")
+    if time.tzinfo is not None:
+        time = time.tz_convert(bars.zone or _offset_at(name, time, bars)).tz_localize(None)
+    return int(time.value // 10**9)
+
+
+def _offset_at(name: str, time: pd.Timestamp, bars: Bars) -> datetime.tzinfo:
+    """The last bar's offset from UTC, if it still holds at that time. It does only until the clocks change."""
+    fix = "Name it, as in load(..., timezone='America/New_York'), or give times on the bars' clock with no zone."
+    if bars.last_offset is None:
+        raise InputError(f"{name} is {time}, but neither the project nor the bars say their time zone. {fix}")
+    offset = datetime.timedelta(seconds=bars.last_offset)
+    if abs(time.timestamp() + bars.last_offset - bars.stamp[-1]) > DAY_SECONDS and time.utcoffset() != offset:
+        raise InputError(
+            f"{name} is {time}, more than a day from the last bar. The bars do not say their time zone, and its "
+            f"clocks may have changed. {fix}"
+        )
+    return datetime.timezone(offset)

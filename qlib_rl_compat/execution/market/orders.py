@@ -1,7 +1,4 @@
-"""A user's own orders, checked: the rows of a file, or the arguments of a live call.
-
-`start` and `end` are trading minutes since the day's first bar.
-"""
+"""A user's own orders, checked: the rows of a file, or the arguments of a live call."""
 
 from __future__ import annotations
 
@@ -18,7 +15,6 @@ from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, date
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted, did_you_mean, some
 from qlib_rl_compat.execution.market.options import ReadingOptions, Source
-from qlib_rl_compat.execution.market.reading import symbols
 from qlib_rl_compat.execution.market.reading.cells import (
     ABSENT,
     TIME_ROLES,
@@ -28,6 +24,7 @@ from qlib_rl_compat.execution.market.reading.cells import (
     read_numbers,
 )
 from qlib_rl_compat.execution.market.reading.sources import TableFinder
+from qlib_rl_compat.execution.market.reading.symbols import match_symbol
 from qlib_rl_compat.execution.market.reading.table import ORDER_NAMES, ColumnRoles, InputTable, distinct
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
@@ -38,10 +35,12 @@ DIRECTIONS = {
     **dict.fromkeys(("sell", "s", "0", "0.0", "-1", "-1.0", "卖", "卖出", "賣出"), SELL),
 }
 COLUMNS = ["day", "symbol", "amount", "direction", "start", "end"]
-RISK_AVERSION = "risk_aversion"
-"""NaN stands for the config's."""
+RISK_AVERSION = "risk_aversion"  # a column in which NaN stands for the config's
 LARGEST_AMOUNT = 1e8  # Beyond this, rounding errors exceed the fixed tolerance of Qlib's simulator.
 MAX_ORDERS = 1_000_000
+HAS_DATE = re.compile(r"\d{4}\D\d|\d\D\d\d?\D\d{4}|\d{8}")
+
+TimeOfDay = Union[str, datetime.time, None]
 
 
 class _NotTradable(Exception):
@@ -49,7 +48,11 @@ class _NotTradable(Exception):
 
 
 def read_orders(source: Source, market: Market, options: ReadingOptions) -> tuple[pd.DataFrame, list[str], list[str]]:
-    """The orders that can be traded, notes, and a line for each order that was dropped."""
+    """The orders that can be traded, notes, and a line for each order that was dropped.
+
+    The frame has COLUMNS, and RISK_AVERSION if the file has it. Its `start` and `end` are trading minutes since the
+    day's first bar. Raises InputError for a malformed order.
+    """
     # What the user said about the columns and the clock of the bars does not hold for the orders.
     own = replace(options, columns={}, names=(), source_timezone=None)
     reader = _OrderReader(market, own)
@@ -63,13 +66,12 @@ def read_orders(source: Source, market: Market, options: ReadingOptions) -> tupl
     for table in tables:
         reader.read(table)
     orders, notes = pd.DataFrame(reader.orders, columns=[*COLUMNS, RISK_AVERSION]), reader.notes
-    if not any(RISK_AVERSION in table.at for table in tables):
+    if not any(RISK_AVERSION in table.positions for table in tables):
         del orders[RISK_AVERSION]
     windows = int((orders["end"] - orders["start"] < reader.day.bar_size * len(reader.day.starts)).sum())
     if windows:
-        notes.append(
-            f"Found a window of the day for {counted(windows, 'order')}. Its times are on the exchange's clock."
-        )
+        count = counted(windows, "order")
+        notes.append(f"Found a window of the day for {count}. Its times are on the exchange's clock.")
     if reader.dropped:
         notes.append(f"Dropped {counted(len(reader.dropped), 'order')} that cannot be traded.")
     return orders, notes, reader.dropped
@@ -80,7 +82,7 @@ class _OrderReader:
 
     def __init__(self, market: Market, options: ReadingOptions) -> None:
         self.calendar, self.day, self.options = market.calendar, market.calendar.trading_day, options
-        self.minutes, self.open_days = self.day.minutes, set(market.calendar.days.tolist())
+        self.open_days = set(market.calendar.days.tolist())
         self.usable = {stock.symbol: set(stock.days[stock.tradable].tolist()) for stock in market.stocks}
         self.reasons = {(symbol, str(date)): reason for symbol, date, reason in market.left_out.itertuples(index=False)}
         self.known = {*self.usable, *market.left_out["symbol"]}
@@ -89,22 +91,21 @@ class _OrderReader:
         self.dropped: list[str] = []
 
     def read(self, table: InputTable) -> None:
-        at = table.at
+        """Add a table's orders. Raises InputError, with the row's place, for a malformed one."""
+        at = table.positions
         if unused := [repr(name) for position, name in enumerate(table.header) if name and position not in at.values()]:
             self.notes.append(f"Unused columns of {table.name}: {some(unused, 100)}.")
         mark = self.options.decimal or find_decimal_mark(table, table.columns("amount", RISK_AVERSION))
         timed = [role for role in TIME_ROLES if role in at]
         order = self.options.date_order or find_date_order([table])
-        reader, remarks = StampReader(table, order, self.options, set()), []
+        reader, remarks = StampReader(table, order, self.options), []
         for chunk in table.chunks():
             amounts = read_numbers(chunk[at["amount"]], mark)
             aversions = np.full(len(chunk), np.nan)
             if RISK_AVERSION in at:
                 aversions = read_numbers(chunk[at[RISK_AVERSION]], mark)
             texts = [np.array(cells, object)[codes] for codes, cells in map(distinct, (chunk[n] for n in chunk))]
-            times = [
-                np.transpose(reader.read(chunk, at[role], None if role == "date" else at.get("date"))) for role in timed
-            ]
+            times = [reader.read(chunk, at[role], None if role == "date" else at.get("date"))[:2].T for role in timed]
             rows = zip(chunk.index, amounts, aversions, zip(*texts), np.stack(times, 1).tolist())
             for line, amount, aversion, row, moments in rows:
                 cells = {role: row[position].strip() for role, position in at.items()}
@@ -123,19 +124,19 @@ class _OrderReader:
             self.notes.append(f"Skipped remarks or totals in {table.name}: {table.unit} {some(remarks)}.")
 
     def _add(self, cells: dict[str, str], amount: float, aversion: float, moments: dict[str, list[int]]) -> None:
+        """Add one order. `cells` has its text by role, and `moments` the day and the second of each of its times."""
         if not 0 < amount <= LARGEST_AMOUNT:
-            raise InputError(
-                f"the amount is {cells['amount'] or 'empty'}, but must be above 0 and at most {LARGEST_AMOUNT:,.0f}."
-            )
+            text = cells["amount"] or "empty"
+            raise InputError(f"the amount is {text}, but must be above 0 and at most {LARGEST_AMOUNT:,.0f}.")
         if cells["direction"].lower() not in DIRECTIONS:
             raise InputError(f"the direction is {cells['direction']!r}. Write buy or sell (or 1 for buy, 0 for sell).")
         if aversion < 0 or np.isinf(aversion):
             raise InputError(f"the risk_aversion is {cells[RISK_AVERSION]!r}, but must be a number from 0, or empty.")
         symbol = self._symbol(cells.get("symbol", min(self.known)))
-        day, start, end = self._window(cells, moments)
+        day = self._trading_day(cells, moments)
+        start, end = self._window(cells, moments)
         if day in self.usable.get(symbol, ()):
-            first = int(np.searchsorted(self.minutes, start))
-            stop = int(np.searchsorted(self.minutes + self.day.bar_size, end, side="right"))
+            first, stop = self.day.bars_within(start, end)
             if first >= stop:
                 raise _NotTradable(f"its window holds no whole bar of {hours_text(self.day.sessions)}")
             size, direction = self.day.bar_size, DIRECTIONS[cells["direction"].lower()]
@@ -150,54 +151,52 @@ class _OrderReader:
             raise InputError(f"there are no bars for {symbol} on {date_text(day)}. Is it a holiday?")
 
     def _symbol(self, text: str) -> str:
-        symbol = symbols.as_file_name(symbols.normalize(text))
+        symbol = match_symbol(text, self.known)
         if symbol in self.known:
             return symbol
-        # A spreadsheet turns 000001 into 1.
-        padded = [name for name in self.known if symbol.isdigit() and name.lstrip("0") == symbol.lstrip("0")]
-        if len(padded) == 1:
-            return padded[0]
         if self.options.instruments:
             raise _NotTradable(f"{text!r} is not among --instruments")
         raise InputError(f"there are no bars for the symbol {text!r}. {did_you_mean(symbol, self.known)}")
 
-    def _window(self, cells: dict[str, str], moments: dict[str, list[int]]) -> tuple[int, float, float]:
-        """The trading day, and the minutes since its midnight between which the order may trade."""
-        for role in (role for role, (_, second) in moments.items() if second == ABSENT):
-            raise InputError(f"the {role} is {cells[role]!r}, which is not like 2024-01-31, 09:30 or the two together.")
+    def _trading_day(self, cells: dict[str, str], moments: dict[str, list[int]]) -> int:
+        """The order's trading day. A date alone names it, but that of an arrival at night is the next."""
+        for role, (_, second) in moments.items():
+            if second == ABSENT:
+                raise InputError(
+                    f"the {role} is {cells[role]!r}, which is not like 2024-01-31, 09:30 or the two together."
+                )
         dated = [(role, day, second) for role, (day, second) in moments.items() if day != ABSENT and role != "end"]
         if not dated:
             raise InputError("the order has no date.")
-        # A date alone names the trading day. An arrival is a moment, and at night its trading day is the next.
         arrivals = [day * DAY_SECONDS + second for role, day, second in dated if second and role != "start"]
-        role, day, second = dated[0]
-        day = self.calendar.day_of(max(arrivals or [day * DAY_SECONDS + second])) if arrivals or second else day
-        origin = self.day.origin
-        minutes = {
-            role: (second / 60 - origin) % DAY_MINUTES + origin
-            for role, (_, second) in moments.items()
-            if second or (role in ("start", "end") and len(cells[role]) <= 8 and ":" in cells[role])
-        }
-        end = minutes.pop("end", origin)
-        start, end = max(minutes.values(), default=origin), origin + DAY_MINUTES if end == origin else end
+        _, day, second = dated[0]
+        if arrivals or second:
+            day = self.calendar.day_of(max(arrivals, default=day * DAY_SECONDS + second))
         for role in ("start", "end"):
-            # A cell with a date of its own must stay within the order's trading day.
-            if role in moments and re.search(r"\d{4}\D\d|\d\D\d\d?\D\d{4}|\d{8}", cells[role]):
-                own_day, second = moments[role]
-                if (
-                    self.calendar.day_of(own_day * DAY_SECONDS + second - (role == "end")) if second else own_day
-                ) != day:
-                    raise InputError(
-                        f"the {role} is {cells[role]!r}, but the order must lie within the day {date_text(day)}."
-                    )
+            if role in moments and HAS_DATE.search(cells[role]):
+                date, second = moments[role]
+                own = self.calendar.day_of(date * DAY_SECONDS + second - (role == "end")) if second else date
+                if own != day:
+                    rule = f"the order must lie within the day {date_text(day)}"
+                    raise InputError(f"the {role} is {cells[role]!r}, but {rule}.")
+        return day
+
+    def _window(self, cells: dict[str, str], moments: dict[str, list[int]]) -> tuple[float, float]:
+        """The minutes since the trading day's midnight between which the order may trade."""
+        minutes = {}
+        for role, (_, second) in moments.items():
+            # A date alone reads as midnight too, but names no time of day.
+            is_time_alone = role in ("start", "end") and len(cells[role]) <= 8 and ":" in cells[role]
+            if second or is_time_alone:
+                minutes[role] = self.day.minute_of(second)
+        end = minutes.pop("end", self.day.origin)
+        if end == self.day.origin:  # where one trading day gives way to the next
+            end += DAY_MINUTES
+        start = max(minutes.values(), default=self.day.origin)
         if end <= start:
-            raise InputError(
-                f"the window ends at {time_text(int(end))}, which is not after its start at {time_text(int(start))}."
-            )
-        return day, start, end
-
-
-TimeOfDay = Union[str, datetime.time, None]
+            closing, opening = time_text(int(end)), time_text(int(start))
+            raise InputError(f"the window ends at {closing}, which is not after its start at {opening}.")
+        return start, end
 
 
 class LiveOrder(NamedTuple):
@@ -207,10 +206,8 @@ class LiveOrder(NamedTuple):
     buying: bool
     first: int
     stop: int
-    risk_aversion: float | None
-    """None stands for the config's."""
-    lot_size: int | None
-    """None stands for the config's."""
+    risk_aversion: float | None  # None stands for the config's
+    lot_size: int | None  # likewise
 
     def within(self, first: int, stop: int) -> LiveOrder:
         """The same order, limited to these bars. Its window may then be empty."""
@@ -220,7 +217,7 @@ class LiveOrder(NamedTuple):
         """The same order, limited to the exchange's hours on a day. Raises InputError on a holiday."""
         first, stop = calendar.open_bars(day)
         if first >= stop:
-            raise InputError(f"{date_text(day)} is {calendar.closed(day)}.")
+            raise InputError(f"{date_text(day)} is {calendar.why_closed(day)}.")
         return self.within(first, stop)
 
 
@@ -245,8 +242,7 @@ def check_order(
     opening, closing = _minute("start", start, day), _minute("end", end, day)
     if closing == day.origin:  # where one trading day gives way to the next
         closing += DAY_MINUTES
-    first = int(np.searchsorted(day.minutes, opening))
-    stop = int(np.searchsorted(day.minutes + day.bar_size, closing, side="right"))
+    first, stop = day.bars_within(opening, closing)
     if first >= stop:
         raise InputError(f"The window from start={start!r} to end={end!r} holds no bar of {hours_text(day.sessions)}.")
     return LiveOrder(float(amount), side == BUY, first, stop, risk_aversion, lot_size)
@@ -259,44 +255,4 @@ def _minute(name: str, time: TimeOfDay, day: TradingDay) -> float:
     match = re.fullmatch(r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?", str(time).strip())
     if not match:
         raise InputError(f"{name} is {time!r}, but must be a time of day like '10:30'.")
-    since_midnight = int(match[1]) * 60 + int(match[2]) + int(match[3] or 0) / 60
-    return (since_midnight - day.origin) % DAY_MINUTES + day.origin
-
-
-class NextStep(NamedTuple):
-    """The step that a decision is for."""
-
-    day: int
-    order: LiveOrder
-    """Within that day's hours."""
-    tick: int | None
-    """Its first bar, or None if the order cannot trade in it."""
-    ended: int
-    """The number of the day's bars that have ended."""
-    warnings: list[str]
-
-
-def next_step(order: LiveOrder, calendar: MarketCalendar, moment: int, bars_per_step: int, may_begin: bool) -> NextStep:
-    """The step that starts at the stamp `moment`, or next after it. Within the order's last step, that one.
-
-    Where a market never closes, one day ends at the moment that the next begins. `may_begin` chooses the next.
-    """
-    if may_begin and (moment - calendar.trading_day.origin * 60) % DAY_SECONDS == 0:
-        moment += 1
-    day, ended = calendar.position(moment)
-    order = order.on_day(calendar, day)
-    opening, _ = calendar.open_bars(day)
-    start = max(ended + -ended % bars_per_step, opening)
-    if order.first < ended < order.stop <= start:
-        last_start = (order.stop - 1) // bars_per_step * bars_per_step
-        return NextStep(day, order, max(last_start, order.first), ended, [])
-    warnings = []
-    if ended % bars_per_step and ended != order.first and opening < ended < order.stop:
-        warnings.append(
-            f"The time is within a step, at {time_text(calendar.trading_day.minutes[ended])}. "
-            "The result is for the step that follows, as if the order filled nothing until then. "
-            "If that step is starting, pass its time as now."
-        )
-    tick = order.first if ended <= order.first else start
-    is_due = tick < order.stop and tick // bars_per_step <= start // bars_per_step
-    return NextStep(day, order, tick if is_due else None, ended, warnings)
+    return day.minute_of(int(match[1]) * 3600 + int(match[2]) * 60 + int(match[3] or 0))

@@ -11,22 +11,17 @@ from typing import Any, Mapping, Sequence
 
 import pandas as pd
 
+from qlib_rl_compat.execution.market.cleaning.volumes import check_volumes
 from qlib_rl_compat.execution.market.clock import date_text, hours_text, parse_hours
-from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange, check_volumes
+from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
 from qlib_rl_compat.execution.market.later_bars import reading_record
-from qlib_rl_compat.execution.market.options import (
-    PathOrFrame,
-    check_choice,
-    day_number,
-    reading_options,
-    source_of,
-    sources_of,
-)
+from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, reading_options, source_of, sources_of
 from qlib_rl_compat.execution.market.orders import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
 from qlib_rl_compat.execution.market.sample import as_csv, sample_bars
 from qlib_rl_compat.execution.market.sessions.hours import find_trading_day
+from qlib_rl_compat.execution.market.sessions.time_zones import shifted_days
 from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.execution.project import features, qlib_data
@@ -178,7 +173,6 @@ def prepare(
     sources, own_orders = sources_of(bars), None if orders is None else source_of(orders)
     if bool(sources) == sample:
         raise InputError("Give either files of bars or --sample.")
-    check_choice("--stamp", stamp, ("start", "end"))
     if max_missing is not None and not 0 <= max_missing <= 1:
         raise InputError(f"--max-missing {max_missing}: give a share of the day's bars from 0 to 1.")
     if not 0 <= seed < 2**32:
@@ -196,6 +190,7 @@ def prepare(
         names=names,
         features=features,
         bar_size=bar_size,
+        stamp=stamp,
         encoding=encoding,
         decimal=decimal,
         date_order=date_order,
@@ -205,7 +200,7 @@ def prepare(
         volume_unit=volume_unit,
         trust_prices=trust_prices,
     )
-    if sample and (options.instruments or start or end or options.names or options.signals or source_timezone):
+    if sample and (options.instruments or start or end or options.names or options.features or source_timezone):
         raise InputError("--sample takes no --instruments, --start, --end, --names, --feature or --source-timezone.")
     target = Path(out)
     inputs = [source for source in (*sources, own_orders) if isinstance(source, Path)]
@@ -213,8 +208,8 @@ def prepare(
         folder.check_target(target, overwrite, inputs)
         found = sample_bars(seed) if sample else read_bars(sources, options)
         check_volumes(found, options, running_totals=False, units={})
-        trading_day = find_trading_day(found, options, calendar, sessions, stamp, step)
-        market = arrange(found, trading_day, calendar, max_missing)
+        trading_day = find_trading_day(found, options, calendar, sessions, step)
+        market = arrange(found, trading_day, calendar, max_missing, shifted_days(found, trading_day, options))
         notes, bad_rows = found.notes + market.notes, found.bad_rows
         reading = reading_record(found, options, market, max_missing)
         del found
@@ -230,7 +225,7 @@ def prepare(
                 raise InputError(" ".join([str(error), *dropped[:3]])) from None
         with folder.staged(target) as new:
             folder.write_json(new / folder.READING, {"format": folder.FORMAT, **reading})
-            notes += _write(new, market, splits, options.signals, sample, bad_rows, own_orders is not None, costs)
+            notes += _write(new, market, splits, options.features, sample, bad_rows, own_orders is not None, costs)
             notes += generated.keep_users_configs(target, new)
             if sample:
                 folder.write_text(new / folder.SAMPLE_BARS, as_csv(sample_bars(seed)))

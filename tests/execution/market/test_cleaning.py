@@ -138,7 +138,7 @@ def test_later_bars_have_no_say_in_the_unit():
     made(IN_LOTS)
     reader = LaterBarReader(folder.read_manifest(Path("p")), folder.read_reading(Path("p")), {})
     bars = IN_LOTS.assign(amount=MONEY.where(BARS.index < len(BARS) - 70, MONEY * 10))
-    found, _ = reader.read_one([bars], "A", now=lambda found: found.stamp[-70])
+    found, _ = reader.read_one([bars], "A", now=BARS["datetime"].iloc[-70])
     assert found.values[:-70, 4].tolist() == BARS["volume"][:-70].tolist()
 
 

@@ -202,6 +202,11 @@ def test_a_dataframe_without_a_symbol(clean):
     assert data(ONE, symbol="AAA") == clean["AAA"]
 
 
+def test_a_symbol_is_picked_from_files_that_are_named_for_theirs(clean):
+    WRITERS["tree"]("bars")
+    assert data("bars", symbol="AAA") == clean["AAA"]
+
+
 def timed(*layouts):
     return pd.concat([*(ONE["datetime"].dt.strftime(layout) for layout in layouts), ONE[FIELDS]], axis=1)
 

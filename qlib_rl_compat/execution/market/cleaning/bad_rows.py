@@ -13,6 +13,7 @@ from qlib_rl_compat.execution.market.errors import InputError, counted, some
 LARGEST = 1e30  # Qlib stores float32, and volumes are summed.
 MOST_BAD_ROWS, MOST_BAD_SHARE = 10, 0.05
 DROPPED = "Dropped the row"
+Reporter = Callable[[np.ndarray, str, str, str], None]
 
 
 def are_too_many(bad: int, rows: int) -> bool:
@@ -31,24 +32,24 @@ def have_no_trades(values: np.ndarray) -> np.ndarray:
     return np.asarray(is_flat | ~(np.abs(values[:, : VOLUME + 1]) > 1 / LARGEST).any(axis=1))
 
 
-def mend(values: np.ndarray, fields: list[str], mark: str, name: Callable[[np.ndarray, str, str, str], None]) -> None:
-    """Mend rows with a column for each of `fields` in place.
+def mend(values: np.ndarray, fields: list[str], mark: str, report: Reporter) -> None:
+    """Mend in place the rows of `values`, which has a column for each of `fields`. `mark` is the decimal mark.
 
-    ``name(rows, field, cause, remedy)`` is told of each fault, and is to drop the rows if the remedy is DROPPED.
+    ``report(rows, field, cause, remedy)`` is told of each fault, and is to drop the rows if the remedy is DROPPED.
     """
     values[np.abs(values[:, VOLUME]) <= 1 / LARGEST, VOLUME] = 0  # Some feeds write no volume as 6e-39.
     valid = is_price(values)
     valid[:, VOLUME] |= values[:, VOLUME] == 0
-    name(~valid[:, CLOSE], "close", f"not a positive number with the decimal mark {mark!r}", DROPPED)
-    name(~valid[:, VOLUME], "volume", f"not a number from 0 with the decimal mark {mark!r}", DROPPED)
+    report(~valid[:, CLOSE], "close", f"not a positive number with the decimal mark {mark!r}", DROPPED)
+    report(~valid[:, VOLUME], "volume", f"not a number from 0 with the decimal mark {mark!r}", DROPPED)
     for column, field in enumerate(fields):
         cells = values[:, column]
         if column < CLOSE:
-            name(~valid[:, column], field, "not a positive number", "Used the close")
+            report(~valid[:, column], field, "not a positive number", "Used the close")
             np.copyto(cells, values[:, CLOSE], where=~valid[:, column])
         elif column > VOLUME:
             wrong = ~valid[:, column] & ~np.isnan(cells) if field == "factor" else np.abs(cells) >= LARGEST
-            name(wrong, field, "not a usable number", "Used the value before it")
+            report(wrong, field, "not a usable number", "Used the value before it")
             cells[wrong] = np.nan
 
 
@@ -76,14 +77,14 @@ def sort_without_duplicates(bars: Bars, where: Callable[[int], str], spellings: 
         symbol, time = bars.symbols[code], stamp_text(bars.stamp[row])
         cause = f"{where(row)}: a second bar for {symbol} at {time}, unlike that in {where(other)}"
         if are_too_many(rivals[code], sizes[code]):
-            raise InputError(f"{cause}, and many more like it. {_cure(bars, spellings[symbol])}")
+            raise InputError(f"{cause}, and many more like it. {_fix_for_duplicates(bars, spellings[symbol])}")
         bars.bad_rows.append(f"{cause}. {DROPPED}.")
     if not differs.all():
         bars.notes.append(f"Dropped {counted(int((~differs).sum()), 'exact duplicate')}.")
     bars.take(np.delete(rows, repeats))
 
 
-def _cure(bars: Bars, spellings: set[str]) -> str:
+def _fix_for_duplicates(bars: Bars, spellings: set[str]) -> str:
     """The likeliest fix for a symbol with many pairs of bars at one time."""
     if not (bars.stamp % DAY_SECONDS).any():
         return "No bar has a time of day: name that column with --column time=NAME."

@@ -21,7 +21,7 @@ LONGEST_BAD_TICK = 3  # bars with trades
 
 
 class PriceChecks:
-    """One symbol's bars, shaped (day, bar, column) with NaN in the gaps. `factor` is Qlib's, for each bar."""
+    """Checks one symbol's bars, shaped (day, bar, column) with NaN in the gaps. `factor` is Qlib's, for each bar."""
 
     def __init__(self, grid: np.ndarray, factor: np.ndarray) -> None:
         self._grid, self._width = grid, grid.shape[1]
@@ -29,7 +29,10 @@ class PriceChecks:
         self._measure()
 
     def _measure(self, skipped: Collection[int] = ()) -> None:
-        """Find the moves from each close to the next, and which of them are jumps."""
+        """Find the moves from each close to the next, without the `skipped` days, and which of them are jumps.
+
+        `_rows` are the bars that have trades or a new price. `_level` is their log price, and `_move` its change.
+        """
         rows = np.flatnonzero(~np.isnan(self._bars[:, CLOSE]))
         rows = rows[~np.isin(rows // self._width, list(skipped))] if skipped else rows
         level = np.log(self._bars[rows, CLOSE] * self._factor[rows], dtype=np.float64)
@@ -88,7 +91,7 @@ class PriceChecks:
         return mends
 
     def _mend_extremes(self) -> dict[int, str]:
-        """An open, high or low far outside the way from the previous close to the bar's own."""
+        """Mend each open, high or low that lies far outside the way from the previous close to the bar's own."""
         rows, mends = self._rows, {}
         beyond = np.log(self._bars[rows, :CLOSE] / self._bars[rows, CLOSE, None])
         for position, column in zip(*np.nonzero(np.abs(beyond) > SMALLEST_BAD_EXTREME)):

@@ -11,64 +11,48 @@ import pandas as pd
 from qlib_rl_compat.execution.market.bars import CLOSE, VOLUME, Bars, merge_bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, HOUR_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError, some
-
-
-def have_irregular_times(stamps: np.ndarray) -> bool:
-    """Bars keep to a grid, even if many are missing. Trades fall on any second."""
-    gaps = np.diff(stamps[:100_000])
-    return len(gaps) >= 10 and np.gcd.reduce(gaps) == 1 and (stamps[:100_000] % 60 != 0).mean() > 0.5
-
-
-def sort_trades(bars: Bars, file: np.ndarray) -> None:
-    """Sort by symbol and time. Trades of one second keep their order, and equal ones count, unless files overlap."""
-    key = bars.sort_key()
-    steps = np.diff(key)
-    is_newest_first = (steps < 0).sum() > (steps > 0).sum()
-    rows = len(key) - 1 - np.argsort(key[::-1], kind="stable") if is_newest_first else np.argsort(key, kind="stable")
-    key, file = key[rows], file[rows]
-    shared = np.flatnonzero(np.isin(key, key[1:][(np.diff(key) == 0) & (np.diff(file) != 0)]))
-    if len(shared):
-        price, size = (bars.values[rows[shared], column] for column in (CLOSE, VOLUME))
-        trades = pd.DataFrame({"key": key[shared], "price": price, "size": size})
-        trades["nth"] = trades.groupby([file[shared], "key", "price", "size"]).cumcount()
-        copies = shared[trades.duplicated().to_numpy()]
-        rows = np.delete(rows, copies)
-        if len(copies):
-            bars.notes.append(f"Dropped {len(copies):,} trades that another file has too.")
-    bars.take(rows)
-
-
-def merge_into_minutes(bars: Bars) -> None:
-    """Replace the trades with bars of one minute, stamped at their start."""
-    count = len(bars.stamp)
-    bars.stamp -= bars.stamp % 60
-    first = np.flatnonzero(np.diff(bars.sort_key(), prepend=-1))
-    bars.symbol, bars.stamp, bars.values = bars.symbol[first], bars.stamp[first], merge_bars(bars.values, first)
-    bars.notes.append(f"Took the {count:,} rows for single trades, and merged them into bars (--volume-kind).")
-
+from qlib_rl_compat.execution.market.options import ReadingOptions
 
 FEWEST_RISES = 15  # Bars' own volumes do not rise so often without a dip.
 NEAR, EXACT = 0.15, 0.01  # in powers of ten; prices that are adjusted for dividends are only near the turnover's
 ASK_FOR_UNIT = "Say how many shares one unit of volume is, as with --volume-unit 100, or 1 for shares and contracts."
 
 
-def undo_running_totals(bars: Bars, kind: str | None, usually: bool, until: float) -> bool:
+def check_volumes(
+    bars: Bars, options: ReadingOptions, running_totals: bool, units: Mapping[str, float], until: float = math.inf
+) -> None:
+    """Make the rows bars, each with its own volume in shares. Raises InputError if the bars do not settle how.
+
+    `running_totals` and `units` are what the project's bars showed, and hold where these are too few to tell.
+    Rows from the stamp `until` on are no evidence.
+    """
+    if bars.are_trades and options.bar_size is None:
+        raise InputError("The rows are single trades (ticks), not bars. Merge them, as with --bar-size 1.")
+    if options.volume_kind in (None, "cumulative"):
+        bars.running_totals = _undo_running_totals(bars, options.volume_kind is not None, running_totals, until)
+    if bars.turnover is not None:
+        bars.turnover[bars.stamp >= until] = np.nan
+    bars.volume_units = _count_in_shares(bars, options.volume_unit, units)
+    bars.turnover = None
+    if bars.are_trades:
+        _merge_into_minutes(bars)
+
+
+def _undo_running_totals(bars: Bars, is_stated: bool, usually: bool, until: float) -> bool:
     """Give each bar its own volume and turnover, and return whether the input mostly has running totals.
 
-    A `kind` is the user's word. Otherwise a day is judged by its own bars, or else by its symbol's, or else by the
-    other symbols'. `usually` holds where none of them shows it. Rows from the time `until` on are no evidence.
+    Unless the user has stated that, a day is judged by its own bars, or else by its symbol's, or else by the other
+    symbols'. `usually` holds where none of them shows it.
     """
-    if kind not in (None, "cumulative"):
-        return False
     volume = bars.values[:, VOLUME]
     series = [(symbol, rows, _Totals(bars.stamp[rows], volume[rows], until)) for symbol, rows in bars.by_symbol()]
     verdicts = [totals.verdict for _, _, totals in series if totals.verdict is not None]
-    if kind or verdicts:
-        usually = bool(kind) or sum(verdicts) > len(verdicts) / 2
+    if is_stated or verdicts:
+        usually = is_stated or sum(verdicts) > len(verdicts) / 2
     changed = []
     for symbol, rows, totals in series:
         stamps = bars.stamp[rows]
-        is_total = np.full(len(stamps), True) if kind else totals.among(stamps, usually)
+        is_total = np.full(len(stamps), True) if is_stated else totals.among(stamps, usually)
         if not is_total.any():
             continue
         changed.append(symbol)
@@ -77,10 +61,8 @@ def undo_running_totals(bars: Bars, kind: str | None, usually: bool, until: floa
             is_total &= _Totals(stamps, bars.turnover[rows], until).among(stamps, True)
             np.copyto(bars.turnover[rows], _differences(stamps, bars.turnover[rows]), where=is_total)
     if changed:
-        bars.notes.append(
-            f"Took the volume of {some(changed)} for the day's running total, and gave each bar its own "
-            "(--volume-kind)."
-        )
+        took = f"Took the volume of {some(changed)} for the day's running total"
+        bars.notes.append(f"{took}, and gave each bar its own (--volume-kind).")
     return usually
 
 
@@ -105,7 +87,7 @@ class _Totals:
         self.verdict = None if np.isnan(overall) else bool(overall)
 
     def among(self, stamps: np.ndarray, otherwise: bool) -> np.ndarray:
-        """Whether each row holds a running total."""
+        """Whether each row holds a running total. `otherwise` holds if the symbol's bars do not show it."""
         dates = stamps // DAY_SECONDS
         mostly = otherwise if self.verdict is None else self.verdict
         if mostly:
@@ -136,12 +118,14 @@ def _differences(stamps: np.ndarray, totals: np.ndarray) -> np.ndarray:
     return own
 
 
-def count_in_shares(bars: Bars, unit: float | None, known: Mapping[str, float]) -> dict[str, float]:
+def _count_in_shares(bars: Bars, unit: float | None, known: Mapping[str, float]) -> dict[str, float]:
     """Turn lots into shares, and return each symbol's latest unit, unless all are shares.
 
     A `unit` is the user's word. Otherwise the turnover shows it, or it is `known` from the project's bars.
     """
-    shown = {symbol: _shown(bars, symbol, rows) if unit is None else None for symbol, rows in bars.by_symbol()}
+    shown = {
+        symbol: _units_by_turnover(bars, symbol, rows) if unit is None else None for symbol, rows in bars.by_symbol()
+    }
     others = {float(units[-1]) for units in shown.values() if units is not None} or set(known.values())
     latest, changed = {}, []
     for symbol, rows in bars.by_symbol():
@@ -158,7 +142,7 @@ def count_in_shares(bars: Bars, unit: float | None, known: Mapping[str, float]) 
 
 
 def _like_the_others(bars: Bars, symbol: str, rows: slice, others: set[float], is_later: bool) -> float:
-    """The unit of a symbol whose turnover does not show one."""
+    """The unit of a symbol whose turnover shows none, from those of the `others`. Later bars need no turnover."""
     if not others and bars.lots_column:
         raise InputError(f"The column {bars.lots_column!r} is in lots, whose size no turnover shows. {ASK_FOR_UNIT}")
     if others <= {1}:
@@ -169,7 +153,7 @@ def _like_the_others(bars: Bars, symbol: str, rows: slice, others: set[float], i
     return min(others)
 
 
-def _shown(bars: Bars, symbol: str, rows: slice) -> np.ndarray | None:
+def _units_by_turnover(bars: Bars, symbol: str, rows: slice) -> np.ndarray | None:
     """The shares in one unit of each row's volume, if the turnover shows them."""
     if bars.turnover is None:
         return None
@@ -204,3 +188,37 @@ def _power_of_ten(symbol: str, power: float) -> int | None:
             f"lots. {ASK_FOR_UNIT}"
         )
     return None
+
+
+def have_irregular_times(stamps: np.ndarray) -> bool:
+    """Whether the stamps fall on any second, as those of trades do. Bars keep to a grid, even if many are missing."""
+    gaps = np.diff(stamps[:100_000])
+    return len(gaps) >= 10 and np.gcd.reduce(gaps) == 1 and (stamps[:100_000] % 60 != 0).mean() > 0.5
+
+
+def sort_trades(bars: Bars, file: np.ndarray) -> None:
+    """Sort by symbol and time. Trades of one second keep their order, and equal ones count unless in another `file`."""
+    key = bars.sort_key()
+    steps = np.diff(key)
+    is_newest_first = (steps < 0).sum() > (steps > 0).sum()
+    rows = len(key) - 1 - np.argsort(key[::-1], kind="stable") if is_newest_first else np.argsort(key, kind="stable")
+    key, file = key[rows], file[rows]
+    shared = np.flatnonzero(np.isin(key, key[1:][(np.diff(key) == 0) & (np.diff(file) != 0)]))
+    if len(shared):
+        price, size = (bars.values[rows[shared], column] for column in (CLOSE, VOLUME))
+        trades = pd.DataFrame({"key": key[shared], "price": price, "size": size})
+        trades["nth"] = trades.groupby([file[shared], "key", "price", "size"]).cumcount()
+        copies = shared[trades.duplicated().to_numpy()]
+        rows = np.delete(rows, copies)
+        if len(copies):
+            bars.notes.append(f"Dropped {len(copies):,} trades that another file has too.")
+    bars.take(rows)
+
+
+def _merge_into_minutes(bars: Bars) -> None:
+    """Replace the trades with bars of one minute, stamped at their start."""
+    count = len(bars.stamp)
+    bars.stamp -= bars.stamp % 60
+    first = np.flatnonzero(np.diff(bars.sort_key(), prepend=-1))
+    bars.symbol, bars.stamp, bars.values = bars.symbol[first], bars.stamp[first], merge_bars(bars.values, first)
+    bars.notes.append(f"Took the {count:,} rows for single trades, and merged them into bars (--volume-kind).")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import re
 from pathlib import Path
-from typing import Iterable, Sequence
+from typing import Collection, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,10 @@ from tqdm.auto import tqdm
 
 from qlib_rl_compat.execution.market.bars import FIELDS, MAX_BARS, Bars
 from qlib_rl_compat.execution.market.cleaning import bad_rows, volumes
-from qlib_rl_compat.execution.market.clock import DAY_SECONDS, has_daylight_saving
+from qlib_rl_compat.execution.market.clock import DAY_SECONDS
 from qlib_rl_compat.execution.market.errors import InputError, some
 from qlib_rl_compat.execution.market.options import ReadingOptions, Source
 from qlib_rl_compat.execution.market.reading import symbols
-from qlib_rl_compat.execution.market.reading import table as columns
 from qlib_rl_compat.execution.market.reading.cells import (
     ABSENT,
     StampReader,
@@ -26,9 +26,9 @@ from qlib_rl_compat.execution.market.reading.cells import (
     read_numbers,
 )
 from qlib_rl_compat.execution.market.reading.sources import TableFinder, market_in
-from qlib_rl_compat.execution.market.reading.table import InputTable, distinct
+from qlib_rl_compat.execution.market.reading.table import BAR_NAMES, ColumnRoles, InputTable, column_position, distinct
 
-NEEDED, FIX = ("time date", "close", "volume ticks"), "Say which it is with --column {}=NAME."
+NEEDED_ROLES = ("time date", "close", "volume ticks")
 IN_LOTS = re.compile(r"(?i)[手張张]|(?<![a-z])lots?\b")
 NOTES = {  # with the number of items to show
     "passed over": (10, "Passed over what holds no bars, or lies below a folder that does: {}."),
@@ -46,63 +46,88 @@ NOTES = {  # with the number of items to show
 }
 
 
-def bar_roles(options: ReadingOptions) -> columns.ColumnRoles:
+def bar_roles(options: ReadingOptions) -> ColumnRoles:
     """The columns of a table of bars."""
-    return columns.ColumnRoles(columns.BAR_NAMES, NEEDED, FIX, options.columns, options.known_columns)
+    fix = "Say which it is with --column {}=NAME."
+    return ColumnRoles(BAR_NAMES, NEEDED_ROLES, fix, options.columns, options.known_columns)
 
 
-def read_bars(sources: Sequence[Source], options: ReadingOptions) -> Bars:
-    """The bars in files, folders and DataFrames, with notes on all that was assumed, mended or not used."""
-    opened, tables, room = TableFinder(bar_roles(options), options, MAX_BARS), [], MAX_BARS
-    for table in (table for source in sources for table in opened.tables(source)):
+def read_bars(sources: Sequence[Source], options: ReadingOptions, known: Collection[str] = ()) -> Bars:
+    """The bars in files, folders and DataFrames, with notes on all that was assumed, mended or not used.
+
+    Files that are named for one of the `known` symbols are never taken for another. Raises InputError for bad input.
+    """
+    finder, tables, room = TableFinder(bar_roles(options), options, MAX_BARS), [], MAX_BARS
+    for table in itertools.chain.from_iterable(map(finder.tables, sources)):
         if (room := room - table.rows) < 0:
             fix = "Use fewer symbols or days, or longer bars."
             raise InputError(f"{table.name} takes the input past {MAX_BARS:,} rows, the most in one project. {fix}")
-        table.at.update({f"+{name}": columns.column_position(table, name, "--feature") for name in options.signals})
+        table.positions.update({f"+{name}": column_position(table, name, "--feature") for name in options.features})
         tables.append(table)
+    if options.symbol:
+        tables = _tables_of(options.symbol, tables, sources, known)
     is_market = any(isinstance(source, Path) and market_in(source, options) for source in sources)
-    reader = _Reader(tables, options, () if is_market else options.instruments)
-    reader.note("passed over", opened.passed_over)
+    reader = _BarReader(tables, options, () if is_market else options.instruments)
+    reader.note("passed over", finder.passed_over)
     return reader.read()
 
 
-class _Reader:
+def _tables_of(
+    symbol: str, tables: list[InputTable], sources: Sequence[Source], known: Collection[str]
+) -> list[InputTable]:
+    """Without the tables that have no symbol column, and whose path shows that they are of another symbol.
+
+    If no path names a known symbol, all are this one's. So is a file that the user gave by itself, unless it is one of
+    several and is named for another.
+    """
+    wanted = symbols.match_symbol(symbol, known)
+    known, given = {wanted, *known}, {str(source) for source in sources if isinstance(source, Path)}
+    paths = {table.name: table.path for table in tables if table.path and "symbol" not in table.positions}
+    owners = {name: symbols.known_symbol_in(path, known) for name, path in paths.items()}
+    if not any(owners.values()):
+        return tables
+    owners.update({name: wanted for name in given & set(owners) if not owners[name] or len(tables) == 1})
+    if own := [table for table in tables if owners.get(table.name, wanted) == wanted]:
+        return own
+    raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {some(filter(None, owners.values()))}.")
+
+
+class _BarReader:
     """Fills one set of arrays from all tables, a chunk at a time, and collects the notes."""
 
     def __init__(self, tables: list[InputTable], options: ReadingOptions, wanted: Iterable[str]) -> None:
         self.tables, self.options, self.wanted = tables, options, set(map(symbols.normalize, wanted))
-        adjusted = any("factor" in table.at for table in tables)
-        room = sum(table.rows for table in tables)
-        self.fields = [*FIELDS, *(f"+{name}" for name in options.signals)]
-        if adjusted:
+        roles = {role for table in tables for role in table.positions}
+        self.fields = [*FIELDS, *(f"+{name}" for name in options.features)]  # the roles of the columns of `values`
+        if "factor" in roles:
             self.fields.append("factor")
-        self.symbols, self.size = symbols.SymbolCodes(), 0
-        self.noted: dict[str, dict[str, None]] = collections.defaultdict(dict)
-        self.file, self.line, symbol = (np.empty(room, np.int32) for _ in range(3))
+        self.symbols = symbols.SymbolCodes()
+        self.noted: dict[str, dict[str, None]] = collections.defaultdict(dict)  # for each of NOTES, an ordered set
+        self.size = self.latest = 0  # the rows that are filled, and their latest stamp
+        room = sum(table.rows for table in tables)
+        self.file, self.line = np.empty((2, room), np.int32)  # where each row comes from
         values = np.empty((room, len(self.fields)), np.float32)
-        self.bars = Bars([], symbol, np.empty(room, np.int64), values, options.signals, adjusted)
-        if any("turnover" in table.at for table in tables):
+        self.bars = Bars([], np.empty(room, np.int32), np.empty(room, np.int64), values, "factor" in roles)
+        if "turnover" in roles:
             self.bars.turnover = np.full(room, np.nan, np.float32)
-        self.latest = 0
 
     def note(self, kind: str, items: Iterable[str]) -> None:
         self.noted[kind].update(dict.fromkeys(items))
 
     def read(self) -> Bars:
         bars, codes = self.bars, self.symbols.codes
-        with tqdm(
-            desc="Reading", total=len(self.line), unit=" bars", unit_scale=True, disable=None, leave=False
-        ) as bar:
+        progress = tqdm(desc="Reading", total=len(self.line), unit=" bars", unit_scale=True, disable=None, leave=False)
+        with progress:
             for number in range(len(self.tables)):
-                self._read_table(number, bar)
+                self._read_table(number, progress)
         if not self.size:
             why = "".join(bars.bad_rows[:1]) or "See --symbol, --instruments, --start and --end."
             raise InputError(f"{some(table.name for table in self.tables) or 'The input'}: there are no bars. {why}")
-        bars.symbols = sorted(names := [*map(symbols.as_file_name, codes)])
+        names = [*map(symbols.as_file_name, codes)]
+        bars.symbols = sorted(names)
         bars.symbol = np.searchsorted(bars.symbols, names).astype(np.int32)[bars.symbol[: self.size]]
         bars.take(slice(self.size))
         bars.has_unmarked_times, bars.offsets = ABSENT in bars.offsets, bars.offsets - {ABSENT}
-        bars.may_shift = bars.has_unmarked_times and not self._is_clock_stated()
         bars.dated_by_trading_day = bars.has_evenings_first()
         spellings, bars.are_trades = self.symbols.spellings, self._are_trades()
         if bars.are_trades:
@@ -115,15 +140,8 @@ class _Reader:
         bars.notes += [text.format(some(self.noted[k], most)) for k, (most, text) in NOTES.items() if self.noted[k]]
         return bars
 
-    def _is_clock_stated(self) -> bool:
-        """Whether the options convert the times to the exchange's clock, or name a clock that never changes."""
-        target, source = self.options.timezone, self.options.source_timezone
-        zone = target or source
-        if zone is None:
-            return False
-        return bool(target and source) or not has_daylight_saving(self.bars.stamp // DAY_SECONDS, zone)
-
     def _are_trades(self) -> bool:
+        """Whether the rows are single trades: the user says so, or they have one price and keep to no grid."""
         if self.options.volume_kind in ("bar", "trade"):
             return self.options.volume_kind == "trade"
         has_ranges = any(table.columns("open", "high", "low") for table in self.tables)
@@ -131,13 +149,13 @@ class _Reader:
 
     def _choose_volume(self, table: InputTable) -> None:
         """Settle which columns give the volume and its unit."""
-        at = table.at
+        at = table.positions
 
         def has_numbers(role: str) -> bool:
             columns = (read_numbers(chunk[at[role]], ".") for chunk in table.chunks()) if role in at else ()
             return any((column > 0).any() for column in columns)
 
-        is_chosen = "volume" in bar_roles(self.options).for_header(table.header).chosen
+        is_chosen = "volume" in bar_roles(self.options).chosen_in(table.header)
         if (ticks := at.pop("ticks", None)) is not None and not is_chosen and not has_numbers("volume"):
             at["volume"] = ticks
             self.note("ticks", [repr(table.header[ticks])])
@@ -149,50 +167,60 @@ class _Reader:
             self.bars.lots_column = table.header[at["volume"]]
 
     def _read_table(self, number: int, progress: tqdm) -> None:
-        table, at, options, bad = self.tables[number], self.tables[number].at, self.options, self.bars.bad_rows
+        """Add a table's rows to the bars. Raises InputError if too many are bad."""
+        table, options, bad = self.tables[number], self.options, self.bars.bad_rows
         self._choose_volume(table)
+        at = table.positions
         self.note("unused", (repr(n) for i, n in enumerate(table.header) if i not in at.values() and n.strip("_")))
         self.note("absent", (role for role in FIELDS if role not in at))
-        self.note("factor", (table.header[i] for role, i in at.items() if role == "factor"))
+        self.note("factor", (table.header[i] for i in table.columns("factor")))
         if not (options.encoding or table.encoding.startswith("utf")):
             self.note("encoding", [table.encoding])
         # One month's dates may be ambiguous where the next one's are not.
         near = (*self.tables[number : number + 40], *self.tables[max(number - 40, 0) : number])
-        reader = StampReader(table, options.date_order or find_date_order(near), options, self.bars.offsets)
+        times = StampReader(table, options.date_order or find_date_order(near), options)
         mark = options.decimal or find_decimal_mark(table, table.columns(*self.fields))
-        known, symbol = len(bad), options.symbol
+        earlier, symbol = len(bad), options.symbol or ""
         for chunk in table.chunks():
-            day, second = reader.read(chunk, *table.columns("time", "date"))
-            if "symbol" not in at and not symbol and table.path and (day != ABSENT).any():
-                years = np.unique(day[day != ABSENT].astype("datetime64[D]").astype("datetime64[Y]")).astype(str)
-                self.note("file name", [symbol := symbols.symbol_in(table.path, years)])
-            if "symbol" not in at and (day != ABSENT).any() and symbols.is_unusable(symbol or ""):
-                raise InputError(f"{table.name} has no symbol column, and no name that can serve. Pass --symbol.")
-            kept = self._read_chunk(number, chunk, np.where(second == ABSENT, ABSENT, day), second, symbol or "", mark)
-            self._note_latest((day * DAY_SECONDS + second)[kept], reader.row_offsets[kept])
+            day, second, offset = times.read(chunk, *table.columns("time", "date"))
+            if "symbol" not in at and (day != ABSENT).any():
+                symbol = self._symbol_of(table, symbol, day[day != ABSENT])
+            day[second == ABSENT] = ABSENT
+            stamp = day * DAY_SECONDS + second
+            kept = self._read_chunk(number, chunk, day, stamp, symbol, mark)
+            self.bars.offsets.update(pd.unique(offset[day != ABSENT]).tolist())
+            if kept.any() and stamp[kept].max() >= self.latest:  # A live call converts its `now` to that bar's clock.
+                self.latest, last_offset = int(stamp[kept].max()), int(offset[kept][stamp[kept].argmax()])
+                self.bars.last_offset = None if last_offset == ABSENT else last_offset
+                self.bars.zone = options.timezone or times.zone
             progress.update(len(chunk))
-            if bad_rows.are_too_many(len(bad) - known, table.rows):
+            if bad_rows.are_too_many(len(bad) - earlier, table.rows):
                 fix = "Correct them, or see --column, --names, --decimal and --date-order."
-                raise InputError(f"{bad[known].rpartition('. ')[0]}. Too many rows are bad to pass over them. {fix}")
-        table.first = []
+                raise InputError(f"{bad[earlier].rpartition('. ')[0]}. Too many rows are bad to pass over them. {fix}")
+        table.first_chunk = []
 
-    def _note_latest(self, stamps: np.ndarray, offsets: np.ndarray) -> None:
-        """Keep the offset from UTC of the latest bar, to which a live call converts its `now`."""
-        if len(stamps) and stamps.max() >= self.latest:
-            self.latest, offset = int(stamps.max()), int(offsets[stamps.argmax()])
-            self.bars.last_offset = None if offset == ABSENT else offset
+    def _symbol_of(self, table: InputTable, known: str, days: np.ndarray) -> str:
+        """The symbol of a table that has no column for it: the `known` one, or else the one in its path."""
+        if not known and table.path:
+            years = np.unique(days.astype("datetime64[D]").astype("datetime64[Y]")).astype(str)
+            known = symbols.symbol_in(table.path, years)
+            self.note("file name", [known])
+        if symbols.is_unusable(known):
+            raise InputError(f"{table.name} has no symbol column, and no name that can serve. Pass --symbol.")
+        return known
 
     def _read_chunk(
-        self, number: int, chunk: pd.DataFrame, day: np.ndarray, second: np.ndarray, own: str, mark: str
+        self, number: int, chunk: pd.DataFrame, day: np.ndarray, stamp: np.ndarray, own: str, mark: str
     ) -> np.ndarray:
-        """Add the chunk's good rows to the bars, and return which they are."""
-        table, at, options, bars = self.tables[number], self.tables[number].at, self.options, self.bars
+        """Add the chunk's good rows to the bars, and return which they are. `own` serves without a symbol column."""
+        table, at, options, bars = self.tables[number], self.tables[number].positions, self.options, self.bars
         codes, texts = distinct(chunk[at["symbol"]]) if "symbol" in at else (np.zeros(len(chunk), int), [own])
         names, only = [*map(symbols.normalize, texts)], options.symbol and symbols.normalize(options.symbol)
         keep = np.array([name == (only or name) and name in (self.wanted or [name]) for name in names])[codes]
         keep &= (day == ABSENT) | ((day >= (options.start or 0)) & (day <= (options.end or np.inf)))
         read = {role: read_numbers(chunk[at[role]], mark) for role in self.fields if role in at}
-        values = np.column_stack([{"factor": np.ones(len(day)), **read}.get(f, read["close"]) for f in self.fields])
+        read.setdefault("factor", np.ones(len(day)))
+        values = np.column_stack([read.get(role, read["close"]) for role in self.fields])
         if (remark := keep & (day == ABSENT) & ~bad_rows.is_price(read["close"])).any():
             rows = chunk[remark & (chunk != "").any(axis=1)].itertuples()
             self.note("remarks", (table.where(n) for n, *cells in rows if "".join(map(str, cells)).strip()))
@@ -201,25 +229,26 @@ class _Reader:
             self.note("idle", [table.name])
         keep &= ~remark & ~idle
 
-        def name(rows: np.ndarray, role: str, cause: str, remedy: str = bad_rows.DROPPED) -> None:
-            for line, cell in chunk[at[role]][rows & keep].items() if role in at and rows.any() else ():
+        def report(rows: np.ndarray, role: str, cause: str, remedy: str = bad_rows.DROPPED) -> None:
+            if role in at and rows.any():
                 column = table.header[at[role]] or role
-                bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)[:60]!r}, {cause}. {remedy}.")
+                for line, cell in chunk[at[role]][rows & keep].items():
+                    bars.bad_rows.append(f"{table.where(line)}: {column} is {str(cell)[:60]!r}, {cause}. {remedy}.")
             keep[rows] &= remedy != bad_rows.DROPPED
 
         when = "time" if "time" in at else "date"
         beyond = chunk.iloc[:, len(table.header) :].to_numpy(bool).any(axis=1)
-        name(beyond, when, f"in a row with more than the header's {len(table.header)} fields")
-        name(day == ABSENT, when, "which gives no date and time like 2024-01-31 09:30 (--column date=NAME)")
-        name(np.array([*map(symbols.is_unusable, names)])[codes], "symbol", "which cannot be a symbol")
-        bad_rows.mend(values, self.fields, mark, name)
+        report(beyond, when, f"in a row with more than the header's {len(table.header)} fields")
+        report(day == ABSENT, when, "which gives no date and time like 2024-01-31 09:30 (--column date=NAME)")
+        report(np.array([*map(symbols.is_unusable, names)])[codes], "symbol", "which cannot be a symbol")
+        bad_rows.mend(values, self.fields, mark, report)
         if "high" in at and "low" in at:
-            name(bad_rows.swap_high_and_low(values), "high", "which is below the low", "Swapped them")
+            report(bad_rows.swap_high_and_low(values), "high", "which is below the low", "Swapped them")
         numbering = np.zeros(len(texts), np.int32)
         for code in pd.unique(codes[keep]):
             numbering[code] = self.symbols.code(texts[code], table.name)
         span = slice(self.size, self.size + int(keep.sum()))
-        bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], (day * DAY_SECONDS + second)[keep]
+        bars.symbol[span], bars.stamp[span] = numbering[codes[keep]], stamp[keep]
         bars.values[span], self.file[span], self.line[span] = values[keep], number, chunk.index[keep]
         if bars.turnover is not None and "turnover" in at:
             bars.turnover[span] = read_numbers(chunk[at["turnover"]], mark)[keep].clip(0, bad_rows.LARGEST)

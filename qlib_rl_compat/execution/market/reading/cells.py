@@ -25,8 +25,22 @@ SPELLING = {
     for mark, group in (".,", ",.")
 }
 
+DATE_LAYOUTS = {"ymd": ["%y %m %d"], "dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"]}
+TIME_ROLES = ("date", "time", "start", "end")
+PLAIN_DATES = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
+EARLIEST_DAY, LATEST_DAY = 365, 84_005  # 1971 to 2199
+ABSENT = -(10**9)
+"""In place of a day, a time or an offset from UTC that a cell does not give."""
+SPREADSHEET_EPOCH = 25_569  # a spreadsheet's number for 1970-01-01
+ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+\n", re.ASCII)
+TIME_OF_DAY = re.compile(
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]?\d)(:(?P<second>[0-5]?\d)([.,](?P<fraction>\d+))?)? *(?P<half>[ap]m)? *"
+    r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|[a-z_/]{3,})"
+)
+
 
 def _number(cell: str, mark: str) -> float:
+    """A cell's number under a decimal mark: NaN if it holds no value, and UNREADABLE if it holds something else."""
     text = unicodedata.normalize("NFKC", cell).strip(" \t\n$¥€£").lower()
     if text not in NO_VALUE and SPELLING[mark].fullmatch(text):
         with contextlib.suppress(ValueError):
@@ -68,20 +82,6 @@ def read_numbers(cells: pd.Series, mark: str) -> np.ndarray:
     return np.asarray(np.array([_number(text, mark) for text in texts])[codes])
 
 
-DATE_ORDERS = {"ymd": ["%y %m %d"], "dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"]}
-TIME_ROLES = ("date", "time", "start", "end")
-PLAIN_DATES = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
-FIRST_DAY, LAST_DAY = 365, 84_005  # 1971 to 2199
-ABSENT = -(10**9)
-"""In place of a day, a time or an offset from UTC that a cell does not give."""
-SPREADSHEET_EPOCH = 25_569
-ISO_COLUMN = re.compile(r"(?:20\d\d-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d)?\n)+\n", re.ASCII)
-CLOCK = re.compile(
-    r"(?P<hour>\d\d?):(?P<minute>[0-5]?\d)(:(?P<second>[0-5]?\d)([.,](?P<fraction>\d+))?)? *(?P<half>[ap]m)? *"
-    r"((?P<utc>z|utc|gmt)?((?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?|[a-z_/]{3,})"
-)
-
-
 @functools.lru_cache(maxsize=1 << 16)
 def _day(text: str, order: str) -> int | None:
     """Days since 1970. `order` matters only where the text leaves it open."""
@@ -89,27 +89,27 @@ def _day(text: str, order: str) -> int | None:
     if re.search(r"\b(?!mon|tue|wed|thu|fri|sat|sun|" + MONTH + ")[a-z]{3}", text):  # a remark with a date in it
         return None
     words = " ".join(re.findall(rf"\d+|{MONTH}", text))
-    for layout in (*PLAIN_DATES, *DATE_ORDERS[order]):
+    for layout in (*PLAIN_DATES, *DATE_LAYOUTS[order]):
         with contextlib.suppress(ValueError):
             day = (datetime.datetime.strptime(words, layout) - datetime.datetime(1970, 1, 1)).days
-            return day if FIRST_DAY <= day <= LAST_DAY else None
+            return day if EARLIEST_DAY <= day <= LATEST_DAY else None
     return None
 
 
 @functools.lru_cache(maxsize=1 << 17)
-def _clock(text: str) -> tuple[float, int] | None:
-    """Seconds since midnight, and the offset from UTC."""
-    match = CLOCK.fullmatch(unicodedata.normalize("NFKC", text).strip().lower().lstrip("t_"))
+def _time_of_day(text: str) -> tuple[float, int] | None:
+    """A time as seconds since midnight, and its offset from UTC. None if the text is no time."""
+    match = TIME_OF_DAY.fullmatch(unicodedata.normalize("NFKC", text).strip().lower().lstrip("t_"))
     if not match:
         return None
-    hour, minute, second, hours, minutes = (
-        int(match[k] or 0) for k in ("hour", "minute", "second", "hours", "minutes")
-    )
+    hour, minute, second = (int(match[part] or 0) for part in ("hour", "minute", "second"))
     if match["half"]:
         hour = hour % 12 + (12 if match["half"] == "pm" else 0)
     seconds, offset = hour * 3600 + minute * 60 + second, ABSENT
     if match["sign"] or match["utc"]:
-        offset = (hours * 3600 + minutes * 60) * (-1 if match["sign"] == "-" else 1)
+        offset = (int(match["hours"] or 0) * 3600 + int(match["minutes"] or 0) * 60) * (
+            -1 if match["sign"] == "-" else 1
+        )
     return (seconds + float(f"0.{match['fraction'] or 0}"), offset) if seconds <= DAY_SECONDS else None
 
 
@@ -135,7 +135,7 @@ def _whole_seconds(seconds: np.ndarray) -> np.ndarray:
 
 def find_date_order(tables: Iterable[InputTable]) -> str:
     """The one order of day, month and year under which the dates in the tables are valid."""
-    orders, doubt = list(DATE_ORDERS), None
+    orders, doubt = list(DATE_LAYOUTS), None
     for table in tables:
         for chunk in table.chunks():
             for cells in (chunk[i] for i in table.columns(*TIME_ROLES) if chunk[i].dtype.kind not in "Mmfiu"):
@@ -144,56 +144,54 @@ def find_date_order(tables: Iterable[InputTable]) -> str:
                     if len(orders) == 1:
                         return orders[0]
                     if doubt is None and len({_day(date, order) for order in orders}) > 1:
-                        doubt = (
-                            f"{table.where(cells.index[cells.astype(str).str.startswith(date)][0])}: {date.strip()!r}"
-                        )
-            if doubt is None and len(orders) == len(DATE_ORDERS):
+                        line = cells.index[cells.astype(str).str.startswith(date)][0]
+                        doubt = f"{table.where(line)}: {date.strip()!r}"
+            if doubt is None and len(orders) == len(DATE_LAYOUTS):
                 return "ymd"  # These dates start with the year or name the month.
-        table.first = []
+        table.first_chunk = []
     if doubt is None:
         return orders[0]
     raise InputError(f"{doubt} can be read as several dates. Pass {' or '.join(f'--date-order {o}' for o in orders)}.")
 
 
 class StampReader:
-    """Reads the time columns of one table. `offsets` collects the offsets from UTC, and ABSENT for unmarked times."""
+    """Reads the time columns of one table, whose dates have day, month and year in the given `order`."""
 
-    def __init__(self, table: InputTable, order: str, options: ReadingOptions, offsets: set[int]) -> None:
-        self.table, self.order, self.options, self.offsets = table, order, options, offsets
-        self.row_offsets = np.empty(0, np.int64)
-        """Those of the rows that were read last."""
+    def __init__(self, table: InputTable, order: str, options: ReadingOptions) -> None:
+        self.table, self.order, self.options = table, order, options
+        self.zone: datetime.tzinfo | None = None  # that of a time column's type, unless it is only a fixed offset
         self._digits = functools.lru_cache(maxsize=None)(self._clock_digits)
 
-    def read(self, chunk: pd.DataFrame, time: int, date: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The day and the seconds since its midnight. Each is ABSENT if the row does not give it readably."""
+    def read(self, chunk: pd.DataFrame, time: int, date: int | None = None) -> np.ndarray:
+        """Three rows: the day and the seconds since midnight on the exchange's clock, and the offset as written.
+
+        Each is ABSENT where the columns at the positions `time` and `date` do not give it readably.
+        """
         day, second, offset = self._column(chunk[time], date is not None)
         if date is not None and (day == ABSENT).any():
             day = np.where(day == ABSENT, self._column(chunk[date], False)[0], day)
-        whole = (day != ABSENT) & (second != ABSENT)
-        self.row_offsets = offset
-        self.offsets.update(pd.unique(offset[whole]).tolist())
+        whole, has_offset = (day != ABSENT) & (second != ABSENT), offset != ABSENT
         source, target = self.options.source_timezone, self.options.timezone
-        for rows, zone in ((whole & (offset != ABSENT), "UTC"), (whole & (offset == ABSENT), source)):
+        for rows, zone in ((whole & has_offset, "UTC"), (whole & ~has_offset, source)):
             if target and zone and rows.any():
-                stamps = (day * DAY_SECONDS + second - np.where(offset == ABSENT, 0, offset))[rows].astype(
-                    "datetime64[s]"
-                )
+                stamps = (day * DAY_SECONDS + second - offset * has_offset)[rows].astype("datetime64[s]")
                 times = pd.DatetimeIndex(stamps).tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
                 local = np.divmod(_seconds(times.tz_convert(target).tz_localize(None)), DAY_SECONDS)
                 day[rows], second[rows] = np.where(times.isna(), ABSENT, local)
-        return day, second
+        return np.stack([day, second, offset])
 
     def _column(self, cells: pd.Series, beside_date: bool) -> np.ndarray:
-        """Three rows: the day, the seconds since midnight and the offset from UTC."""
+        """As `read`, for one column and with no conversion. Beside a date column, a number may be a time of day."""
         absent = np.full(len(cells), ABSENT)
         if cells.dtype.kind == "m":
             return np.stack([absent, _whole_seconds(cells.dt.total_seconds().fillna(ABSENT).to_numpy()), absent])
         if cells.dtype.kind == "M":
             times = pd.DatetimeIndex(cells)
+            self.zone = None if times.tz is None or times.tz.utcoffset(None) else times.tz
             day, second = np.divmod(local := _seconds(times.tz_localize(None)), DAY_SECONDS)
             second = _whole_seconds(second + times.microsecond.fillna(0).to_numpy() / 1e6)
             offset = absent if times.tz is None else local - _seconds(times.tz_convert(None))
-            return np.where((day >= FIRST_DAY) & (day <= LAST_DAY), [day, second, offset], ABSENT)
+            return np.where((day >= EARLIEST_DAY) & (day <= LATEST_DAY), [day, second, offset], ABSENT)
         codes, texts = distinct(cells)
         if (codes >= 0).all() and ISO_COLUMN.fullmatch("\n".join([*texts, ""])):  # which NumPy reads much faster
             with contextlib.suppress(ValueError):
@@ -203,13 +201,13 @@ class StampReader:
         return np.stack([day, _whole_seconds(second), offset]).astype(np.int64)
 
     def _parse(self, cell: str, position: int | None) -> tuple[int, float, int] | None:
-        """`position` is the cell's column, if a date column stands beside it."""
+        """A cell's day, seconds and offset, or None. `position` is its column, if a date column stands beside it."""
         date, time = _split(cell)
         if not time and (number := re.fullmatch(r"(\d+)(?:[.,](\d+))?", cell.strip())):
             whole, part = number[1], float(f"0.{number[2] or 0}") * DAY_SECONDS
             # Spreadsheets round the fraction of the day, so a time close to a whole minute is that minute.
             seconds = round(part / 60) * 60 if abs(part - round(part / 60) * 60) < 4.5 else round(part)
-            if len(whole) in (10, 13, 16, 19):
+            if len(whole) in (10, 13, 16, 19):  # Unix time, from seconds to nanoseconds
                 day, second = divmod(int(whole[:10]), DAY_SECONDS)
                 return day, second + float(f"0.{whole[10:]}{number[2] or 0}"), 0
             if position is not None and not int(whole):
@@ -217,16 +215,16 @@ class StampReader:
             if position is not None and not part and len(whole) <= 9:
                 digits = whole.zfill(self._digits(position))
                 date, time = "", f"{digits[:2]}:{digits[2:4]}:{digits[4:6] or 0}"
-            elif len(whole) == 5 and int(whole) > SPREADSHEET_EPOCH + FIRST_DAY:
+            elif len(whole) == 5 and int(whole) > SPREADSHEET_EPOCH + EARLIEST_DAY:
                 return int(whole) - SPREADSHEET_EPOCH, seconds, ABSENT
             else:
                 date = whole
         dated = _day(date, self.order) if date.strip() or not time else ABSENT
-        clock: tuple[float, int] | None = _clock(time) if time else (0, ABSENT)
+        clock: tuple[float, int] | None = _time_of_day(time) if time else (0, ABSENT)
         return None if dated is None or clock is None else (dated, *clock)
 
     def _clock_digits(self, position: int) -> int:
-        """For times written as numbers: 1000 is 10:00 beside 930, but 00:10:00 beside 93000."""
+        """The digits in a column of times written as numbers: 1000 is 10:00 beside 930, but 00:10 beside 93000."""
         cells = {text.strip().partition(".")[0] for c in self.table.chunks() for text in distinct(c[position])[1]}
         longest = max(len(cell) for cell in cells if cell.isdigit() or not cell)
         return 4 if longest <= 4 else 6 if longest <= 6 else 9

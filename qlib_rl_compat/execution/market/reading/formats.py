@@ -1,4 +1,7 @@
-"""Each format as an `InputTable`: delimited text, workbooks, JSON, Parquet, Feather and DataFrames."""
+"""Each format as an `InputTable`: delimited text, workbooks, JSON, Parquet, Feather and DataFrames.
+
+Rows are counted first, and then read a chunk at a time, so that memory holds little more than the bars' arrays.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ import json
 import re
 import warnings
 import zipfile
+from dataclasses import replace
 from typing import TYPE_CHECKING, Iterable, Iterator, Sequence
 
 import charset_normalizer
@@ -21,8 +25,8 @@ from qlib_rl_compat.execution.market.reading.table import BLOCK, ColumnRoles, In
 
 if TYPE_CHECKING:
     import pyarrow
-    from openpyxl.cell.read_only import ReadOnlyCell
-    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+    from openpyxl.cell.read_only import ReadOnlyCell  # type: ignore[import-untyped]
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet  # type: ignore[import-untyped]
 
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 SEPARATORS = ",;\t|， "
@@ -41,11 +45,19 @@ HEADERLESS = {
     r"\d{4}\.\d\d\.\d\d\W\d\d:\d\d(:\d\d)?([,;\t][\d.]+){7}": "date time open high low close tickvol volume spread",
 }
 
+XLSX, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+MOST_UNPACKED_BYTES = 500_000_000  # a full sheet of bars has about 350 MB
+LITERAL = r'((?:"[^"]*"|\\.)*)'
+# A cell's number format that pads with zeros, between two optional texts.
+match_padding = functools.lru_cache(maxsize=256)(re.compile(rf"{LITERAL}(000+){LITERAL}(?:_.|;.*)*").fullmatch)
+LARGEST_WHOLE_FILE = 50_000_000  # bytes, of the formats that can only be loaded whole
+BETWEEN_RECORDS = re.compile(r"[\s,]*")
+
 
 def text_table(
     name: str, opener: Opener, encoding: str | None, roles: ColumnRoles, names: Sequence[str], limit: int
 ) -> InputTable:
-    """The table in a text file. Counting its rows stops past `limit`."""
+    """The table in a text file, whose columns are `names` if any are given. Counting its rows stops past `limit`."""
     lines, quotes = _count(name, opener, limit + HEADER_WITHIN_LINES)
     encoding = encoding or _encoding(opener)
     with io.TextIOWrapper(opener(), encoding) as text:
@@ -72,18 +84,18 @@ def text_table(
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                quoting=csv.QUOTE_NONE if quotes == 1 else csv.QUOTE_MINIMAL,
+                quoting=csv.QUOTE_NONE if quotes == 1 else csv.QUOTE_MINIMAL,  # A lone quote opens no field.
                 engine="c" if separator.isascii() else "python",
             )
             for frame in frames:
                 yield frame.set_axis(frame.index + above + 1, axis=0)
 
     found = InputTable(name, header, lines - above, read, None, "line", separator, encoding)
-    return table.by_ticker(found, tickers) if tickers else found
+    return _by_ticker(found, tickers) if tickers else found
 
 
 def _count(name: str, opener: Opener, limit: int) -> tuple[int, int]:
-    """The numbers of lines and of quotes."""
+    """The numbers of lines and of quotes in a text file, whose encoding is not known yet."""
     lines, quotes, last = 0, 0, b"\n"
     with opener() as file:
         while lines <= limit and (block := file.read(BLOCK)):
@@ -117,18 +129,18 @@ def _find_header(name: str, top: list[str], roles: ColumnRoles, names: Sequence[
     """The columns' names, the number of lines above the rows, and the separator."""
     if not "".join(top).strip():
         raise NoTableError(f"{name} is empty.")
-    most, best = 0, None
+    most_roles, best = 0, None
     # The header is the line that names the most roles, under the separator that makes it so.
     for separator, (number, line) in itertools.product(SEPARATORS, enumerate(top, 1)):
         # A title in plain words can name roles too, so spaces count only when nothing else does.
-        if separator in line and re.search(r"[^\W\d]{2}", line) and (separator != " " or most < 2):
+        if separator in line and re.search(r"[^\W\d]{2}", line) and (separator != " " or most_roles < 2):
             named = len(roles.candidates(_cells(line, separator)))
-            if named > most:
-                most, best = named, (_cells(line, separator), number, separator)
+            if named > most_roles:
+                most_roles, best = named, (_cells(line, separator), number, separator)
     known = [layout.split() for row, layout in HEADERLESS.items() if any(re.fullmatch(row, t.strip()) for t in top)]
     if best and len(best[0]) > MOST_COLUMNS:
         raise InputError(f"{name}, line {best[1]}: there are more than {MOST_COLUMNS:,} columns, the most in a table.")
-    if best and not names and (most > 2 or not known):
+    if best and not names and (most_roles > 2 or not known):
         return best
     if not (names or known):
         fix = "Without a header, list them as in --names datetime,close,volume. With one, see --column and --encoding."
@@ -140,14 +152,27 @@ def _find_header(name: str, top: list[str], roles: ColumnRoles, names: Sequence[
     return header, 0, max(fits, key=fits.__getitem__)
 
 
-XLSX, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-MOST_UNPACKED_BYTES = 500_000_000  # a full sheet of bars has about 350 MB
-LITERAL = r'((?:"[^"]*"|\\.)*)'
-match_padding = functools.lru_cache(maxsize=256)(re.compile(rf"{LITERAL}(000+){LITERAL}(?:_.|;.*)*").fullmatch)
+def _by_ticker(wide: InputTable, tickers: Sequence[str]) -> InputTable:
+    """yfinance has the time, and then each field once for each ticker. Give it one row for each ticker instead."""
+    fields = list(dict.fromkeys(wide.header[1:]))
+    place = {key: position for position, key in enumerate(zip(tickers, wide.header))}
+    picks = {ticker: [0, 0, *(place[ticker, name] for name in fields)] for ticker in tickers[1:]}
+    header = ["symbol", "datetime", *fields]
+
+    def read() -> Iterator[pd.DataFrame]:
+        for frame in wide.read():
+            for ticker, pick in picks.items():
+                yield frame[pick].set_axis(header, axis=1).assign(symbol=ticker).set_axis(range(len(pick)), axis=1)
+
+    return replace(wide, header=header, rows=wide.rows * len(picks), read=read)
 
 
 def sheets(name: str, opener: Opener, magic: bytes, limit: int) -> dict[str, bytes]:
-    """Each sheet by its title, as CSV in UTF-8 with a line for each row. Raises past `limit` rows."""
+    """Each sheet of a workbook by its title, as CSV in UTF-8. Raises InputError past `limit` rows.
+
+    `pd.read_excel` cannot read an .xlsx file for us. It loses the format that shows 1 as 000001, and builds every
+    cell up to the furthest one, so that a stray cell in a small file can exhaust the memory.
+    """
     if magic == XLS:  # at most 65,536 rows of 256 cells
         frames = pd.read_excel(opener(), sheet_name=None, header=None, dtype=object, na_filter=False)
         return {title: frame.to_csv(header=False, index=False).encode() for title, frame in frames.items()}
@@ -168,7 +193,7 @@ def sheets(name: str, opener: Opener, magic: bytes, limit: int) -> dict[str, byt
 
 
 def _as_csv(sheet: ReadOnlyWorksheet, most_rows: int) -> tuple[bytes, int]:
-    """The text and the number of rows. A column that is empty in all the first rows has no name, and is skipped."""
+    """A sheet as CSV, and its number of rows. A column that is empty in the first rows has no name, and is skipped."""
     sheet.reset_dimensions()  # Some programs write wrong ones.
     top = sheet.iter_rows(max_row=HEADER_WITHIN_LINES, values_only=True)
     columns = sorted({column for row in top for column, value in enumerate(row) if value is not None})
@@ -188,26 +213,20 @@ def _shown(cell: ReadOnlyCell) -> object:
     return f"{before}{int(cell.value):0{len(zeros)}d}{after}"
 
 
-LARGEST_WHOLE_FILE = 50_000_000  # bytes, of the formats that can only be loaded whole
-BETWEEN_RECORDS = re.compile(r"[\s,]*")
-
-
 def frame_table(name: str, frame: pd.DataFrame) -> InputTable:
     """The frame's columns, and its index if that says anything."""
     if set(frame.index.names) - {None, *frame.columns} or (frame.index.dtype.kind == "M" and not frame.index.name):
         frame = frame.rename_axis([name or "" for name in frame.index.names]).reset_index(allow_duplicates=True)
     if "Ticker" in frame.columns.names:
         fields, tickers = (frame.columns.get_level_values(level) for level in ("Price", "Ticker"))
-        return table.by_ticker(frame_table(name, frame.set_axis(fields, axis=1)), tickers)
+        return _by_ticker(frame_table(name, frame.set_axis(fields, axis=1)), tickers)
     header = [str(next(filter(None, key[::-1]), "") if isinstance(key, tuple) else key) for key in frame.columns]
-    size = table.CHUNK_ROWS
-    return InputTable(
-        name, header, len(frame), lambda: _numbered(frame[n : n + size] for n in range(0, len(frame), size))
-    )
+    chunks = [frame[start : start + table.CHUNK_ROWS] for start in range(0, len(frame), table.CHUNK_ROWS)]
+    return InputTable(name, header, len(frame), lambda: _numbered(chunks))
 
 
 def parquet_table(name: str, opener: Opener) -> InputTable:
-    """A Parquet file."""
+    """A Parquet file. `pd.read_parquet` cannot count it, or read it in parts."""
     import pyarrow.parquet
 
     def read() -> Iterator[pd.DataFrame]:
@@ -236,12 +255,16 @@ def feather_table(name: str, opener: Opener) -> InputTable:
 
 
 def first_feather_table(name: str, opener: Opener) -> InputTable:
-    """Feather's version 1."""
+    """A file of Feather's version 1, which can only be loaded whole."""
     return frame_table(name, pd.read_feather(_whole(name, opener, "Feather 1", "Parquet")))
 
 
 def json_table(name: str, opener: Opener, encoding: str | None, limit: int) -> InputTable:
-    """A list of records, one on each line, or pandas' object of columns. Counting stops past `limit`."""
+    """A list of records, one record on each line, or pandas' object of columns. Counting stops past `limit`.
+
+    `pd.read_json` can only load a list whole, in many times the memory of its bars, and pyarrow cannot read one.
+    So records are decoded one by one, whether they stand in a list or on lines.
+    """
     encoding = encoding or "utf-8-sig"
     with io.TextIOWrapper(opener(), encoding) as text:
         kind = re.match(r"\s*((?P<list>\[)|\{[^\n]*?\}\s*\{|(?P<columns>\{[^{}\[]*\{))", text.read(BLOCK))
@@ -259,9 +282,8 @@ def json_table(name: str, opener: Opener, encoding: str | None, limit: int) -> I
                 yield pd.DataFrame(chunk)
 
     with opener() as file:
-        counts = itertools.accumulate(
-            b.count(b"{") or b.count(b"[") for b in iter(functools.partial(file.read, BLOCK), b"")
-        )
+        blocks = iter(functools.partial(file.read, BLOCK), b"")
+        counts = itertools.accumulate(block.count(b"{") or block.count(b"[") for block in blocks)
         if any(count > limit + 1 for count in counts):
             raise InputError(f"{name} has more than {limit:,} records, the most in one project. Use fewer.")
     keys, rows = pd.Index([]), 0
@@ -271,7 +293,7 @@ def json_table(name: str, opener: Opener, encoding: str | None, limit: int) -> I
 
 
 def _records(name: str, text: io.TextIOBase) -> Iterator[object]:
-    """The values up to the end of the list or of the text. pandas and pyarrow can only load a JSON list whole."""
+    """The JSON values up to the end of the list or of the text."""
     decoder, buffer, position = json.JSONDecoder(), "", 0
     while True:
         if len(buffer) - position < BLOCK and (block := text.read(BLOCK)):
@@ -286,6 +308,7 @@ def _records(name: str, text: io.TextIOBase) -> Iterator[object]:
 
 
 def _whole(name: str, opener: Opener, kind: str, better: str) -> io.BytesIO:
+    """The content of a file of a `kind` that can only be loaded whole. A large one needs a `better` format."""
     with opener() as file:
         content = file.read(LARGEST_WHOLE_FILE + 1)
     if len(content) > LARGEST_WHOLE_FILE:

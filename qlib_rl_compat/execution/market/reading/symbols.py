@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 import unicodedata
 from pathlib import Path
-from typing import Iterable
+from typing import Collection, Iterable
 
 from qlib_rl_compat.execution.market.errors import InputError
 
 LONGEST_SYMBOL = 50
 WINDOWS_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)")
+
+COMPRESSIONS = "gz|gzip|bz2|xz|snappy|zstd?|lz4|brotli"
+MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+WORD_END = r"(?![^\W_])"
+IN_MINUTES = r"\d*[-_ .]?(min(ute)?s?|分钟线?|分鐘線?|分k?)"
+BAR_SIZE = rf"{IN_MINUTES}|\d+[-_ .]?(sec(ond)?s?|hours?|hr)|\d+[smht]|[mh]\d\d?|hourly"
+CONTENTS = "intraday|ohlcv?|bars|candles|k?lines|kbars|trades|ticks|data|history|historical|prices|sample|full|adjusted"
+# What follows the symbol, as in AAA_5min_bars, 600000_5分钟 or TradingView's "AAA, 5"; and what precedes it.
+AFTER = re.compile(rf"(?i)(?<=[^-_. ,])([-_. ,]+({BAR_SIZE}|{CONTENTS}){WORD_END}|, \d+$)|(?<=[a-z])\d+min(ute)?s?$")
+BEFORE = re.compile(rf"(?i)^(({IN_MINUTES}|(?-i:\d+[smh])|{CONTENTS})[-_. ]+)+(?=.)")
+ONLY_A_SIZE = re.compile(rf"(?i)(?=\d){IN_MINUTES}|minutes?|(?-i:\d+[smh])")  # MIN, 3M and M1 are symbols
+NO_SYMBOL = re.compile(
+    rf"(?i)\d\d?|({MONTH})[a-z]*|{BAR_SIZE}|{CONTENTS}|part\b.*|\w{{32}}-\d+|(month|day)=.*|(year|date)="
+)
 
 
 def normalize(text: str) -> str:
@@ -29,6 +44,22 @@ def as_file_name(symbol: str) -> str:
 def is_unusable(symbol: str) -> bool:
     """Whether a tidy symbol is empty, too long, or has a control character."""
     return not 0 < len(symbol) <= LONGEST_SYMBOL or bool(re.search(r"[\x00-\x1f\ufffd]", symbol))
+
+
+def match_symbol(text: str, known: Collection[str]) -> str:
+    """The one of the `known` symbols that `text` names, or else `text` as a file name.
+
+    pandas and spreadsheets read 000001 as 1, and projects of formats 1 and 2 may hold AAA_5MIN for AAA.
+    """
+    name = as_file_name(normalize(text))
+    if name in known:
+        return name
+    same = [symbol for symbol in known if _without_zeros(without_bar_size(symbol)) == _without_zeros(name)]
+    return same[0] if len(same) == 1 else name
+
+
+def _without_zeros(symbol: str) -> str:
+    return symbol.lstrip("0") if symbol.isdigit() else symbol
 
 
 class SymbolCodes:
@@ -53,21 +84,6 @@ class SymbolCodes:
         return self.codes.setdefault(symbol, len(self.codes))
 
 
-COMPRESSIONS = "gz|gzip|bz2|xz|snappy|zstd?|lz4|brotli"
-MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-WORD_END = r"(?![^\W_])"
-IN_MINUTES = r"\d*[-_ .]?(min(ute)?s?|分钟线?|分鐘線?|分k?)"
-BAR_SIZE = rf"{IN_MINUTES}|\d+[-_ .]?(sec(ond)?s?|hours?|hr)|\d+[smht]|[mh]\d\d?|hourly"
-CONTENTS = "intraday|ohlcv?|bars|candles|k?lines|kbars|trades|ticks|data|history|historical|prices|sample|full|adjusted"
-# What follows the symbol, as in AAA_5min_bars, 600000_5分钟 or TradingView's "AAA, 5"; and what precedes it.
-AFTER = re.compile(rf"(?i)(?<=[^-_. ,])([-_. ,]+({BAR_SIZE}|{CONTENTS}){WORD_END}|, \d+$)|(?<=[a-z])\d+min(ute)?s?$")
-BEFORE = re.compile(rf"(?i)^(({IN_MINUTES}|(?-i:\d+[smh])|{CONTENTS})[-_. ]+)+(?=.)")
-ONLY_A_SIZE = re.compile(rf"(?i)(?=\d){IN_MINUTES}|minutes?|(?-i:\d+[smh])")  # MIN, 3M and M1 are symbols
-NO_SYMBOL = re.compile(
-    rf"(?i)\d\d?|({MONTH})[a-z]*|{BAR_SIZE}|{CONTENTS}|part\b.*|\w{{32}}-\d+|(month|day)=.*|(year|date)="
-)
-
-
 def symbol_in(path: Path, years: Iterable[str]) -> str:
     """AAA, from AAA.csv, AAA_5min.csv, AAA-5m-2024-01.csv or AAA/2024/01.csv. Only `years` can be part of a date."""
     year = f"(?:{'|'.join(years) or '$^'})"
@@ -84,6 +100,14 @@ def symbol_in(path: Path, years: Iterable[str]) -> str:
     return path.stem
 
 
+def known_symbol_in(path: Path, known: Collection[str]) -> str | None:
+    """The one of the `known` symbols that a path names, whichever of the years in it the file's bars are of."""
+    years = re.findall(r"(?=((?:19|20)\d\d))", str(path))
+    names = (match_symbol(symbol_in(path, some), known) for some in ([], *([year] for year in years), years))
+    return next((name for name in names if name in known), None)
+
+
+@functools.lru_cache(maxsize=1 << 16)  # `match_symbol` asks for all of a project's symbols
 def without_bar_size(name: str) -> str:
-    """Also without words such as "bars", which say what a file holds."""
+    """A name without a bar size, and without words such as "bars", which say what a file holds."""
     return BEFORE.sub("", AFTER.sub("", name))

@@ -9,20 +9,10 @@ from typing import Collection, NamedTuple
 import numpy as np
 
 from qlib_rl_compat.execution.market.bars import HIGH, LOW, VOLUME, Bars
-from qlib_rl_compat.execution.market.clock import (
-    DAY_MINUTES,
-    DAY_SECONDS,
-    EVENING,
-    HOUR_SECONDS,
-    Sessions,
-    time_text,
-    utc_offsets,
-)
+from qlib_rl_compat.execution.market.clock import DAY_MINUTES, DAY_SECONDS, EVENING, HOUR_SECONDS, Sessions, time_text
 
 LONGEST_HOLE = 3  # minutes without bars that are a closing auction, not a break
 LONGEST_PAUSE = 35  # minutes between continuous trading and its auction
-# Clocks that change on different dates.
-DAYLIGHT_SAVING = ("America/New_York", "Europe/London", "Australia/Sydney", "Pacific/Auckland", "America/Santiago")
 
 
 @dataclass
@@ -30,15 +20,11 @@ class CoveredHours:
     """The hours that the bars suggest, if they are stamped at the start or if at the end."""
 
     sessions: Sessions
-    busy: Sessions
-    """The same, without a beginning and an end that have hardly any volume."""
-    thin_share: float
-    """The share of the volume that lies in those."""
-    is_padded: bool
-    """Whether other hours usually have bars too, but no trades."""
-    rounded: Sessions
-    regular: Sessions
-    """`sessions` and `busy` as an exchange would state them, without the odd bars that vendors add or lose."""
+    busy: Sessions  # the same, without a beginning and an end that have hardly any volume
+    thin_share: float  # the share of the volume that lies in those
+    is_padded: bool  # whether other hours usually have bars too, but no trades
+    rounded: Sessions  # `sessions` as an exchange would state them, without the odd bars that vendors add or lose
+    regular: Sessions  # `busy`, likewise
 
 
 class IntradayProfile:
@@ -54,7 +40,10 @@ class IntradayProfile:
         )
 
     def coverage(self, stamp: str) -> CoveredHours:
-        """The runs of minutes that bars cover at least half as often as they cover the busy ones."""
+        """The hours that the bars cover if their `stamp` is at the "start", or at the "end".
+
+        Those are the runs of minutes that have at least half as many bars as the busy ones.
+        """
         lead = self.source if stamp == "end" else 0
         count, traded, volume = (
             np.roll(each, -lead).reshape(DAY_MINUTES, 60).sum(axis=1) for each in (self.bars, self.traded, self.volume)
@@ -72,7 +61,7 @@ class IntradayProfile:
         return CoveredHours(sessions, busy, thin_share, bool(was_usual.any()), rounded, regular)
 
     def _rounded(self, sessions: Sessions, stamp: str, has_late_auction: bool) -> Sessions:
-        """Vendors add a bar for an auction or lose a session's last one, which makes 09:30 read as 09:29."""
+        """The sessions on round times. Vendors add a bar for an auction, or lose one, so that 09:30 reads as 09:29."""
         if self.width == 1:
             opening = closing = (-1, 1)
         elif self.width < 15:  # One bar off may be the truth, except on the side where an auction is stamped.
@@ -141,7 +130,7 @@ def _busy(count: np.ndarray) -> float:
 
 
 def _within_half_hours(busy: Sessions) -> Sessions:
-    """Extended hours may be busy too in the last minutes before the opening, and the first after the close."""
+    """The sessions without up to five busy minutes of extended hours before and after a half hour."""
     opening, closing = busy[0][0], busy[-1][1]
     if opening % 30 >= 25:
         opening += 30 - opening % 30
@@ -151,7 +140,7 @@ def _within_half_hours(busy: Sessions) -> Sessions:
 
 
 def _in_trading_order(sessions: Sessions) -> Sessions:
-    """A night session opens the next trading day."""
+    """The sessions with a night session first, since it opens the next trading day."""
     *day, (start, end) = sessions
     after_a_long_break = bool(day) and start >= 17 * 60 and start - day[-1][1] >= 120 and 6 * 60 <= day[0][0] < 12 * 60
     if (start >= EVENING and end > DAY_MINUTES) or after_a_long_break:
@@ -159,42 +148,22 @@ def _in_trading_order(sessions: Sessions) -> Sessions:
     return sessions
 
 
-def moves_with_daylight_saving(bars: Bars) -> bool:
-    """Whether summer and winter days look more alike once one kind is moved by an hour."""
-    traded = bars.stamp[bars.values[:, VOLUME] > 0] // 1800
-    if not len(traded):
-        return False
-    first, last = int(traded.min()) // 48, int(traded.max()) // 48
-    traded -= first * 48
-    half_hours = np.bincount(traded, minlength=(last - first + 1) * 48).reshape(-1, 48)
-    for zone in DAYLIGHT_SAVING:
-        offsets = utc_offsets(np.arange(first, last + 1), zone)
-        summer, winter = (
-            half_hours[is_it].sum(axis=0) for is_it in (offsets > offsets.min(), offsets == offsets.min())
-        )
-        if summer.any() and winter.any():
-            as_is, earlier, later = (
-                np.abs(np.roll(summer, shift) / summer.sum() - winter / winter.sum()).sum() for shift in (0, -2, 2)
-            )
-            if as_is > 0.05 and min(earlier, later) < 0.6 * as_is:
-                return True
-    return False
-
-
 class Auction(NamedTuple):
-    """What trades just before an opening or after a closing."""
+    """What trades just before an opening or after a close."""
 
-    seconds: int
-    """How far it reaches from that edge."""
+    seconds: int  # how far it reaches outside the session
     volume: float
 
 
 def find_auctions(
-    activity: IntradayProfile, sessions: Sessions, stamp: str, own_edges: Collection[int]
+    profile: IntradayProfile, sessions: Sessions, stamp: str, own_edges: Collection[int]
 ) -> dict[int, Auction]:
-    """By the minute of the edge. Only `own_edges` are the market's; beyond one that the user chose, trading goes on."""
-    slot = max(activity.source, 60)
-    volume, traded = (np.roll(each, -(stamp == "end")) for each in (activity.volume, activity.traded))
+    """The auctions just outside the sessions, by the minute of the opening or close that they lie beside.
+
+    Only `own_edges` are the market's openings and closes. Beyond one that the user chose, trading goes on.
+    """
+    slot = max(profile.source, 60)
+    volume, traded = (np.roll(each, -(stamp == "end")) for each in (profile.volume, profile.traded))
     inside = np.concatenate([np.arange(start * 60, end * 60) for start, end in sessions]) % DAY_SECONDS
     usual_volume, usual_traded = (each[inside].mean() * slot for each in (volume, traded))
     found = {}
@@ -206,6 +175,7 @@ def find_auctions(
             if not slots or edge not in own_edges:
                 continue
             volumes, counts = (each[seconds % DAY_SECONDS].sum(axis=1) for each in (volume, traded))
+            # Whether trading goes on outside the session, as in extended hours.
             is_followed = slots >= 3 and bool(np.median(counts) > usual_traded / 10)
             if is_followed and edge == opening:
                 continue
@@ -231,7 +201,7 @@ def _reach(volumes: np.ndarray, most: int, is_followed: bool) -> int:
 
 
 def auction_notes(auctions: dict[int, Auction], sessions: Sessions, total_volume: float) -> list[str]:
-    """One for each auction that has more than a trace of the volume."""
+    """A note for each auction that has more than a trace of the volume."""
     openings = {start for start, _ in sessions}
     return [
         f"Took what trades just {'before' if edge in openings else 'after'} {time_text(edge)} for an auction, with "

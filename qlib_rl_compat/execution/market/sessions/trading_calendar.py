@@ -15,9 +15,11 @@ from qlib_rl_compat.execution.market.errors import InputError, counted, did_you_
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
 from qlib_rl_compat.extras import import_extra
 
+LONGEST_GAP = 0.2  # of a day; a market or a liquid stock that is silent for longer was closed or halted
+
 
 class ExchangeCalendar:
-    """The calendar that --exchange names."""
+    """An exchange's time zone, hours, holidays and short days, from the package exchange_calendars."""
 
     def __init__(self, name: str) -> None:
         exchange_calendars = import_extra("exchange_calendars", "--exchange", "exchange-calendars>=4.2.8")
@@ -27,16 +29,17 @@ class ExchangeCalendar:
             raise InputError(f"--exchange {name}: no such calendar. {did_you_mean(self.name, known)}")
         self._calendar = exchange_calendars.get_calendar(known[self.name])
         self.timezone = str(self._calendar.tz)
-        self.hours: dict[int, Sessions] = {}
-        """The sessions of each trading day, by days since 1970. Any day outside `known` may be one."""
-        self.usual_hours: Sessions = []
-        """The sessions of most of the loaded days."""
+        self.hours: dict[int, Sessions] = {}  # by trading day; any day outside `known` may be one
+        self.usual_hours: Sessions = []  # those of most of the loaded days
         bounds = self._calendar.bound_min() or pd.Timestamp(0), self._calendar.bound_max() or pd.Timestamp.max
         first, last = ((bound.date() - datetime.date(1970, 1, 1)).days for bound in bounds)
-        self.known = range(first, last + 1)
-        """The days whose holidays the calendar has."""
+        self.known = range(first, last + 1)  # the days whose holidays the calendar has
         self._loaded = range(0)
         self._weekdays: set[int] = set()
+
+    def hours_text(self) -> str:
+        """The usual hours, for messages."""
+        return f"{self.name}'s hours, {hours_text(self.usual_hours)} in {self.timezone}"
 
     def beyond_calendar(self, first: int, last: int) -> list[str]:
         """A note for each end of the calendar that these days pass."""
@@ -82,11 +85,8 @@ class ExchangeCalendar:
         self.hours.update({day: self.usual_hours for day in wanted if day not in self.known})
 
 
-LONGEST_GAP = 0.2  # of a day; a market or a liquid stock that is silent for longer was closed or halted
-
-
 class MarketCalendar:
-    """From the exchange's calendar if there is one, and from the bars of all symbols together."""
+    """The trading days that the bars of all symbols together show, within the exchange's calendar if there is one."""
 
     def __init__(
         self, bars: Bars, trading_day: TradingDay, exchange: ExchangeCalendar | None, infer_short_days: bool
@@ -95,17 +95,15 @@ class MarketCalendar:
         self._dated_by_trading_day = bars.dated_by_trading_day and trading_day.clock_shift > 0
         self._first = int(bars.stamp.min()) // DAY_SECONDS - 1
         span = int(bars.stamp.max()) // DAY_SECONDS + 2 - self._first
-        self._owner = np.arange(span) + self._first
-        self._open = np.ones((span, len(trading_day.starts)), bool)
+        self._owner = np.arange(span) + self._first  # by date since `_first`: the trading day that it belongs to
+        self._open = np.ones((span, len(trading_day.starts)), bool)  # by date and bar
         self._short: dict[int, str] = {}
-        self.shifted: set[int] = set()
-        """The days that trade an hour early or late. A day that is under way cannot show that."""
         self.notes: list[str] = []
         if self._dated_by_trading_day:
             self.notes.append("Took the date of an evening's bars for that of their trading day.")
 
         traded = self._traded(bars)
-        if trading_day.sessions[0][0] < 0 and len(trading_day.sessions) > 1:
+        if trading_day.has_night:
             self._join_nights(traded)
         if exchange is not None:
             self._close_as(exchange)
@@ -118,16 +116,19 @@ class MarketCalendar:
             self.notes += exchange.beyond_calendar(int(self.days[0]), int(self.days[-1]))
             absent = [day for day in set(exchange.hours) - set(self.days.tolist()) if day in exchange.known]
             if absent := sorted(day for day in absent if self.days[0] < day < self.days[-1]):
-                days = some(map(date_text, absent))
-                self.notes.append(
-                    f"No symbol has trades on {counted(len(absent), 'day')} when {exchange.name} was open: {days}."
-                )
+                count, days = counted(len(absent), "day"), some(map(date_text, absent))
+                self.notes.append(f"No symbol has trades on {count} when {exchange.name} was open: {days}.")
 
     def locate(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The trading day of each input bar, and its place in the day: -1 while the market is closed."""
         day, place = self.trading_day.locate(stamps)
         day = stamps // DAY_SECONDS if self._dated_by_trading_day else self._owner[day - self._first]
         return day, np.where(self._open[day - self._first, place], place, -1)
+
+    def in_time_order(self, stamps: np.ndarray) -> np.ndarray:
+        """Numbers that rise with time. Stamps do not, where an evening has the date of the trading day after it."""
+        is_evening = (stamps - 1) % DAY_SECONDS >= self.trading_day.origin * 60 % DAY_SECONDS
+        return np.asarray(stamps - (is_evening & self._dated_by_trading_day) * DAY_SECONDS)
 
     def day_of(self, stamp: int) -> int:
         """The trading day that is under way at a moment, or is the next to open on that day."""
@@ -136,12 +137,14 @@ class MarketCalendar:
 
     def position(self, stamp: int) -> tuple[int, int]:
         """The trading day at a moment, and the number of its bars that have ended."""
-        shape = self.trading_day
-        minute = ((stamp - 1 - shape.origin * 60) % DAY_SECONDS + 1) / 60 + shape.origin
+        trading_day = self.trading_day
+        # A moment at which one day gives way to the next is the end of the first.
+        date, second = divmod(stamp - 1 - trading_day.origin * 60, DAY_SECONDS)
         day = (stamp - 1) // DAY_SECONDS if self._dated_by_trading_day else self.day_of(stamp - 1)
-        ended = int(np.searchsorted(shape.minutes + shape.bar_size, minute, "right"))
-        if day != (stamp - 1 - shape.origin * 60) // DAY_SECONDS and not self._dated_by_trading_day:
-            ended = min(ended, int((shape.minutes < shape.sessions[0][1]).sum()))  # between Friday's night and Monday
+        _, ended = trading_day.bars_within(trading_day.origin, trading_day.origin + (second + 1) / 60)
+        if day != date and not self._dated_by_trading_day:
+            # Between Friday's night and Monday morning, only the night's bars have ended.
+            ended = min(ended, int((trading_day.minutes < trading_day.sessions[0][1]).sum()))
         return day, ended
 
     def open_bars(self, day: int) -> tuple[int, int]:
@@ -164,7 +167,7 @@ class MarketCalendar:
         night = int(np.argmax(self._owner == day)) + self._first
         return np.asarray(np.where(minutes < self.trading_day.sessions[0][1], night, day) * DAY_SECONDS + minutes * 60)
 
-    def closed(self, day: int) -> str:
+    def why_closed(self, day: int) -> str:
         """Why a day with bars has none within the trading hours."""
         if self.exchange is not None and day not in self.exchange.hours:
             return f"not a trading day in the calendar of {self.exchange.name}"

@@ -17,22 +17,15 @@ class TradingDay:
     """What all days of a project have in common."""
 
     sessions: Sessions
-    bar_size: int
-    """Minutes in one of the project's bars."""
-    source_seconds: int
-    """Seconds in one of the input's bars."""
-    stamp: str
+    bar_size: int  # minutes in one of the project's bars
+    source_seconds: int  # seconds in one of the input's bars
+    stamp: str  # "start" or "end": which end of an input bar its time names
     stamp_is_assumed: bool
-    step: int
-    """Minutes between two decisions of the policy."""
-    auctions: Mapping[int, int]
-    """The openings and closings that have an auction just outside the session, and the seconds that it reaches."""
-    close_is_followed: bool = True
-    """Whether after-hours trades may follow within the closing auction's bar. False only in older projects."""
-    lunch_break: tuple[int, int] | None = None
-    """Its start and end, if the morning's last bar is stamped with the latter."""
-    volume_in_hours: float = 1.0
-    """The share of the input's volume that lies within the sessions."""
+    step: int  # minutes between two decisions of the policy
+    auctions: Mapping[int, int]  # by the minute of an opening or a close: the seconds that its auction lies outside
+    close_is_followed: bool = True  # whether the closing auction's bar may hold later trades; False in older projects
+    lunch_break: tuple[int, int] | None = None  # its start and end, if the morning's last bar is stamped with the end
+    volume_in_hours: float = 1.0  # the share of the input's volume that lies within the sessions
     trust_prices: bool = False
 
     @functools.cached_property
@@ -66,6 +59,21 @@ class TradingDay:
         """The number of decisions in a whole day."""
         return math.ceil(len(self.starts) * self.bar_size / self.step)
 
+    @property
+    def has_night(self) -> bool:
+        """Whether the first of several sessions opens on the evening before."""
+        return self.sessions[0][0] < 0 and len(self.sessions) > 1
+
+    def minute_of(self, seconds: float) -> float:
+        """A stamp or a time of day, in seconds, on the scale of `minutes`."""
+        return (seconds - self.origin * 60) % DAY_SECONDS / 60 + self.origin
+
+    def bars_within(self, start: float, end: float) -> tuple[int, int]:
+        """The first bar that lies wholly between these minutes, and one past the last."""
+        first = np.searchsorted(self.minutes, start)
+        stop = np.searchsorted(self.minutes + self.bar_size, end, "right")
+        return int(first), int(stop)
+
     def since_origin(self, stamps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The day of each input bar, and a second within the bar, counted from that day's origin."""
         return np.divmod(stamps - (self.stamp == "end") - self.origin * 60, DAY_SECONDS)
@@ -74,6 +82,10 @@ class TradingDay:
         """The day of each input bar, and its place among `starts`: -1 outside the hours."""
         day, second = self.since_origin(stamps)
         return day, self._places[second]
+
+    def is_after_close(self, stamps: np.ndarray) -> np.ndarray:
+        """For each input bar, whether it lies after the day's last session."""
+        return np.asarray(self.since_origin(stamps)[1] >= (self.sessions[-1][1] - self.origin) * 60)
 
     def ends(self, stamps: np.ndarray) -> np.ndarray:
         """When each input bar ends. An auction that is stamped at a close takes no time."""
@@ -84,7 +96,7 @@ class TradingDay:
 
     @functools.cached_property
     def _places(self) -> np.ndarray:
-        """By second since the origin."""
+        """The place among `starts` of each second since the origin. An auction has that of the bar beside it."""
         place = np.full(DAY_SECONDS, -1, np.int16)
         for start, end in reversed(self.sessions):  # In a short break, a close has the better claim.
             opening, closing = (start - self.origin) * 60, (end - self.origin) * 60

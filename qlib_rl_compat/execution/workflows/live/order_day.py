@@ -112,7 +112,7 @@ class LiveAgent:
         with self._batch(day, order) as batch:
             return self._replay.next_amount(batch, tick, filled)
 
-    def executed(self, day: OrderDay, order: LiveOrder, known: Mapping[int, OrderDay]) -> OrderBatch:
+    def execute(self, day: OrderDay, order: LiveOrder, known: Mapping[int, OrderDay]) -> OrderBatch:
         """The order, run to its end against the day's bars.
 
         `known` has the day as it was known at the start of a step, by the step's first bar. It differs from `day`

@@ -1,60 +1,50 @@
-"""A trained policy at work: the next amount, a day's schedule, and a Qlib strategy."""
+"""A trained policy at work: the next amount, a day's schedule, and a Qlib strategy.
+
+`next_amount` and `schedule` read the bars into a `Feed`, check it and the order, arrange the bars as an `OrderDay`,
+and have a `LiveAgent` decide.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import datetime
-import functools
 import hashlib
 import numbers
 import warnings
-from typing import Any, Sequence
+from typing import TYPE_CHECKING, Any, Sequence
 
 import cachetools
 import numpy as np
 import pandas as pd
+from qlib.rl.order_execution.strategy import SAOEIntStrategy
+from qlib.utils.time import Freq
 
 from qlib_rl_compat.engine.data.history import CURVE_DAYS
 from qlib_rl_compat.engine.simulation.batch import OrderBatch
 from qlib_rl_compat.engine.simulation.fills import check_lot
-from qlib_rl_compat.execution.market.bars import FIELDS, Bars
+from qlib_rl_compat.execution.market.bars import FIELDS
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Stock, day_so_far
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
 from qlib_rl_compat.execution.market.later_bars import LaterBarReader
-from qlib_rl_compat.execution.market.live import (
-    BarsClock,
-    DidNotTrade,
-    Feed,
-    NoTradePeriods,
-    OpenDays,
-    have_ended,
-    last_end,
-    refuse_long_gaps,
-)
+from qlib_rl_compat.execution.market.live import DidNotTrade, Feed, OpenDays, refuse_long_gaps
 from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, sources_of
-from qlib_rl_compat.execution.market.orders import LiveOrder, TimeOfDay, check_order, next_step
+from qlib_rl_compat.execution.market.orders import LiveOrder, TimeOfDay, check_order
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.project.config import checks
 from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 from qlib_rl_compat.execution.workflows.live.order_day import LiveAgent, OrderDay
-from qlib_rl_compat.execution.workflows.live.strategy import TrainedStrategy
 from qlib_rl_compat.execution.workflows.scoring import agent
+
+if TYPE_CHECKING:
+    from qlib.backtest.decision import BaseTradeDecision
+    from qlib.rl import ActionInterpreter, StateInterpreter
+    from tianshou.policy import BasePolicy
 
 SYMBOLS_REMEMBERED = 1000
 DAYS_THAT_JUDGE_A_TICK = 45  # calendar days; a bad tick is told by the latest moves only
-
-
-@dataclasses.dataclass(frozen=True)
-class _Reading:
-    """One symbol's bars that have ended by `moment`, which is a stamp on their clock."""
-
-    bars: Bars
-    calendar: MarketCalendar
-    moment: int
-    feed: Feed
 
 
 class TrainedPolicy:
@@ -75,9 +65,9 @@ class TrainedPolicy:
         self.step: int = result.config["simulator"]["time_per_step"]
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._data = LaterData(result.run.project, manifest, may_read_files(result.config))
-        self._usual_days = OpenDays(checks.trading_days(result.run.project))
-        self._orders = LiveAgent(result, self._data)
-        self._agent = self._orders.agent
+        self._open_days = OpenDays(checks.trading_days(result.run.project))
+        self._live_agent = LiveAgent(result, self._data)
+        self._agent = self._live_agent.agent
         self._whole_days: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)
         interpreters = self._agent.parts["state_interpreter"], self._agent.parts["action_interpreter"]
         # Qlib's own interpreters look no further back than yesterday.
@@ -127,36 +117,35 @@ class TrainedPolicy:
         Raises:
             ValueError: An argument is bad, or the bars are too few, of another kind than the project's, or stale.
         """
-        read = self._read(bars, symbol, now, did_not_trade)
+        feed = self._read(bars, symbol, now, did_not_trade)
 
-        order = self._order(amount, direction, start, end, risk_aversion, lot_size, read.calendar)
+        order = self._order(amount, direction, start, end, risk_aversion, lot_size, feed.calendar)
         if not isinstance(filled, numbers.Real) or not 0 <= filled <= amount * (1 + 1e-9):
             raise InputError(f"filled is {filled!r}, but must be a number from 0 to the amount, {amount}.")
         if amount - filled <= 1e-9 * amount:
             return 0.0
-        may_begin = now is not None and not filled
-        step = next_step(order, read.calendar, read.moment, self._agent.bars_per_step, may_begin)
-        stock = day_so_far(read.bars, read.calendar, step.day)
-        yesterday = int(stock.days[-2])
-        if now is None and not filled and step.ended >= read.calendar.open_bars(step.day)[1]:
+        step = feed.next_step(order, self._agent.bars_per_step, may_begin=now is not None and not filled)
+        stock = day_so_far(feed.bars, feed.calendar, step.day)
+        if now is None and not filled and step.ended >= feed.calendar.open_bars(step.day)[1]:
             raise InputError(
                 f"The bars end at the close of {date_text(step.day)}, so the time may be that evening or the next "
                 "morning. Pass it as now."
             )
-        missing = read.feed.missing(yesterday, step.day, step.ended)
+        yesterday = int(stock.days[-2])
+        missing = feed.missing(yesterday, step.day, step.ended)
         refuse_long_gaps(missing)
         _warn(step.warnings)
         if step.tick is None:
             return 0.0
         _warn([*(gap.text for gap in missing), *_mended_or_assumed(stock)])
-        _warn(self._missing_history(read, stock) if self._reads_history else [])
+        _warn(self._missing_history(feed, stock) if self._reads_history else [])
 
-        day = self._arranged(read, stock)
-        unseen = read.feed.unseen(yesterday, step.day, step.ended)
+        day = self._arrange(feed, stock)
+        unseen = feed.unseen(yesterday, step.day, step.ended)
         if unseen[0].any() or unseen[1, : step.tick].any():
             day = day.with_forecast(unseen)
 
-        return self._orders.next_amount(day, step.order, step.tick, float(filled))
+        return self._live_agent.next_amount(day, step.order, step.tick, float(filled))
 
     def schedule(
         self,
@@ -196,45 +185,41 @@ class TrainedPolicy:
             ValueError: An argument is bad, the day cannot be traded, or the bars are too few or of another kind than
                 the project's.
         """
-        read = self._read(bars, symbol)
-        calendar, today = read.calendar, day_number("date", str(date)) or 0
+        feed = self._read(bars, symbol)
 
-        order = self._order(amount, direction, start, end, risk_aversion, lot_size, calendar)
-        last_day, last_bar = calendar.position(read.moment)
-        has_begun = today < last_day or (today == last_day and last_bar > calendar.open_bars(today)[0])
-        if has_begun and today not in calendar.days:
-            first_day = int(calendar.locate(read.bars.stamp)[0].min())
-            days = f"{date_text(first_day)} to {date_text(last_day)}"
-            raise InputError(f"There are no bars with trades for {symbol} on {date_text(today)}. They run from {days}.")
-        if not has_begun and calendar.exchange is None and today not in self._usual_days:
-            raise InputError(f"{date_text(today)} is not a day on which the project's market trades.")
-        order = order.on_day(calendar, today)
+        today = day_number("date", str(date)) or 0
+        order = self._order(amount, direction, start, end, risk_aversion, lot_size, feed.calendar)
+        has_begun = feed.has_begun(today)
+        order = order.on_day(feed.calendar, today)
         if order.first >= order.stop:
             raise InputError(f"The order's window lies outside the exchange's hours on {date_text(today)}.")
-        stock = day_so_far(read.bars, calendar, today)
+        stock = day_so_far(feed.bars, feed.calendar, today)
         yesterday = int(stock.days[-2])
+        last_day, last_bar = feed.calendar.position(feed.moment)
         ended = last_bar if today == last_day else 0
-        missing = read.feed.missing(yesterday, today, ended)
-        left_out = self._left_out(read, today) if today < last_day else []
+        missing = feed.missing(yesterday, today, ended)
+        left_out = self._left_out(feed, today) if today < last_day else []
         _warn([*(gap.text for gap in missing), *_mended_or_assumed(stock), *left_out])
-        _warn(self._missing_history(read, stock))
+        _warn(self._missing_history(feed, stock))
 
-        day = self._arranged(read, stock)
-        times = read.feed.bar_times(today)
+        day = self._arrange(feed, stock)
 
         if not has_begun:
-            batch = self._orders.executed(day.with_forecast(read.feed.unseen(yesterday, today, 0)), order, {})
-            plan = _fills(batch, times, order.first, order.stop).assign(forecast=True)
+            batch = self._live_agent.execute(day.with_forecast(feed.unseen(yesterday, today, 0)), order, {})
+            plan = _fills(batch, feed.bar_times(today), order.first, order.stop).assign(forecast=True)
             plan.attrs["expected_cost_bp"] = _cost_per_share(plan)
             return plan
         stop = order.stop
         if today == last_day:
-            stop = min(stop, read.feed.known_bars(yesterday, today, ended, self._agent.bars_per_step))
-        batch = self._orders.executed(day, order, self._known_at_each_step(read, day, order.within(0, stop)))
-        return _fills(batch, times, order.first, stop)
+            stop = min(stop, feed.known_bars(yesterday, today, ended, self._agent.bars_per_step))
+        batch = self._live_agent.execute(day, order, self._known_at_each_step(feed, day, order.within(0, stop)))
+        return _fills(batch, feed.bar_times(today), order.first, stop)
 
     def strategy(self, bars: PathOrFrame | Sequence[PathOrFrame] | None = None) -> TrainedStrategy:
         """A new ``SAOEIntStrategy``, to be the ``inner_strategy`` of a daily ``NestedExecutor``.
+
+        It gives the report's PA within 0.002 bp, unless the volume limit held a fill back. It also serves a config
+        whose features are not the project's own, which `next_amount` and `schedule` cannot work out from bars.
 
         Args:
             bars: The bars of the days to trade on. By default it can trade on the project's days.
@@ -264,7 +249,7 @@ class TrainedPolicy:
         symbol: str,
         now: str | datetime.datetime | None = None,
         did_not_trade: DidNotTrade = False,
-    ) -> _Reading:
+    ) -> Feed:
         """Read one symbol's bars as the project's were read, up to `now` or else to their end."""
         sources = sources_of(given)
         name = self._reader.known_as(str(symbol))
@@ -273,15 +258,10 @@ class TrainedPolicy:
                 f"Unknown symbol {symbol!r}: the policy was not trained on it. {did_you_mean(name, self.symbols)} "
                 "To trade it anyway, load with new_symbols=True."
             )
-        clock = BarsClock(self._reader.options.timezone, sources)
-        stamp_of_now = None if now is None else functools.partial(clock.seconds, "now", now)
-        bars, trading_day = self._reader.read_one(sources, str(symbol), now=stamp_of_now)
+        bars, trading_day = self._reader.read_one(sources, str(symbol), now)
         _warn(bars.bad_rows, depth=1)
         calendar = MarketCalendar(bars, trading_day, self._reader.exchange, infer_short_days=False)
-        no_trades = NoTradePeriods(did_not_trade, clock, bars, calendar)
-        moment = last_end(bars, trading_day) if stamp_of_now is None else stamp_of_now(bars)
-        past = _only(bars, have_ended(bars, trading_day, moment))
-        return _Reading(past, calendar, moment, Feed(past, calendar, self._usual_days, no_trades))
+        return Feed(bars, calendar, self._open_days, now, did_not_trade)
 
     def _order(
         self,
@@ -305,46 +285,96 @@ class TrainedPolicy:
             )
         return order
 
-    def _missing_history(self, read: _Reading, stock: Stock) -> list[str]:
+    def _missing_history(self, feed: Feed, stock: Stock) -> list[str]:
         """A warning if days are missing between the project's and yesterday."""
         stored = self._data.stored_quotes(stock.symbol).days
-        return read.feed.missing_history(stored, int(stock.days[-2]), CURVE_DAYS)
+        return feed.missing_history(stored, int(stock.days[-2]), CURVE_DAYS)
 
-    def _left_out(self, read: _Reading, today: int) -> list[str]:
+    def _left_out(self, feed: Feed, today: int) -> list[str]:
         """A warning if `prepare` would give the day no orders."""
-        left_out = self._reader.market(read.bars, read.calendar.trading_day).left_out
+        left_out = self._reader.market(feed.bars, feed.calendar.trading_day, self._open_days.shifted).left_out
         reasons = left_out.loc[left_out["date"].astype(str) == date_text(today), "reason"]
         return [f"A report would leave out {date_text(today)}: {reason}." for reason in reasons]
 
-    def _arranged(self, read: _Reading, stock: Stock) -> OrderDay:
+    def _arrange(self, feed: Feed, stock: Stock) -> OrderDay:
         """Today's bars in `stock`, with the earlier days of the given bars and of the project."""
-        trading_day = read.calendar.trading_day
-        earlier = _only(read.bars, read.calendar.locate(read.bars.stamp)[0] < stock.days[-1])
+        trading_day = feed.calendar.trading_day
+        earlier = feed.bars.only(feed.days < stock.days[-1])
         # The earlier bars stay the same from step to step.
         key = stock.symbol, hashlib.sha256(earlier.stamp.tobytes() + earlier.values.tobytes()).digest()
         if key not in self._whole_days:
-            self._whole_days[key] = self._reader.market(earlier, trading_day).stocks
+            self._whole_days[key] = self._reader.market(earlier, trading_day, self._open_days.shifted).stocks
         return OrderDay(stock, self._data.history(stock, self._whole_days[key]), trading_day)
 
-    def _known_at_each_step(self, read: _Reading, day: OrderDay, order: LiveOrder) -> dict[int, OrderDay]:
+    def _known_at_each_step(self, feed: Feed, day: OrderDay, order: LiveOrder) -> dict[int, OrderDay]:
         """The day as the bars before each of the order's steps showed it, by the step's first bar."""
         today, size = int(day.stock.days[-1]), self._agent.bars_per_step
-        days, places = read.calendar.locate(read.bars.stamp)
-        is_recent = (days >= today - DAYS_THAT_JUDGE_A_TICK) & (days < today)
+        is_recent = (feed.days >= today - DAYS_THAT_JUDGE_A_TICK) & (feed.days < today)
         known = {}
         for start in range(order.first // size * size, order.stop, size):
             tick = max(start, order.first)
-            past = _only(read.bars, is_recent | ((days == today) & (places < tick)))
+            past = feed.bars.only(is_recent | ((feed.days == today) & (feed.places < tick)))
             # A day's first bars may look like a split that is none. A live call then has no amount to agree with.
             with contextlib.suppress(InputError):
-                stock = day_so_far(past, read.calendar, today)
+                stock = day_so_far(past, feed.calendar, today)
                 stock.factor[-1] = day.stock.factor[-1]  # A split or a dividend is announced before the open.
                 known[tick] = dataclasses.replace(day, stock=stock)
         return known
 
 
-def _only(bars: Bars, rows: np.ndarray) -> Bars:
-    return dataclasses.replace(bars, symbol=bars.symbol[rows], stamp=bars.stamp[rows], values=bars.values[rows])
+class TrainedStrategy(SAOEIntStrategy):
+    """Splits each of a day's orders among the day's steps, as the policy decides.
+
+    Args:
+        policy: The trained policy.
+        state: Its state interpreter.
+        action: Its action interpreter.
+        bars_per_day: The bars in a whole trading day.
+        bar_size: The minutes in a bar.
+        step: The minutes between two decisions.
+        data: Whatever must stay alive for the interpreters to find their files.
+    """
+
+    def __init__(
+        self,
+        policy: BasePolicy,
+        state: StateInterpreter,
+        action: ActionInterpreter,
+        bars_per_day: int,
+        bar_size: int,
+        step: int,
+        data: object = None,
+    ) -> None:
+        super().__init__(policy, state, action, data_granularity=bar_size)
+        self._step, self._data = f"{step}min", data
+        self._bars_per_day, self._bars_per_step = bars_per_day, step // bar_size
+
+    def reset(self, outer_trade_decision: BaseTradeDecision | None = None, **kwargs: object) -> None:
+        """Begin a day's orders. Raises ValueError if Qlib's steps or bars are not those of the policy's training."""
+        super().reset(outer_trade_decision, **kwargs)
+        if self.adapter_dict:
+            self._check_steps(next(iter(self.adapter_dict.values())).backtest_data.ticks_index)
+
+    def _check_steps(self, bars: pd.DatetimeIndex) -> None:
+        """Qlib cuts a day into steps by its region's hours, whatever the data's are."""
+        calendar = self.trade_calendar
+        if Freq(calendar.get_freq()) != self._step:
+            raise ValueError(
+                f"The policy decides every {self._step}, but its executor's time_per_step is "
+                f"{calendar.get_freq()}. Set that to {self._step!r}."
+            )
+        end = self.trade_exchange.end_time
+        if len(bars) != self._bars_per_day or (end is not None and pd.Timestamp(end) < bars[-1]):
+            raise ValueError(
+                f"Qlib's exchange does not have a whole day of {self._bars_per_day} bars on {bars[0].date()}. "
+                "Let the backtest end at 23:59, and use data with the project's hours."
+            )
+        starts = [calendar.get_step_time(step)[0] for step in range(calendar.get_trade_len())]
+        if starts != list(bars[:: self._bars_per_step]):
+            raise ValueError(
+                f"Qlib's steps on {bars[0].date()} are not those of the bars' hours. Pass the market's region to "
+                'qlib.init, such as region="us". For other markets, use qlib.rl.data.integration.init_qlib.'
+            )
 
 
 def _mended_or_assumed(stock: Stock) -> list[str]:

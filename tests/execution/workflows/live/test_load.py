@@ -194,8 +194,25 @@ def test_now_in_utc_after_the_clocks_changed(policy):
     zoned = bars.assign(datetime=bars["datetime"].dt.tz_localize("America/New_York"))  # up to Friday, 8 March
     order = {**ORDER, "filled": 1, "now": "2024-03-11 18:30Z", "did_not_trade": True}
     assert policy.next_amount(zoned, **order) == 39_999  # 14:30 is the last step, and 13:30 is not
-    with pytest.raises(ValueError, match="clocks may have changed"):
-        policy.next_amount(zoned.astype(str), **order)
+    with_offset = zoned.assign(datetime=pd.to_datetime(zoned["datetime"].astype(str)))  # -05:00 is no zone
+    for unzoned in (zoned.astype(str), with_offset):
+        with pytest.raises(ValueError, match="clocks may have changed"):
+            policy.next_amount(unzoned, **order)
+
+
+def test_a_file_that_is_named_for_another_symbol_is_not_read(policy):
+    for symbol, bars in BARS.groupby("symbol"):
+        save(bars.drop(columns="symbol"), f"bars/{symbol}_5min_2024.csv")
+    files = sorted(Path("bars").iterdir())
+    own = BARS[BARS["symbol"] == "S1"].drop(columns="symbol")
+    save(own.assign(volume=7), "bars/NEW.csv")
+    by_date = [save(own[:-20], "S1.csv"), save(own[-20:], "today.csv")]
+    expected = policy.schedule(BARS, date=LAST_DAY, **ORDER)
+    for source in ("bars", "bars/*.csv", files, by_date, save(own, "all.csv")):
+        pd.testing.assert_frame_equal(policy.schedule(source, date=LAST_DAY, **ORDER), expected)
+    Path("bars/S1_5min_2024.csv").unlink()
+    with pytest.raises(ValueError, match="no bars for the symbol 'S1'"):
+        policy.schedule("bars", date=LAST_DAY, **ORDER)
 
 
 def without(first, stop):

@@ -156,6 +156,16 @@ def test_days_that_are_missing_since_the_project_are_named(project, policy):
         policy.next_amount(between("2024-07-18", "2025", ALL_BARS), **order, did_not_trade=("2024-04-29", "2024-07-17"))
 
 
+def test_a_live_call_guesses_no_change_of_clocks(policy):
+    """Europe's clocks have changed on Monday, and America's have not. That evening's news stays outside the hours."""
+    bars = between("2024-07-01", "2024-10-29 11:00", market(175)).copy()
+    is_first_hour = bars["datetime"].between("2024-10-28 09:30", "2024-10-28 10:25")
+    evening = bars[is_first_hour].assign(datetime=lambda bars: bars["datetime"] + pd.Timedelta(390, "min"))
+    bars.loc[is_first_hour, "volume"] = 100
+    order = {**ORDER, "filled": 4000, "now": "2024-10-29 11:00"}
+    assert policy.next_amount([bars, evening], **order) == policy.next_amount(bars, **order)
+
+
 def test_a_day_that_has_not_begun_gets_a_forecast(policy):
     known = before(DAY)
     plan = policy.schedule(known, date=DAY, **ORDER)
