@@ -1,4 +1,4 @@
-"""Formulas that take `Array` serve the simulator in NumPy, and give the learner their gradient in torch."""
+"""Array helpers that the engine's formulas share."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ if TYPE_CHECKING:
     import torch
 
 Array = TypeVar("Array", np.ndarray, "torch.Tensor")
+"""A formula that takes this type serves the simulator in NumPy, and gives `DirectVessel` its gradient in torch."""
 
 
 def library_of(values: Array) -> ModuleType:
-    """NumPy or torch."""
+    """The module that the values belong to: NumPy or torch."""
     if isinstance(values, np.ndarray):
         return np
     import torch
@@ -30,6 +31,6 @@ def between(first: np.ndarray, stop: np.ndarray, width: int) -> np.ndarray:
 
 
 def divided(total: np.ndarray, count: np.ndarray, otherwise: float = 0.0) -> np.ndarray:
-    """`total` over `count` where that is above 0."""
+    """`total` divided by `count` where that is above 0, and `otherwise` elsewhere."""
     result = np.full(np.broadcast(total, count).shape, otherwise)
     return np.asarray(np.divide(total, count, out=result, where=count > 0))

@@ -9,10 +9,11 @@ class UnsupportedPartError(ValueError):
     """``batched`` was asked to run something that it does not reproduce."""
 
     part = ""
+    """What that is, as words that follow "cannot run"."""
 
 
 def refuse(what: str, remedy: str = "") -> NoReturn:
-    """Raise UnsupportedPartError."""
+    """Raise UnsupportedPartError. `what` completes "cannot run", and `remedy` is advice in whole sentences."""
     error = UnsupportedPartError(
         f"parallel_mode batched cannot run {what}. {remedy}{' ' if remedy else ''}"
         'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'

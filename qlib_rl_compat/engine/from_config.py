@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 Section = Mapping[str, Any]
 KEYS_THAT_NEED_COSTS = ("objective", "risk_aversion", "lot_size")
+"""The keys of the section, beside ``costs``, that only `SimulatorWithCosts` takes."""
 
 
 def simulator_fn(simulator: Section, source: Section) -> functools.partial[SingleAssetOrderExecutionSimple]:
-    """Makes the simulator of an order, in the form that ``batched`` can read."""
+    """Makes an order's simulator, in a form that `OrderLoader` can read. `source` is the YAML's ``data.source``."""
     arguments = {
         "data_dir": Path(source["feature_root_dir"]),
         "feature_columns_today": source["feature_columns_today"],
@@ -30,24 +31,24 @@ def simulator_fn(simulator: Section, source: Section) -> functools.partial[Singl
         "ticks_per_step": simulator["time_per_step"],
         "vol_threshold": simulator["vol_limit"],
     }
-    desk = {key: simulator[key] for key in KEYS_THAT_NEED_COSTS if simulator.get(key) is not None}
+    options = {key: simulator[key] for key in KEYS_THAT_NEED_COSTS if simulator.get(key) is not None}
     if simulator.get("costs") is not None:
-        return functools.partial(SimulatorWithCosts, costs=Costs.of(simulator["costs"]), **desk, **arguments)
-    for key, value in desk.items():
+        return functools.partial(SimulatorWithCosts, costs=Costs.of(simulator["costs"]), **options, **arguments)
+    for key, value in options.items():
         if value != getattr(SimulatorSettings, key):
             raise ValueError(f"simulator.{key} needs simulator.costs. For free trading, give costs: {{impact: 0}}.")
     return functools.partial(SingleAssetOrderExecutionSimple, **arguments)
 
 
 def reward(simulator: Section, given: Reward) -> Reward:
-    """With costs, Qlib's rewards give way to their net counterparts."""
+    """The reward to train with: the `given` one, or with costs its version from `net_of_costs`."""
     return given if simulator.get("costs") is None else net_of_costs(given, simulator.get("objective", "cost"))
 
 
 def monitor(simulator: Section, trainer: Section) -> str:
-    """The validation figure that decides when to stop and which weights are best."""
+    """The validation metric that decides when to stop and which weights are best."""
+    if trainer.get("monitor"):
+        return str(trainer["monitor"])
     if simulator.get("costs") is None:
-        return str(trainer.get("monitor") or "val/pa")
-    return str(
-        trainer.get("monitor") or ("val/net_pa" if simulator.get("objective", "cost") == "cost" else "val/score")
-    )
+        return "val/pa"
+    return "val/net_pa" if simulator.get("objective", "cost") == "cost" else "val/score"

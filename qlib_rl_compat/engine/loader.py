@@ -1,4 +1,4 @@
-"""The engine that stands for a simulator and for the data of a state interpreter."""
+"""From a vessel's ``simulator_fn`` and Qlib's orders to batches that the engine can step."""
 
 from __future__ import annotations
 
@@ -23,13 +23,26 @@ if TYPE_CHECKING:
     from qlib.backtest import Order
     from qlib.rl import Simulator, StateInterpreter
 
-FIRST_BATCH, BARS_AT_ONCE = 256, 160_000
+FIRST_BATCH = 256
+"""The orders in the first batch, which shows how many bars a day has."""
+BARS_AT_ONCE = 160_000
+"""In each later batch. This bounds the memory."""
 _SIMULATORS = SingleAssetOrderExecutionSimple, SimulatorWithCosts
 _OWN_SIMULATOR = "For a simulator of your own, give a subclass of qlib_rl_compat.ArraySimulator, or a partial of one."
 
 
 class OrderLoader:
-    """Opens books of orders on the data that the simulator and the state interpreter would read."""
+    """Loads orders with the data and the settings that a simulator and a state interpreter would use.
+
+    Args:
+        simulator_fn: A ``functools.partial`` of Qlib's simple simulator or of `SimulatorWithCosts`. Its arguments are
+            read, and it is never called.
+        state: The state interpreter, if its features are to be loaded too.
+
+    Raises:
+        UnsupportedPartError: `simulator_fn` is anything else.
+        ValueError: One of its arguments is not allowed, or the interpreter does not fit its provider.
+    """
 
     def __init__(self, simulator_fn: Callable[[Order], Simulator], state: StateInterpreter | None = None) -> None:
         given = _arguments(simulator_fn)
@@ -46,27 +59,29 @@ class OrderLoader:
         self._features = _features_of(state)
 
     def load(self, orders: Sequence[Order]) -> OrderBatch:
-        """The orders before their first step."""
-        return OrderBatch(
-            load_orders(orders, self.quotes, self._features, self.settings.costs is not None), self.settings
-        )
+        """One batch of the orders, before their first step. It raises what `load_orders` does."""
+        arrays = load_orders(orders, self.quotes, self._features, with_volatility=self.settings.costs is not None)
+        return OrderBatch(arrays, self.settings)
 
     def batches(self, orders: Sequence[Order]) -> Iterator[OrderBatch]:
-        """The same, in batches that bound the memory."""
+        """Like `load`, in as many batches as it takes to bound the memory."""
         first, size = 0, FIRST_BATCH
         while first < len(orders):
-            batch = self.load([orders[index] for index in range(first, min(first + size, len(orders)))])
-            first, size = first + size, max(BARS_AT_ONCE // batch.dealt.shape[1], 1)
+            stop = min(first + size, len(orders))
+            batch = self.load([orders[index] for index in range(first, stop)])  # a list of orders may not take slices
+            first = stop
+            size = max(BARS_AT_ONCE // batch.dealt.shape[1], 1)
             yield batch
 
 
 def sample(orders: Sequence[Order], most: int) -> list[Order]:
-    """The same ones at every call, in their order."""
+    """Up to `most` of the orders, in their own sequence. They are drawn at random, but alike at every call."""
     chosen = np.sort(np.random.RandomState(0).permutation(len(orders))[:most])
     return [orders[index] for index in chosen.tolist()]
 
 
 def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
+    """All arguments that the simulator would be made with, defaults included."""
     if type(simulator_fn) is not functools.partial or simulator_fn.args or not isinstance(simulator_fn.func, type):
         function = getattr(simulator_fn, "func", simulator_fn)
         refuse(
@@ -86,7 +101,7 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
 
 
 def _features_of(state: StateInterpreter | None) -> FeatureFiles | None:
-    """Those of an interpreter on arrays that has Qlib's provider."""
+    """Where the interpreter's features are, if it runs on arrays and has Qlib's provider. Any other reads its own."""
     provider: Any = getattr(state, "processed_data_provider", None)
     if not is_qlibs_provider(provider) or array_method(state, "interpret") is None:
         return None

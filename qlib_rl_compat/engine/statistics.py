@@ -1,4 +1,4 @@
-"""How far a mean over orders could be from the truth."""
+"""The 95% interval of a mean over orders, and whether one schedule beats another."""
 
 from __future__ import annotations
 
@@ -14,6 +14,11 @@ NOISE_BP = 1e-4
 UNSEEN_SKEW = 8.0
 """A few days seldom show their own long tail. This over their number is added to Student's quantile, which keeps 95%
 for days as skewed as an exponential distribution. `benchmarks.verdicts` measures it."""
+MARGIN = 1.25
+"""Where a policy can bet on prices, a gain must be this many times the distance to its interval's lower end.
+Validation is looked at several times, and a bet that passes by luck has real costs."""
+LEAST_GAIN = 0.002
+"""As a share of the present score. A smaller gain lies within the cost model's own error."""
 
 
 class Estimate(NamedTuple):
@@ -51,27 +56,20 @@ def estimate(values: np.ndarray, days: np.ndarray, weights: np.ndarray | None = 
         return Estimate(mean, math.nan, math.nan)
 
     # The jackknife: by how much the mean falls when each day is left out.
-    pulls = np.bincount(day, weights * (values - mean)) / weights.sum() / (1 - shares)
-    spread = math.sqrt((pulls**2).sum())
+    influence = np.bincount(day, weights * (values - mean)) / weights.sum() / (1 - shares)
+    spread = math.sqrt((influence**2).sum())
     if spread == 0:
         return Estimate(mean, mean, mean)
     error = spread * math.sqrt((count - 1) / count)
 
     student = scipy.special.stdtrit(count - 1, 0.975)
-    equal_days = 1 / (shares**2).sum()
-    quantile = student + UNSEEN_SKEW / equal_days
+    effective_days = 1 / (shares**2).sum()
+    quantile = student + UNSEEN_SKEW / effective_days
     # The Cornish-Fisher term for the skew that the days do show. It only ever widens the interval.
-    tail = ((pulls / spread) ** 3).sum() * (2 * student**2 + 1) / 6
+    tail = ((influence / spread) ** 3).sum() * (2 * student**2 + 1) / 6
     low = mean - error * (quantile + max(-tail, 0))
     high = mean + error * (quantile + max(tail, 0))
     return Estimate(mean, float(low), float(high))
-
-
-MARGIN = 1.25
-"""Times the 95% interval's reach, where a policy can bet on prices. Validation is looked at several times, and a bet
-that passes by luck has real costs."""
-LEAST_GAIN = 0.002
-"""Of the score that is given up. A smaller gain lies within the cost model's own error."""
 
 
 def is_significant_gain(scores: np.ndarray, present: np.ndarray, days: np.ndarray, objective: str) -> bool:

@@ -24,6 +24,7 @@ from qlib_rl_compat.engine import order_env
 from qlib_rl_compat.engine.loader import OrderLoader
 from tests.market import QUOTES
 from tests.patches.scenarios import evaluate, order_for
+from tests.processes import run as run_python
 from tests.switching import switched_to
 
 
@@ -47,7 +48,7 @@ def test_an_evaluation_gives_the_rows_of_dummy(market, tmp_path, envs):
 
 
 @pytest.mark.parametrize(("envs", "is_sampled"), [(1, False), (3, False), (3, True)])
-def test_whole_books_give_the_writers_what_single_steps_give(market, monkeypatch, envs, is_sampled):
+def test_whole_batches_give_the_writers_what_single_steps_give(market, monkeypatch, envs, is_sampled):
     class Watcher(CsvWriter):
         pass
 
@@ -142,7 +143,7 @@ def test_training_loads_only_the_orders_that_it_plays_and_they_are_dummys(market
         return [round(row["deal_amount"]) for row in writer.all_records]
 
     loaded, load = [], OrderLoader.load
-    monkeypatch.setattr(OrderLoader, "load", lambda engine, orders: loaded.extend(orders) or load(engine, orders))
+    monkeypatch.setattr(OrderLoader, "load", lambda loader, orders: loaded.extend(orders) or load(loader, orders))
     ours = played("batched")
     assert sorted(order.amount for order in loaded) == sorted(ours)
     with switched_to("-array_simulator"):
@@ -211,3 +212,25 @@ def test_an_order_that_the_data_cannot_serve_is_named(own_market):
     for day, message in ((0, "feature 2 has no value in bar 3"), (2, "gives 47 bars on that day")):
         with pytest.raises(ValueError, match=f"order for S001 on .*{message}"):
             run(market, [order_for(market, 1, day)], state_interpreter=state)
+
+
+def test_a_task_that_the_engine_declines_does_not_import_it(market):
+    code = f"""
+        import functools, pathlib, sys
+        import pandas as pd
+        from qlib.backtest.decision import Order, OrderDir
+        from qlib.rl import order_execution as parts
+        from qlib.rl.trainer import backtest
+        from qlib.rl.utils import CsvWriter
+
+        class Mine(parts.SingleAssetOrderExecutionSimple):
+            pass
+
+        options = dict(data_dir={str(market.root / "pickle")!r}, feature_columns_today={QUOTES}, data_granularity=5)
+        order = Order("S000", 100.0, OrderDir.BUY, pd.Timestamp("2023-03-02 09:30"), pd.Timestamp("2023-03-02 15:00"))
+        interpreters = parts.CurrentStepStateInterpreter(8), parts.TwapRelativeActionInterpreter()
+        writer, policy = CsvWriter(pathlib.Path("out")), parts.AllOne(None, None)
+        backtest(functools.partial(Mine, **options), *interpreters, [order], policy, writer, None, "dummy", 1)
+        print(len(writer.all_records), "qlib_rl_compat.engine" in sys.modules)
+    """
+    assert run_python(code).stdout.split()[-2:] == ["1", "False"]

@@ -26,7 +26,7 @@ from qlib.utils import init_instance_by_config
 from tianshou.data import Batch
 
 from qlib_rl_compat.execution import NetPAReward, NetPPOReward, SimulatorWithCosts, VolumePaceActionInterpreter
-from tests.market import QUOTES
+from tests.market import QUOTES, Market
 from tests.patches.scenarios import order_for
 
 COSTS = {"fee_bp": 0.5, "sell_tax_bp": 5, "half_spread_bp": 1.5}
@@ -141,12 +141,25 @@ def test_without_costs_everything_is_qlibs(rough_market, data):
 
 @settings(max_examples=15)
 @given(st.data())
-def test_with_costs_the_engine_and_the_simulator_agree(rough_market, data):
-    desk = {
+def test_with_costs_each_part_gives_on_arrays_what_it_gives_for_one_order(rough_market, data):
+    """Both sides run the engine's simulation. test_cost_formulas.py checks that."""
+    options = {
         "objective": data.draw(st.sampled_from(["cost", "tracking", "shortfall"])),
         "lot_size": data.draw(st.sampled_from([None, 100])),
     }
-    compare(rough_market, data, [*NET_REWARDS, *QLIBS_REWARDS], *[SimulatorWithCosts] * 2, costs=COSTS, **desk)
+    compare(rough_market, data, [*NET_REWARDS, *QLIBS_REWARDS], *[SimulatorWithCosts] * 2, costs=COSTS, **options)
+
+
+@pytest.mark.parametrize("simulator", [SingleAssetOrderExecutionSimple, SimulatorWithCosts])
+def test_a_day_without_prices_has_no_market_price(tmp_path, simulator):
+    market = Market(tmp_path, stock_count=1, bar=15, step=60)
+    market.save("backtest", "S000", market.quotes("S000").assign(**{"$close0": np.nan, "$volume0": 0.0}))
+    parts = CurrentStepStateInterpreter(4), CategoricalActionInterpreter(4, 4), None
+    run = functools.partial(play, market, [order_for(market)], *parts, 0)
+    (ours,), (theirs,) = run(simulator, "batched"), run(QlibsOwn, "dummy")
+    for logged in (ours[-1], theirs[-1]):
+        assert np.isnan(logged["market_price"])
+        assert logged["history_steps"]["market_price"].isna().all()
 
 
 def test_where_every_bar_trades_costs_change_no_figure_of_qlibs(rough_market):

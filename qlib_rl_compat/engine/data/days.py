@@ -1,4 +1,4 @@
-"""The one source of days: a stock's bars as arrays, from Qlib's pickled data sets or from memory."""
+"""A stock's bars as arrays, from Qlib's pickled data sets or from memory."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ DAY_NANOSECONDS = 86_400 * 10**9
 PRICE, VOLUME = "$close0", "$volume0"
 CACHED_BYTES = 1 << 30
 _FETCHING = ("fetch", "_fetch_data", "_get_df_by_key")
+"""The methods through which Qlib's loader gets a day's bars from a data handler."""
+
+_in_memory: weakref.WeakValueDictionary[Path, DaysInMemory] = weakref.WeakValueDictionary()
+_stocks: cachetools.LRUCache[object, StockDays] = cachetools.LRUCache(
+    CACHED_BYTES, lambda stock: stock.values.nbytes + stock.times.nbytes
+)
 
 
 class UnreadableDataError(ValueError):
@@ -47,15 +53,24 @@ class StockDays:
         is_float32: list[bool],
         forecast_bars: int = 0,
     ) -> None:
-        self.times, self.values = times, values
-        self.columns, self.is_float32 = columns, is_float32
+        self.times = times
+        self.values = values
+        self.columns = columns
+        self.is_float32 = is_float32
         self.forecast_bars = forecast_bars
         self.days, starts = np.unique(times // DAY_NANOSECONDS, return_index=True)
         self._edges = np.append(starts, len(times))
+        """The first bar of each day, and then the end of the last day."""
 
     def find(self, days: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each day's position among the stock's days, its first bar and its number of bars, which may be 0."""
-        position, following = (np.searchsorted(self.days, days, side) for side in ("left", "right"))
+        """Look up days, which are counted from 1970.
+
+        Returns:
+            Each day's position among the stock's days, its first bar, and its number of bars, which is 0 if the stock
+            lacks that day.
+        """
+        position = np.searchsorted(self.days, days, "left")
+        following = np.searchsorted(self.days, days, "right")
         return position, self._edges[position], self._edges[following] - self._edges[position]
 
     def only(self, columns: tuple[str, ...]) -> StockDays:
@@ -67,7 +82,7 @@ class StockDays:
         return StockDays(self.times, self.values[:, chosen], columns, is_float32, self.forecast_bars)
 
     def frame(self, position: int) -> pd.DataFrame:
-        """One day, as Qlib's loader gives it."""
+        """The day at this position among the stock's days, as Qlib's loader gives it."""
         bars = slice(*self._edges[position : position + 2])
         index = pd.DatetimeIndex(self.times[bars].astype("M8[ns]"), name="datetime")
         frame = pd.DataFrame(self.values[bars].copy(), index, list(self.columns))
@@ -77,7 +92,7 @@ class StockDays:
 
     @functools.cached_property
     def history(self) -> StockHistory:
-        """The figures drawn from earlier days and bars. The columns must include the price and the volume."""
+        """Volatility and volume forecasts from earlier bars. The columns must include the price and the volume."""
         price, volume = (self.values[:, self.columns.index(name)] for name in (PRICE, VOLUME))
         return StockHistory(price, volume, self._edges, self.forecast_bars)
 
@@ -91,11 +106,8 @@ class DaysInMemory:
         _in_memory[folder] = self
 
 
-_in_memory: weakref.WeakValueDictionary[Path, DaysInMemory] = weakref.WeakValueDictionary()
-
-
 class StockFiles(NamedTuple):
-    """Where a kind of data is, and which of its columns are wanted."""
+    """A folder with a pickled data set for each stock, and the columns that are wanted from them."""
 
     folder: Path
     columns: tuple[str, ...]
@@ -122,24 +134,19 @@ class StockFiles(NamedTuple):
 
 
 def quotes_in(data_dir: str | Path, columns: tuple[str, ...] = ()) -> StockFiles:
-    """The prices and volumes that Qlib's simple simulator trades against, and then any other of these columns."""
+    """The files that Qlib's simple simulator trades against. The price and the volume come before other `columns`."""
     return StockFiles(Path(data_dir, "backtest"), tuple(dict.fromkeys((PRICE, VOLUME, *columns))))
 
 
 def is_qlibs_provider(provider: object) -> bool:
-    """Whether the engine can read the features in its place."""
+    """Whether this is Qlib's own provider of features, unchanged, so that the engine can read its files itself."""
     return type(provider) is native.HandlerProcessedDataProvider and runs_library_code_only(provider)
 
 
 def features_of(provider: native.HandlerProcessedDataProvider) -> StockFiles:
-    """The table that the provider reads: today's columns, then yesterday's."""
+    """The files that the provider reads: today's columns, then yesterday's."""
     columns = (*provider.feature_columns_today, *provider.feature_columns_yesterday)
     return StockFiles(Path(provider.data_dir, "backtest" if provider.backtest else "feature"), columns)
-
-
-_stocks: cachetools.LRUCache[object, StockDays] = cachetools.LRUCache(
-    CACHED_BYTES, lambda stock: stock.values.nbytes + stock.times.nbytes
-)
 
 
 @cachetools.cached(_stocks)
@@ -152,6 +159,7 @@ def _read(path: str, version: tuple[int, ...], stock: str, columns: tuple[str, .
         raise UnreadableDataError(f"{path}, which is in Qlib's older format and holds no data handler")
     if not all(is_library_code(getattr(handler, name, None)) for name in _FETCHING):
         raise UnreadableDataError(f"{path}, because its {type(handler).__name__} fetches bars in a way of its own")
+
     frame = handler.fetch(level=None)
     index = frame.index
     if index.names != ["instrument", "datetime"] or getattr(index.levels[1], "tz", "no times") is not None:
@@ -159,10 +167,14 @@ def _read(path: str, version: tuple[int, ...], stock: str, columns: tuple[str, .
     for name in columns:
         if name not in frame.columns:
             raise KeyError(f"{path} has no column {name}. It has {', '.join(map(str, frame.columns))}.")
-    (rows,) = np.nonzero(index.codes[0] == index.levels[0].get_indexer([stock])[0])
-    times = index.levels[1].to_numpy().astype("M8[ns]", copy=False).view(np.int64)[index.codes[1][rows]]
+
+    stock_code = index.levels[0].get_indexer([stock])[0]
+    (rows,) = np.nonzero(index.codes[0] == stock_code)
+    all_times = index.levels[1].to_numpy().astype("M8[ns]", copy=False).view(np.int64)
+    times = all_times[index.codes[1][rows]]
     if (np.diff(times) < 0).any() or (times % 10**9).any():
         raise UnreadableDataError(f"{path}, whose bars are not in time order or not on whole seconds")
+
     wanted = frame if columns == tuple(frame.columns) else frame[list(columns)]
     if any(dtype.kind not in "fiub" for dtype in wanted.dtypes):
         raise UnreadableDataError(f"{path}, one of whose columns does not hold numbers")

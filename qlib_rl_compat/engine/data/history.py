@@ -1,4 +1,8 @@
-"""What a stock's earlier days say about each of its days, and what a day's bars have added by each moment."""
+"""A stock's volatility, usual volume curve and volume forecast, from what was known at each moment.
+
+A tick is the moment at which a bar starts, so a day of n bars has n + 1 ticks. A bar's surprise is the log of its
+volume, less the log that was forecast before the day.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,13 @@ UNKNOWN_VOLATILITY = 0.02  # of a stock's first day
 LEAST_VOLATILITY = 0.001
 CURVE_DAYS = 60
 LEVEL_DAYS = (5, 1, 20)
-"""The day's expected level of volume is that of the first span. The others are set against it."""
-THINNEST = 0.04
-"""Of the usual bar's volume. Below it, the volume limit and not the volume decides what a bar costs."""
-POWER = 0.6  # the default impact exponent: only forecasts use it, and what they are worth is learnt or tuned
-MEMORIES = (0.002, 0.04, 0.15, np.inf)
-"""In days: how soon a bar is forgotten. The first keeps only the latest bar, and the last keeps all."""
+"""The mean log volume over the first of these spans is a day's forecast level. The other two are compared with it."""
+VOLUME_FLOOR = 0.04
+"""As a share of the usual bar's volume. Below it, the volume limit and not the volume decides what a bar costs."""
+FORECAST_EXPONENT = 0.6
+"""The impact exponent that forecasts assume, whatever the costs have. How far to follow them is learnt or tuned."""
+DECAY_TIMES = (0.002, 0.04, 0.15, np.inf)
+"""Of the exponential means over today's bars, in days. The first keeps only the latest bar, and the last keeps all."""
 LARGEST_SURPRISE = 4.0
 CARRIED_OVER = 0.3
 """The share of a day's surprise in volume, and of that at its end, that shows again at the next open."""
@@ -31,7 +36,8 @@ def volatilities(price: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """
     (known,) = np.nonzero((price > 0) & (price < np.inf))
     day = np.searchsorted(starts, known, side="right") - 1
-    squares = np.diff(np.log(price[known], dtype=np.float64)) ** 2 * (np.diff(day) == 0)
+    returns = np.diff(np.log(price[known], dtype=np.float64))
+    squares = returns**2 * (np.diff(day) == 0)  # without the overnight returns
     total = np.append(0.0, np.bincount(day[1:], squares, len(starts)).cumsum())
     today = np.arange(len(starts))
     days = np.minimum(today, VOLATILITY_DAYS)
@@ -44,50 +50,56 @@ def _mean_before(values: np.ndarray, days: int) -> np.ndarray:
     total = np.concatenate([np.zeros_like(values[:1]), values.cumsum(axis=0)])
     today = np.arange(len(values))
     count = np.minimum(today, days)
-    return np.asarray(((total[today] - total[today - count]).T / np.maximum(count, 1)).T)
+    sums = total[today] - total[today - count]
+    return np.asarray((sums.T / np.maximum(count, 1)).T)
 
 
 def _from_start(values: np.ndarray) -> np.ndarray:
-    """Sums over the bars before each tick, up to the one after the day's last bar."""
+    """From values shaped (day, bar), the sum over the bars before each tick, shaped (day, tick)."""
     return np.pad(values.cumsum(axis=1), [(0, 0), (1, 0)])
 
 
 @functools.lru_cache(maxsize=4)
-def _fading(width: int) -> np.ndarray:
-    """Shaped (memory, bar, tick): the weights of a mean of the bars that have ended by each tick."""
+def _decay_weights(width: int) -> np.ndarray:
+    """Shaped (decay time, bar, tick): the weights of an exponential mean of the bars that have ended by each tick."""
     age = (np.arange(width + 1) - 1 - np.arange(width)[:, None]) / width
-    weights = np.array([np.exp(-np.maximum(age, 0) / memory) * (age >= 0) for memory in MEMORIES])
+    weights = np.array([np.exp(-np.maximum(age, 0) / decay) * (age >= 0) for decay in DECAY_TIMES])
     return divided(weights, weights.sum(axis=1, keepdims=True))
 
 
 def _recent(values: np.ndarray) -> np.ndarray:
-    """From values shaped (day, bar), the fading means of the bars before each tick, shaped (day, tick, memory)."""
-    return np.ascontiguousarray(np.moveaxis(values @ _fading(values.shape[1]), 0, 2), np.float32)
+    """From values shaped (day, bar), the exponential means before each tick, shaped (day, tick, decay time)."""
+    return np.ascontiguousarray(np.moveaxis(values @ _decay_weights(values.shape[1]), 0, 2), np.float32)
 
 
-def step_weights(thinness: np.ndarray, bars_per_step: int) -> np.ndarray:
+def step_weights(illiquidity: np.ndarray, bars_per_step: int) -> np.ndarray:
     """The weight of each bar that makes the expected impact least, when a step is split evenly over its bars.
 
-    `thinness` is each bar's expected volume to the power of -POWER.
+    `illiquidity` is the expectation of ``volume ** -FORECAST_EXPONENT``, shaped (day, bar).
     """
-    starts = np.arange(0, thinness.shape[1], bars_per_step)
-    lengths = np.diff(starts, append=thinness.shape[1])
-    return np.repeat((np.add.reduceat(thinness, starts, axis=1) / lengths) ** (-1 / POWER), lengths, axis=1)
+    starts = np.arange(0, illiquidity.shape[1], bars_per_step)
+    lengths = np.diff(starts, append=illiquidity.shape[1])
+    of_steps = np.add.reduceat(illiquidity, starts, axis=1) / lengths
+    return np.repeat(of_steps ** (-1 / FORECAST_EXPONENT), lengths, axis=1)
 
 
 class StockHistory:
     """What is known of one stock at each moment. Arrays have a row for each day.
 
-    A figure for a tick uses no bar from that tick on, unless it says so.
-    A tick is the moment at which a bar starts, so a day of n bars has n + 1.
+    A value for a tick uses no bar from that tick on, unless it says so.
+
+    Args:
+        price: The price of each of the stock's bars, in time order.
+        volume: Their volumes.
+        edges: The first bar of each day, and then the end of the last day.
+        forecast_bars: How many of the last bars have not been seen. They repeat the last price, which says nothing
+            about its moves.
     """
 
     def __init__(self, price: np.ndarray, volume: np.ndarray, edges: np.ndarray, forecast_bars: int = 0) -> None:
-        """`price` and `volume` are a stock's bars in time order, and `edges` has where each day starts and ends.
-
-        The last `forecast_bars` have not been seen. They repeat the last price, which says nothing about its moves.
-        """
-        self._price, self._volume, self._edges = price, volume, edges
+        self._price = price
+        self._volume = volume
+        self._edges = edges
         self._forecast_bars = forecast_bars
         self._cheapest: dict[int, np.ndarray] = {}
 
@@ -123,32 +135,38 @@ class StockHistory:
         """Like `curve`, in any unit, for the schedule that would have had the least impact on the earlier days."""
         if bars_per_step not in self._cheapest:
             shares = self._shares()
-            thinness = _mean_before(np.maximum(shares * shares.shape[1], THINNEST) ** -POWER, CURVE_DAYS)
-            thinness[0] = 1.0
-            self._cheapest[bars_per_step] = _from_start(step_weights(thinness, bars_per_step)).astype(np.float32)
+            relative_volume = np.maximum(shares * shares.shape[1], VOLUME_FLOOR)
+            illiquidity = _mean_before(relative_volume**-FORECAST_EXPONENT, CURVE_DAYS)
+            illiquidity[0] = 1.0
+            weights = step_weights(illiquidity, bars_per_step)
+            self._cheapest[bars_per_step] = _from_start(weights).astype(np.float32)
         return self._cheapest[bars_per_step]
 
     @functools.cached_property
     def _log_volumes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`expected`, `surprise`, and for each day three surprises of the days before it.
+        """`expected_log_volume`, `surprise`, and for each day three surprises of the days before it.
 
         Those are the level of yesterday and of the last 20 days against the expected one, and yesterday's last bars.
         """
         volume = self._by_day(self._volume)
-        logs = np.log(volume + THINNEST * np.maximum(volume.mean(axis=1, keepdims=True), 1e-9))
+        floor = VOLUME_FLOOR * np.maximum(volume.mean(axis=1, keepdims=True), 1e-9)
+        logs = np.log(volume + floor)
         level = logs.mean(axis=1)
-        expected_level, *others = (_mean_before(level, days) for days in LEVEL_DAYS)
-        expected = _mean_before(logs - level[:, None], CURVE_DAYS) + expected_level[:, None]
-        surprise = np.log(volume + THINNEST * np.exp(expected_level)[:, None]) - expected
+        expected_level, *other_levels = (_mean_before(level, days) for days in LEVEL_DAYS)
+        usual_shape = _mean_before(logs - level[:, None], CURVE_DAYS)
+        expected = usual_shape + expected_level[:, None]
+
+        # This floor comes from the forecast, since the day's own mean is not known until it ends.
+        surprise = np.log(volume + VOLUME_FLOOR * np.exp(expected_level)[:, None]) - expected
         surprise[0] = 0.0
         last_bars = max(surprise.shape[1] // 6, 1)
-        late = _mean_before(surprise[:, -last_bars:].mean(axis=1), 1)
-        earlier = np.column_stack([*(other - expected_level for other in others), late])
+        yesterdays_end = _mean_before(surprise[:, -last_bars:].mean(axis=1), 1)
+        earlier = np.column_stack([*(other - expected_level for other in other_levels), yesterdays_end])
         surprise, earlier = (each.clip(-LARGEST_SURPRISE, LARGEST_SURPRISE) for each in (surprise, earlier))
         return expected.astype(np.float32), surprise.astype(np.float32), earlier.astype(np.float32)
 
     @property
-    def expected(self) -> np.ndarray:
+    def expected_log_volume(self) -> np.ndarray:
         """The log of each bar's volume, as forecast before the day."""
         return self._log_volumes[0]
 
@@ -160,23 +178,23 @@ class StockHistory:
     @functools.cached_property
     def expected_so_far(self) -> np.ndarray:
         """The forecast volume, summed up to each tick."""
-        return _from_start(np.exp(self.expected))
+        return _from_start(np.exp(self.expected_log_volume))
 
     @property
     def surprise(self) -> np.ndarray:
-        """By how much each bar's log volume exceeded the `expected` one. It covers the whole day."""
+        """By how much each bar's log volume exceeded its forecast. This is by bar, and covers the whole day."""
         return self._log_volumes[1]
 
     @functools.cached_property
-    def volume_news(self) -> np.ndarray:
-        """Shaped (day, tick, 7): the surprises of earlier days, and today's so far."""
+    def volume_signals(self) -> np.ndarray:
+        """Shaped (day, tick, 7): three surprises of earlier days, and today's so far at each of DECAY_TIMES."""
         _, surprise, earlier = self._log_volumes
         today = _recent(surprise)
         return np.concatenate([np.repeat(earlier[:, None], today.shape[1], axis=1), today], axis=2)
 
     @functools.cached_property
-    def price_news(self) -> np.ndarray:
-        """Shaped (day, tick, 6): the size of today's latest moves, in two memories, and their direction, in four."""
+    def price_signals(self) -> np.ndarray:
+        """Shaped (day, tick, 6): the size of today's moves at the first two DECAY_TIMES, and their mean at all."""
         price = self._by_day(self._price)
         logs = np.log(np.where(price > 0, price, np.nan))
         usual_move = self.volatility[:, None] / price.shape[1] ** 0.5
@@ -200,9 +218,9 @@ def forecast_volume(earlier: np.ndarray, today: np.ndarray, seen: int) -> np.nda
         return np.full(len(today), today[:seen].sum() / max(seen, 1))
     volume = np.concatenate([earlier.ravel(), today])
     history = StockHistory(np.ones_like(volume), volume, len(today) * np.arange(len(earlier) + 2))
-    usual = history.expected[-1].astype(float)
-    yesterday, _, yesterdays_end, _, *recent = history.volume_news[-1, seen]
-    # Yesterday's surprise counts as one bar. The latest bar alone, which is the first memory, foretells little.
+    usual = history.expected_log_volume[-1].astype(float)
+    yesterday, _, yesterdays_end, _, *recent = history.volume_signals[-1, seen]
+    # Yesterday's surprise counts as one bar. The latest bar alone, which is the first decay time, foretells little.
     surprise = (CARRIED_OVER * (yesterday + yesterdays_end) + seen * np.mean(recent)) / (1 + seen)
-    added_before_the_log = THINNEST * np.exp(usual.mean())
+    added_before_the_log = VOLUME_FLOOR * np.exp(usual.mean())
     return np.asarray(np.maximum(np.exp(usual + surprise) - added_before_the_log, 0.0))

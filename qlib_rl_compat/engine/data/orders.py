@@ -1,4 +1,4 @@
-"""Orders with their days' data, as arrays."""
+"""Qlib's orders with the bars of their days, as arrays."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.stacking import object_array
 
 _FEATURES = ("today", "yesterday", "feature_times")
+_SECOND = 10**9
+_OPENING_FOLDER, _OPENING_PRICE = "opening", "$open0"
 
 
 @dataclass
@@ -33,15 +35,15 @@ class OrderArrays:
     first: np.ndarray
     """The first bar that the order may trade in."""
     stop: np.ndarray
-    """One past its last."""
+    """One past the last such bar. The bars from `first` to here are the order's window."""
     end: np.ndarray
     """The order's end time. All times are nanoseconds."""
     stock: np.ndarray
     """The `StockDays` that the prices are from."""
     day: np.ndarray
-    """The position of the order's day among those."""
+    """The position of the order's day among that stock's days."""
     bars: np.ndarray
-    """How many the day has."""
+    """The number of bars in the order's day."""
     times: np.ndarray
     price: np.ndarray
     volume: np.ndarray
@@ -74,14 +76,19 @@ class OrderArrays:
         )
 
     def put(self, rows: np.ndarray, other: OrderArrays) -> None:
-        """Let other orders take these rows."""
+        """Replace the orders in these rows with the `other` ones."""
         put_rows(self, rows, other)
         self._from_history.clear()
 
     def from_history(self, name: str, *arguments: int) -> np.ndarray:
-        """For each order, its day's row of an array of its stock's `History`. An array by bar or tick is given by tick.
+        """For each order, its day's row of an array of its stock's `StockHistory`.
 
-        The result is kept, and must not be changed.
+        Args:
+            name: The property or method that has the array.
+            arguments: Those of a method.
+
+        Returns:
+            An array that is cached, and must not be changed. One by bar or by tick has a column for each tick.
         """
         if (name, arguments) not in self._from_history:
             self._from_history[name, arguments] = self._gather(name, arguments)
@@ -92,13 +99,16 @@ class OrderArrays:
         for row, stock in enumerate(self.stock.tolist()):
             if stock:  # a row that no order has had yet holds 0
                 by_stock.setdefault(stock, []).append(row)
-        ticks, found = np.arange(self.price.shape[1] + 1), None
+        ticks = np.arange(self.price.shape[1] + 1)
+        found = None
         for stock, rows in by_stock.items():
-            table = getattr(stock.history, name)
-            days = (table(*arguments) if arguments else table)[self.day[rows]]
+            member = getattr(stock.history, name)
+            all_days = member(*arguments) if arguments else member
+            days = all_days[self.day[rows]]
             if days.ndim > 1 and days.shape[1] != len(ticks):
                 days = days.take(ticks, axis=1, mode="clip")
-            found = np.zeros((len(self), *days.shape[1:]), days.dtype) if found is None else found
+            if found is None:
+                found = np.zeros((len(self), *days.shape[1:]), days.dtype)
             found[rows] = days
         return np.asarray(found)
 
@@ -121,20 +131,20 @@ def put_rows(target: object, rows: np.ndarray, source: object) -> None:
             old[rows] = new
 
 
-_SECOND = 10**9
-_OPENING_FOLDER, _OPENING_PRICE = "opening", "$open0"
-
-
 class FeatureFiles(NamedTuple):
-    table: StockFiles
+    """Where a state interpreter's features are, and what it expects of them."""
+
+    files: StockFiles
     """Today's columns, then yesterday's."""
     bars: int | None
-    """How many a day must have."""
-    of_today: int
+    """How many bars a day must have, or None for any number."""
+    today_columns: int
     """How many of the columns are today's."""
 
 
-class _Days(NamedTuple):
+class _OrderDays(NamedTuple):
+    """The day of each order, from one kind of files. Short days are padded with zeros."""
+
     bars: np.ndarray
     times: np.ndarray
     values: np.ndarray
@@ -145,11 +155,83 @@ class _Days(NamedTuple):
     position: np.ndarray
 
 
+def load_orders(
+    orders: Sequence[Order], quotes: StockFiles, features: FeatureFiles | None, with_volatility: bool
+) -> OrderArrays:
+    """Check Qlib's orders, and read their days.
+
+    Args:
+        orders: At least one.
+        quotes: Their prices and volumes.
+        features: The state interpreter's features, if it reads any.
+        with_volatility: Whether to work out each day's volatility, which only costs need. Otherwise it is 0.
+
+    Raises:
+        FileNotFoundError: A stock has no file.
+        ValueError: The data cannot serve an order. The message names the order and the file.
+        UnsupportedPartError: Only Qlib's own simulator can run an order or read a file.
+    """
+    for order in orders:
+        _check_order(order)
+    start, end = np.array([(order.start_time.value, order.end_time.value) for order in orders]).T
+    dates = start // DAY_NANOSECONDS
+    days = _read_days(quotes, orders, dates, with_volatility)
+    exists = np.arange(days.times.shape[1]) < days.bars[:, None]
+    first = ((days.times < start[:, None]) & exists).sum(axis=1)
+    stop = ((days.times < end[:, None]) & exists).sum(axis=1)
+    for row in np.flatnonzero(first >= stop).tolist():
+        order = orders[row]
+        hours = f"from {order.start_time.time()} to {order.end_time.time()}"
+        _fail(order, f"{quotes.file(order.stock_id)} has no bars {hours}. Change the order's hours.")
+    feature_times, feature_values = _read_features(features, orders, dates)
+    today_columns = features.today_columns if features else 0
+    return OrderArrays(
+        source=object_array(orders),
+        symbol=np.array([order.stock_id for order in orders], object),
+        buying=np.array([OrderDir(order.direction) == OrderDir.BUY for order in orders]),
+        amount=np.array([order.amount for order in orders], float),
+        risk_aversion=np.array([getattr(order, "risk_aversion", np.nan) for order in orders], float),
+        first=first,
+        stop=stop,
+        end=end.copy(),
+        stock=days.stock,
+        day=days.position,
+        bars=days.bars,
+        times=days.times,
+        price=days.values[:, :, 0].astype(float),
+        volume=days.values[:, :, 1].astype(float),
+        float32_price=days.is_float32[:, 0].copy(),
+        float32_volume=days.is_float32[:, 1].copy(),
+        volatility=days.volatility,
+        opening_price=_opening_prices(quotes, orders, dates),
+        today=feature_values[:, :, :today_columns].copy(),
+        yesterday=feature_values[:, :, today_columns:].copy(),
+        feature_times=feature_times,
+    )
+
+
+def day_of(order: Order, files: StockFiles) -> tuple[StockDays, int]:
+    """The order's stock, and the position of its day among that stock's days."""
+    stock, position, _, _ = _find(files, [order], np.array([order.start_time.value // DAY_NANOSECONDS]))
+    return stock, int(position[0])
+
+
+def check_source(orders: OrderArrays, row: int, data_dir: str | Path, role: str) -> None:
+    """Raise ValueError unless an interpreter's `data_dir` has the same quotes as the simulator, for the order in `row`.
+
+    On arrays an interpreter takes earlier days from the simulator's data. `role` is "state" or "action".
+    """
+    own = quotes_in(data_dir).stock(orders.symbol[row])
+    used = orders.stock[row]
+    if own is not used and not np.array_equal(own.values, used.values[:, :2], equal_nan=True):
+        raise ValueError(f"The {role} interpreter's data_dir must be the simulator's (in YAML, feature_root_dir).")
+
+
 def _fail(order: Order, reason: str, kind: type[Exception] = ValueError) -> NoReturn:
     raise kind(f"Cannot execute the order for {order.stock_id} on {order.start_time.date()}: {reason}") from None
 
 
-def _check(order: Order) -> None:
+def _check_order(order: Order) -> None:
     if type(order) is not Order:
         refuse(f"the initial state {describe(order)}, which is not exactly Qlib's Order")
     for time in (order.start_time, order.end_time):
@@ -160,35 +242,22 @@ def _check(order: Order) -> None:
 
 
 def _find(
-    table: StockFiles, orders: Sequence[Order], days: np.ndarray
+    files: StockFiles, orders: Sequence[Order], dates: np.ndarray
 ) -> tuple[StockDays, np.ndarray, np.ndarray, np.ndarray]:
-    """The one stock of these orders, and what its `find` gives."""
+    """For orders of one stock: that stock, and the position, first bar and number of bars of each order's day."""
     name = orders[0].stock_id
     try:
-        stock = table.stock(name)
+        stock = files.stock(name)
     except FileNotFoundError:
-        missing = f"{table.file(name)} does not exist. Check the stock's name and the data folder."
+        missing = f"{files.file(name)} does not exist. Check the stock's name and the data folder."
         _fail(orders[0], missing, FileNotFoundError)
     except UnreadableDataError as error:
         refuse(f"on {error}")
-    position, first, count = stock.find(days)
+    position, first, count = stock.find(dates)
     if not count.all():
         reason = "has no bars on that day (a holiday, a suspension, or outside the data)"
-        _fail(orders[int(count.argmin())], f"{table.file(name)} {reason}. Remove the order or add the bars.")
+        _fail(orders[int(count.argmin())], f"{files.file(name)} {reason}. Remove the order or add the bars.")
     return stock, position, first, count
-
-
-def day_of(order: Order, table: StockFiles) -> tuple[StockDays, int]:
-    """The order's stock, and the position of its day."""
-    stock, position, _, _ = _find(table, [order], np.array([order.start_time.value // DAY_NANOSECONDS]))
-    return stock, int(position[0])
-
-
-def check_source(orders: OrderArrays, row: int, data_dir: str | Path, role: str) -> None:
-    """On arrays an interpreter takes earlier days from the simulator's data, so its `data_dir` must hold the same."""
-    own, used = quotes_in(data_dir).stock(orders.symbol[row]), orders.stock[row]
-    if own is not used and not np.array_equal(own.values, used.values[:, :2], equal_nan=True):
-        raise ValueError(f"The {role} interpreter's data_dir must be the simulator's (in YAML, feature_root_dir).")
 
 
 def _rows_by_stock(orders: Sequence[Order]) -> dict[str, list[int]]:
@@ -198,44 +267,41 @@ def _rows_by_stock(orders: Sequence[Order]) -> dict[str, list[int]]:
     return by_stock
 
 
-def _opening_prices(quotes: StockFiles, orders: Sequence[Order], days: np.ndarray) -> np.ndarray:
-    """A project stores them beside its quotes. Qlib's own data has none, and gives NaN."""
-    table = StockFiles(quotes.folder.with_name(_OPENING_FOLDER), (_OPENING_PRICE,))
-    prices = np.full(len(orders), np.nan)
-    for name, rows in _rows_by_stock(orders).items():
-        with contextlib.suppress(FileNotFoundError):
-            stock = table.stock(name)
-            _, first, count = stock.find(days[rows])
-            prices[rows] = np.where(count > 0, stock.values[:, 0].take(first, mode="clip"), np.nan)
-    return prices
-
-
-def _take(table: StockFiles, orders: Sequence[Order], days: np.ndarray, with_volatility: bool = False) -> _Days:
+def _read_days(
+    files: StockFiles, orders: Sequence[Order], dates: np.ndarray, with_volatility: bool = False
+) -> _OrderDays:
+    """Read the days stock by stock, and put them back in the orders' sequence. `dates` are counted from 1970."""
     by_stock = _rows_by_stock(orders)
-    bars, volatility = np.zeros(len(orders), int), np.zeros(len(orders))
-    is_float32 = np.zeros((len(orders), len(table.columns)), bool)
-    stocks, positions = np.empty(len(orders), object), np.zeros(len(orders), int)
+    bars = np.zeros(len(orders), int)
+    volatility = np.zeros(len(orders))
+    is_float32 = np.zeros((len(orders), len(files.columns)), bool)
+    stocks = np.empty(len(orders), object)
+    positions = np.zeros(len(orders), int)
     times, values = [], []
     for rows in by_stock.values():
-        stock, position, first, count = _find(table, [orders[row] for row in rows], days[rows])
+        stock, position, first, count = _find(files, [orders[row] for row in rows], dates[rows])
         bars[rows], is_float32[rows] = count, stock.is_float32
         stocks[rows], positions[rows] = stock, position
         if with_volatility:
             volatility[rows] = stock.history.volatility[position]
+        # The ranges from `first` to `first + count`, one after another.
         wanted = np.repeat(first - (count.cumsum() - count), count) + np.arange(count.sum())
         times.append(stock.times[wanted])
         values.append(stock.values.take(wanted, axis=0))
+
     as_read = np.concatenate(list(by_stock.values()))
     exists = np.arange(bars.max()) < bars[as_read, None]
-    back = as_read.argsort()
-    padded_times, padded_values = (_padded(np.concatenate(parts), exists)[back] for parts in (times, values))
-    for row, bar in np.argwhere((np.diff(padded_times) == 0) & exists[back, 1:]):
+    as_given = as_read.argsort()
+    padded_times = _padded(np.concatenate(times), exists)[as_given]
+    padded_values = _padded(np.concatenate(values), exists)[as_given]
+    for row, bar in np.argwhere((np.diff(padded_times) == 0) & exists[as_given, 1:]):
         again = f"has more than one bar at {pd.Timestamp(padded_times[row, bar])}. Remove the duplicated bars."
-        _fail(orders[row], f"{table.file(orders[row].stock_id)} {again}")
-    return _Days(bars, padded_times, padded_values, is_float32, volatility, stocks, positions)
+        _fail(orders[row], f"{files.file(orders[row].stock_id)} {again}")
+    return _OrderDays(bars, padded_times, padded_values, is_float32, volatility, stocks, positions)
 
 
 def _padded(bars: np.ndarray, exists: np.ndarray) -> np.ndarray:
+    """Lay a list of bars out on the mask `exists`, which is shaped (order, bar), with zeros elsewhere."""
     if exists.all():
         return bars.reshape(*exists.shape, *bars.shape[1:])
     padded = np.zeros((*exists.shape, *bars.shape[1:]), bars.dtype)
@@ -243,57 +309,29 @@ def _padded(bars: np.ndarray, exists: np.ndarray) -> np.ndarray:
     return padded
 
 
-def _features(
-    features: FeatureFiles | None, orders: Sequence[Order], days: np.ndarray
+def _read_features(
+    features: FeatureFiles | None, orders: Sequence[Order], dates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The times of each order's features, and their values. Both have no bars if there are no features."""
     if features is None:
         return np.zeros((len(orders), 0), np.int64), np.zeros((len(orders), 0, 0), np.float32)
-    taken = _take(features.table, orders, days)
-    for row in np.flatnonzero(taken.bars != (features.bars or taken.bars)).tolist():
+    days = _read_days(features.files, orders, dates)
+    for row in np.flatnonzero(days.bars != (features.bars or days.bars)).tolist():
         _fail(
             orders[row],
-            f"{features.table.file(orders[row].stock_id)} gives {taken.bars[row]} bars on that day, but the state "
+            f"{features.files.file(orders[row].stock_id)} gives {days.bars[row]} bars on that day, but the state "
             f"interpreter has data_ticks={features.bars}. Fill or drop that day, or correct the configuration.",
         )
-    return taken.times, taken.values.astype(np.float32, copy=False)
+    return days.times, days.values.astype(np.float32, copy=False)
 
 
-def load_orders(
-    orders: Sequence[Order], quotes: StockFiles, features: FeatureFiles | None, with_volatility: bool
-) -> OrderArrays:
-    """Raises an error that names the order and the file if the data cannot serve one."""
-    for order in orders:
-        _check(order)
-    start, end = np.array([(order.start_time.value, order.end_time.value) for order in orders]).T
-    day = _take(quotes, orders, start // DAY_NANOSECONDS, with_volatility)
-    exists = np.arange(day.times.shape[1]) < day.bars[:, None]
-    first, stop = (((day.times < time[:, None]) & exists).sum(axis=1) for time in (start, end))
-    for row in np.flatnonzero(first >= stop).tolist():
-        order = orders[row]
-        hours = f"from {order.start_time.time()} to {order.end_time.time()}"
-        _fail(order, f"{quotes.file(order.stock_id)} has no bars {hours}. Change the order's hours.")
-    feature_times, seen = _features(features, orders, start // DAY_NANOSECONDS)
-    of_today = features.of_today if features else 0
-    return OrderArrays(
-        source=object_array(orders),
-        symbol=np.array([order.stock_id for order in orders], object),
-        buying=np.array([OrderDir(order.direction) == OrderDir.BUY for order in orders]),
-        amount=np.array([order.amount for order in orders], float),
-        risk_aversion=np.array([getattr(order, "risk_aversion", np.nan) for order in orders], float),
-        first=first,
-        stop=stop,
-        end=end.copy(),
-        stock=day.stock,
-        day=day.position,
-        bars=day.bars,
-        times=day.times,
-        price=day.values[:, :, 0].astype(float),
-        volume=day.values[:, :, 1].astype(float),
-        float32_price=day.is_float32[:, 0].copy(),
-        float32_volume=day.is_float32[:, 1].copy(),
-        volatility=day.volatility,
-        opening_price=_opening_prices(quotes, orders, start // DAY_NANOSECONDS),
-        today=seen[:, :, :of_today].copy(),
-        yesterday=seen[:, :, of_today:].copy(),
-        feature_times=feature_times,
-    )
+def _opening_prices(quotes: StockFiles, orders: Sequence[Order], dates: np.ndarray) -> np.ndarray:
+    """The opening price of each order's day, from a folder beside the quotes. Qlib's data has none, and gives NaN."""
+    files = StockFiles(quotes.folder.with_name(_OPENING_FOLDER), (_OPENING_PRICE,))
+    prices = np.full(len(orders), np.nan)
+    for name, rows in _rows_by_stock(orders).items():
+        with contextlib.suppress(FileNotFoundError):
+            stock = files.stock(name)
+            _, first, count = stock.find(dates[rows])
+            prices[rows] = np.where(count > 0, stock.values[:, 0].take(first, mode="clip"), np.nan)
+    return prices

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from gym import Space
 
 KEYS = ("features", "price_features", "side", "vwap_share")
-LARGEST_SCORE = 5.0  # standard deviations
+"""Those of a `MarketStateInterpreter`'s observation."""
+LARGEST_Z_SCORE = 5.0
 LARGEST_TILT = 12.0  # log odds
 
 
@@ -33,11 +34,11 @@ class _Standardised(nn.Module):
         self.weight.copy_((spread > 1e-4) / spread.nan_to_num().clamp(min=1e-4))
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        return ((values - self.mean) * self.weight).clamp(-LARGEST_SCORE, LARGEST_SCORE)
+        return ((values - self.mean) * self.weight).clamp(-LARGEST_Z_SCORE, LARGEST_Z_SCORE)
 
 
 def _network(inputs: int, hidden: int) -> nn.Sequential:
-    """Its last layer starts at 0, so that the untrained policy is VWAP."""
+    """A network with one output. Its last layer starts at 0, so that the untrained policy is VWAP."""
     last = nn.Linear(hidden, 1)
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)
@@ -45,13 +46,15 @@ def _network(inputs: int, hidden: int) -> nn.Sequential:
 
 
 class DirectPolicy(BasePolicy):
-    """Adds to the log odds of VWAP's share of the position. `DirectVessel` trains it.
+    """A policy that starts as VWAP, and learns by how much to depart from it. `DirectVessel` trains it.
 
-    One network answers to costs and risk. A second one answers to prices, and counts only while `uses_prices`.
+    Its action is VWAP's share of the position, with a "tilt" added to the log odds of that share. One network gives
+    the tilt for costs and risk. A second gives one for prices, which counts only while the buffer ``uses_prices`` is
+    true.
 
     Args:
-        obs_space: That of a `MarketStateInterpreter`.
-        action_space: That of a `ShareActionInterpreter`.
+        obs_space: The observation space of a `MarketStateInterpreter`.
+        action_space: The action space of a `ShareActionInterpreter`.
         lr: AdamW's learning rate.
         hidden_dim: The width of each network's two hidden layers.
         weight_decay: AdamW's weight decay.
@@ -73,49 +76,105 @@ class DirectPolicy(BasePolicy):
         super().__init__()
         if not set(KEYS) <= set(getattr(obs_space, "spaces", ())) or not hasattr(action_space, "low"):
             raise ValueError("DirectPolicy needs a MarketStateInterpreter and a ShareActionInterpreter.")
-        plain, of_prices = (obs_space[key].shape[0] for key in KEYS[:2])
-        self.scale, self.price_scale = _Standardised(plain), _Standardised(of_prices)
-        self.cost_network, self.price_network = _network(plain, hidden_dim), _network(plain + of_prices, hidden_dim)
+        width = obs_space["features"].shape[0]
+        price_width = obs_space["price_features"].shape[0]
+        self.scale = _Standardised(width)
+        self.price_scale = _Standardised(price_width)
+        self.cost_network = _network(width, hidden_dim)
+        self.price_network = _network(width + price_width, hidden_dim)
         self.register_buffer("uses_prices", torch.tensor(False))
         self.optim = torch.optim.AdamW(self.parameters(), lr=lr, weight_decay=weight_decay)
         if weight_file is not None:
             self.load_state_dict(Trainer.get_policy_state_dict(Path(weight_file)))
 
     def standardise(self, features: torch.Tensor, price_features: torch.Tensor) -> None:
-        """Take each feature's mean and spread from these rows, unless the policy has them already."""
+        """Set the mean and the spread by which each feature is scaled, unless the policy has them already.
+
+        Args:
+            features: The ``features`` of the training observations, with a row for each.
+            price_features: Their ``price_features``.
+        """
         if not self.scale.weight.any():
             self.scale.fit(features)
             self.price_scale.fit(price_features)
 
-    def cost_tilt(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """What costs and risk add to the log odds. It is the same for a buy and a sell."""
-        return self.cost_network(self.scale(seen["features"]))[..., 0]
+    def cost_tilt(self, obs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """Run the network for costs and risk, which treats a buy and a sell alike.
 
-    def price_tilt(self, seen: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """What prices add to the log odds. What makes a sell hurry makes a buy wait."""
-        inputs = torch.cat([self.scale(seen["features"]), self.price_scale(seen["price_features"])], -1)
-        return self.price_network(inputs)[..., 0] * seen["side"]
+        Args:
+            obs: Observations, as tensors.
+
+        Returns:
+            What it adds to the log odds, for each observation.
+        """
+        return self.cost_network(self.scale(obs["features"]))[..., 0]
+
+    def price_tilt(self, obs: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        """Run the network for prices. What makes a sell hurry makes a buy wait.
+
+        Args:
+            obs: Observations, as tensors.
+
+        Returns:
+            What it adds to the log odds, for each observation.
+        """
+        inputs = torch.cat([self.scale(obs["features"]), self.price_scale(obs["price_features"])], -1)
+        return self.price_network(inputs)[..., 0] * obs["side"]
 
     @staticmethod
     def share(vwap_share: torch.Tensor, tilt: torch.Tensor) -> torch.Tensor:
-        """The share of the position to trade: VWAP's, with `tilt` added to its log odds."""
+        """Turn tilts into actions.
+
+        Args:
+            vwap_share: The share of the position that VWAP would trade.
+            tilt: What to add to its log odds.
+
+        Returns:
+            The share of the position to trade.
+        """
         odds = vwap_share * tilt.clamp(-LARGEST_TILT, LARGEST_TILT).exp()
         return odds / (odds + (1 - vwap_share))
 
     def forward(self, batch: Batch, state: object = None, **kwargs: object) -> Batch:
-        """For each observation in ``batch.obs``, the share of the position to trade, as ``act``."""
-        seen = {key: torch.as_tensor(batch.obs[key], device=self.uses_prices.device) for key in KEYS}
+        """Decide, as any tianshou policy does.
+
+        Args:
+            batch: Has the observations in ``obs``.
+            state: Is handed back, since the policy remembers nothing.
+            **kwargs: Not used.
+
+        Returns:
+            A batch whose ``act`` has the share of the position to trade, for each observation.
+        """
+        obs = {key: torch.as_tensor(batch.obs[key], device=self.uses_prices.device) for key in KEYS}
         with torch.no_grad():
-            tilt = self.cost_tilt(seen) + (self.price_tilt(seen) if self.uses_prices else 0.0)
-        return Batch(act=self.share(seen["vwap_share"], tilt.double()).cpu().numpy(), state=state)
+            tilt = self.cost_tilt(obs) + (self.price_tilt(obs) if self.uses_prices else 0.0)
+        return Batch(act=self.share(obs["vwap_share"], tilt.double()).cpu().numpy(), state=state)
 
     def learn(self, batch: Batch, **kwargs: object) -> NoReturn:
-        """Raises TypeError, since only `DirectVessel` can train this policy."""
+        """Refuse to learn from collected steps.
+
+        Args:
+            batch: Not used.
+            **kwargs: Not used.
+
+        Raises:
+            TypeError: Always, since only `DirectVessel` can train this policy.
+        """
         raise TypeError(
             "DirectPolicy learns from the cost model's gradient, and not from collected steps. Train it with "
             "DirectVessel, as `qlib-rl-compat train DIR --config direct` does."
         )
 
     def process_fn(self, batch: Batch, *args: object, **kwargs: object) -> NoReturn:
-        """Raises as `learn` does. tianshou calls this first."""
+        """Refuse as `learn` does. tianshou's ``update`` calls this first.
+
+        Args:
+            batch: Not used.
+            *args: Not used.
+            **kwargs: Not used.
+
+        Raises:
+            TypeError: Always.
+        """
         self.learn(batch)

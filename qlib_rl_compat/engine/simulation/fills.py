@@ -17,7 +17,14 @@ _NEARLY_A_LOT = 1e-9  # what float arithmetic takes off a whole number of lots
 
 
 def fills(wanted: Array, position: Array, caps: Array, closing: Array) -> Array:
-    """What each bar fills of what is `wanted` in it. The order's last bar, `closing`, also tries all that is left."""
+    """The shares that each bar of a step fills, shaped (order, bar).
+
+    Args:
+        wanted: The shares asked for in each bar.
+        position: What each order has left before the step.
+        caps: The most that each bar can fill.
+        closing: Marks the last bar of an order's window. As in Qlib, that bar also tries to fill all that is left.
+    """
     library = library_of(caps)
     dealt = library.minimum(wanted, caps)
     rest = position - dealt.sum(1)
@@ -58,7 +65,7 @@ def whole_lots(shares: np.ndarray, lot_size: np.ndarray | int) -> np.ndarray:
 
 
 def in_lots(amount: np.ndarray, position: np.ndarray, bars: int, lot_size: np.ndarray | int) -> np.ndarray:
-    """Shaped (order, bar): each amount to the nearest lot, spread over the bars as evenly as whole lots allow."""
+    """Each amount to the nearest lot within the position, spread evenly over `bars` bars. Shaped (order, bar)."""
     lots = np.minimum(np.round(amount / lot_size), whole_lots(position, lot_size) / lot_size)
-    so_far = np.floor(lots[:, None] * np.arange(bars + 1) / bars + 0.5)
-    return np.asarray(np.diff(so_far) * np.reshape(lot_size, (-1, 1)))
+    lots_so_far = np.floor(lots[:, None] * np.arange(bars + 1) / bars + 0.5)
+    return np.asarray(np.diff(lots_so_far) * np.reshape(lot_size, (-1, 1)))

@@ -1,4 +1,7 @@
-"""What a desk wants of an execution, as one figure in basis points of the order: the score. Higher is better."""
+"""The objectives, each of which gives an order a score in basis points of its value. Higher is better.
+
+In these formulas, `shares` is the part of its order that each bar filled, shaped (order, bar).
+"""
 
 from __future__ import annotations
 
@@ -13,61 +16,63 @@ from qlib_rl_compat.engine.simulation.costs import BASIS_POINTS, price_advantage
 
 OBJECTIVES = ("cost", "tracking", "shortfall")
 USUAL_SIZE = 0.01
-"""Of a day's volume: that of a generated order."""
+"""The size of an order that ``prepare`` generates, as a share of a day's volume."""
 AVERSION_UNIT = 0.01
 """At a risk aversion of 1, holding the whole order through a usual day costs this share of the day's volatility."""
 
 
 @dataclass
 class ObjectiveTerms(Generic[Array]):
-    """What the day's prices mean to each order. A term that the objective lacks has a single column of zeros."""
+    """An objective's coefficients for each order and bar, in bp. One that it lacks is a single column of zeros."""
 
     advantage: Array
     """What the whole order would gain in each bar, against the objective's benchmark."""
     unfilled_advantage: Array
     """What it would gain at the window's mean price, from which the penalty for unfilled shares is measured."""
-    exposure: Array
+    holding_charge: Array
     """The charge for holding the whole order into each bar."""
-    distance: Array
+    over_vwap: Array
     """Each bar's advantage over the market's VWAP."""
 
-    def price(self, shares: Array) -> Array:
-        """What the prices gave an order that filled these shares of itself in each bar."""
+    def price_gain(self, shares: Array) -> Array:
+        """Each order's price advantage over the benchmark, with its unfilled part at the window's mean price."""
         gain: Array = (shares * self.advantage).sum(1) + (1 - shares.sum(1)) * self.unfilled_advantage
         return gain
 
     def holding_risk(self, shares: Array) -> Array:
         """For each bar, the charge for the price's move while the order was not yet filled."""
         held = 1 - (shares.cumsum(1) - shares)
-        charges: Array = held * held * self.exposure
+        charges: Array = held * held * self.holding_charge
         return charges
 
     def tracking_risk(self, shares: Array) -> Array:
-        """How far the order ended from the market's VWAP, on either side."""
-        distance: Array = abs((shares * self.distance).sum(1))
+        """How far each order ended from the market's VWAP, on either side."""
+        distance: Array = abs((shares * self.over_vwap).sum(1))
         return distance
 
     def risk(self, shares: Array) -> Array:
-        """The whole charge for risk, of an order that filled these shares of itself in each bar."""
+        """Each order's whole charge for risk."""
         charge: Array = self.holding_risk(shares).sum(1) + self.tracking_risk(shares)
         return charge
 
 
-def score(price: Array, shares: Array, cost_bp: Array, penalty_bp: Array, risk: Array) -> Array:
-    """An order's score in bp: what the prices gave, less its costs, its penalty and its charge for risk.
+def score(price_gain: Array, shares: Array, cost_bp: Array, penalty_bp: Array, risk: Array) -> Array:
+    """An order's score in bp: its price gain, less its costs, its penalty and its charge for risk.
 
     Args:
-        price: From `Stakes.price`.
+        price_gain: From `ObjectiveTerms.price_gain`.
         shares: The part of its order that each bar filled, shaped (order, bar).
         cost_bp: The cost of each of those fills.
         penalty_bp: The charge for a share that stays unfilled.
-        risk: From `Stakes.risk`.
+        risk: From `ObjectiveTerms.risk`.
     """
-    total: Array = price - (shares * cost_bp).sum(1) - (1 - shares.sum(1)) * penalty_bp - risk
+    total: Array = price_gain - (shares * cost_bp).sum(1) - (1 - shares.sum(1)) * penalty_bp - risk
     return total
 
 
-def stakes(objective: str, orders: OrderArrays, twap: np.ndarray, aversion: float) -> ObjectiveTerms[np.ndarray]:
+def objective_terms(
+    objective: str, orders: OrderArrays, twap: np.ndarray, aversion: float
+) -> ObjectiveTerms[np.ndarray]:
     """The terms of an objective for these orders.
 
     Args:
@@ -76,18 +81,30 @@ def stakes(objective: str, orders: OrderArrays, twap: np.ndarray, aversion: floa
         twap: The mean price of each order's window.
         aversion: The risk aversion of the orders that have none of their own.
     """
-    price, none = window_prices(orders), np.zeros((len(orders), 1))
-    if objective == "tracking":
-        return ObjectiveTerms(none, none[:, 0], none, advantage_over(market_vwap(orders), orders))
+    zeros = np.zeros((len(orders), 1))
+    terms = ObjectiveTerms(advantage=zeros, unfilled_advantage=zeros[:, 0], holding_charge=zeros, over_vwap=zeros)
     if objective == "cost":
-        return ObjectiveTerms(advantage_over(twap, orders), none[:, 0], none, none)
-    arrival = arrival_price(orders)
-    # No schedule can avoid the move up to the window's first price, so that move is not charged as risk.
-    known = np.maximum.accumulate(np.where(np.isnan(price), 0, np.arange(price.shape[1])), axis=1)
-    moves = np.nan_to_num(np.diff(np.take_along_axis(price, known, axis=1), prepend=np.nan) / arrival[:, None])
-    charge = aversions(orders, aversion) * AVERSION_UNIT * BASIS_POINTS / orders.volatility
-    at_twap = price_advantage(twap, arrival, orders.buying)
-    return ObjectiveTerms(advantage_over(arrival, orders), at_twap, charge[:, None] * moves**2, none)
+        terms.advantage = advantage_over(twap, orders)
+    elif objective == "tracking":
+        terms.over_vwap = advantage_over(market_vwap(orders), orders)
+    else:
+        arrival = arrival_price(orders)
+        terms.advantage = advantage_over(arrival, orders)
+        terms.unfilled_advantage = price_advantage(twap, arrival, orders.buying)
+        charge = aversions(orders, aversion) * AVERSION_UNIT * BASIS_POINTS / orders.volatility
+        terms.holding_charge = charge[:, None] * _price_moves(orders, arrival) ** 2
+    return terms
+
+
+def _price_moves(orders: OrderArrays, arrival: np.ndarray) -> np.ndarray:
+    """Each bar's change from the window's latest price before it, as a share of the arrival price.
+
+    No schedule can avoid the move up to the window's first price, so that one counts as 0.
+    """
+    price = window_prices(orders)
+    latest_priced = np.maximum.accumulate(np.where(np.isnan(price), 0, np.arange(price.shape[1])), axis=1)
+    carried_forward = np.take_along_axis(price, latest_priced, axis=1)
+    return np.asarray(np.nan_to_num(np.diff(carried_forward, prepend=np.nan) / arrival[:, None]))
 
 
 def aversions(orders: OrderArrays, default: float) -> np.ndarray:

@@ -1,8 +1,9 @@
-"""What a part's ``on_arrays`` is given: the states of many orders."""
+"""The loop that runs a batch of orders to its end, and the `States` that it shows to whoever decides."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Callable
 
 import numpy as np
@@ -11,42 +12,50 @@ from qlib_rl_compat.engine.arrays import between, divided
 from qlib_rl_compat.engine.simulation.batch import OrderBatch
 
 
-def share_of_rest(now: np.ndarray, then: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """Of a rising curve's way from `now` to its `end`, the share up to `then`. All of it if the curve stays flat."""
-    return divided(then - now, end - now, 1.0)
-
-
 def _of_orders(name: str, doc: str) -> property:
     return property(lambda self: getattr(self.batch.orders, name)[self.rows], doc=doc)
 
 
-def _of_book(name: str, doc: str) -> property:
+def _of_batch(name: str, doc: str) -> property:
     return property(lambda self: getattr(self.batch, name)[self.rows], doc=doc)
 
 
 class States:
-    """Each array has a row for each order, and is a copy. Those by bar have a column for each bar of the day.
+    """The states of many orders, as a reward's, interpreter's or baseline's ``on_arrays`` gets them.
 
-    As in Qlib, prices, volumes and features are of the whole day. `is_past` marks what a policy could know.
+    Each array has a row for each order, and ``len(states)`` is their number. An array "by bar" is shaped (order, bar),
+    with a column for each bar of the day. Bars are counted from 0 at the day's start.
+
+    As in Qlib, prices, volumes and features are of the whole day. Mask them with `is_past` in anything that a policy
+    sees.
+
+    Args:
+        batch: The engine's orders in progress. The engine makes these objects, so user code need not.
+        rows: The positions of these orders in it.
     """
 
     symbol = _of_orders("symbol", "The stock's name.")
-    buying = _of_orders("buying", "True for a buy.")
-    amount = _of_orders("amount", "The whole order.")
+    buying = _of_orders("buying", "True for a buy, and False for a sell.")
+    amount = _of_orders("amount", "The shares of the whole order.")
     first = _of_orders("first", "The first bar of the order's window.")
-    stop = _of_orders("stop", "One past its last.")
-    price = _of_orders("price", "By bar.")
-    volume = _of_orders("volume", "By bar.")
-    today = _of_orders("today", "The state interpreter's features, shaped (order, bar, column).")
-    yesterday = _of_orders("yesterday", "The same for its feature_columns_yesterday.")
-    position = _of_book("position", "What is left to trade.")
-    cur_step = _of_book("steps", "The number of steps taken.")
-    tick = _of_book("tick", "The first bar of the next step.")
-    previous_tick = _of_book("previous_tick", "The first bar of the latest step.")
-    dealt = _of_book("dealt", "The shares filled, by bar.")
+    stop = _of_orders("stop", "One past the last bar of the order's window.")
+    price = _of_orders("price", "The market's price, by bar.")
+    volume = _of_orders("volume", "The market's volume, by bar.")
+    today = _of_orders(
+        "today",
+        "The state interpreter's ``feature_columns_today``, shaped (order, bar, column). It is empty unless that "
+        "interpreter runs on arrays, and its ``processed_data_provider`` is Qlib's ``HandlerProcessedDataProvider``.",
+    )
+    yesterday = _of_orders("yesterday", "Like `today`, for the ``feature_columns_yesterday``.")
+    position = _of_batch("position", "The shares that are left to trade.")
+    cur_step = _of_batch("steps", "The number of steps taken.")
+    tick = _of_batch("tick", "The first bar of the next step.")
+    previous_tick = _of_batch("previous_tick", "The first bar of the latest step.")
+    dealt = _of_batch("dealt", "The shares filled, by bar.")
 
     def __init__(self, batch: OrderBatch, rows: np.ndarray) -> None:
-        self.batch, self.rows = batch, rows
+        self.batch = batch
+        self.rows = rows
         self.logs: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -64,46 +73,77 @@ class States:
 
     @property
     def is_past(self) -> np.ndarray:
-        """By bar: whether it has ended."""
+        """Whether each bar has ended, by bar."""
         return self.bars(np.zeros(len(self), int), self.tick)
 
     def bars(self, first: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """By bar: whether it lies from each order's `first` up to, but without, its `stop`."""
+        """Mark a range of each order's bars.
+
+        Args:
+            first: The first bar of each order's range.
+            stop: One past its last.
+
+        Returns:
+            A mask by bar.
+        """
         return between(first, stop, self.batch.dealt.shape[1])
 
     @functools.cached_property
     def last_step(self) -> dict[str, np.ndarray]:
-        """The numbers in the last row of Qlib's ``history_steps``."""
+        """The numbers in the last row of Qlib's ``history_steps``, by column."""
         return self.batch.step_metrics(self.rows)
 
     @functools.cached_property
     def metrics(self) -> dict[str, np.ndarray]:
-        """The numbers in Qlib's ``metrics``, for the order so far."""
+        """The numbers in Qlib's ``metrics``, by name, for the order so far."""
         return self.batch.metrics(self.rows)
-
-    def share_by(self, reached: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The share of the position that the next step trades, to follow a rising curve that `reached` reads off."""
-        return share_of_rest(*reached(np.stack([self.tick, self.next_tick, self.stop], axis=1)).T)
 
     @functools.cached_property
     def twap_share(self) -> np.ndarray:
-        """The share of the position that the next step trades if it is spread evenly over the bars that are left."""
+        """The share of the position that the next step trades, if that is spread evenly over the bars that are left."""
         return self.share_by(lambda ticks: ticks)
 
     @functools.cached_property
     def vwap_share(self) -> np.ndarray:
-        """The same if it is spread as the stock's volume was on its previous 60 days."""
+        """Like `twap_share`, if the position is spread as the stock's volume was on its previous 60 days."""
         return self.share_by(functools.partial(self.batch.orders.usual_curve, self.rows))
 
     def weighted_share(self, weights: np.ndarray) -> np.ndarray:
-        """The same if it is spread in proportion to `weights`, which are by bar."""
-        reached = np.pad(np.broadcast_to(weights, (len(self), weights.shape[-1])).cumsum(axis=1), [(0, 0), (1, 0)])
-        return self.share_by(lambda ticks: np.take_along_axis(reached, ticks, axis=1))
+        """Like `twap_share`, if the position is spread in proportion to weights.
+
+        Args:
+            weights: By bar, or one row for all orders.
+
+        Returns:
+            The share of each position that the next step trades. It is 1 if the bars that are left have no weight.
+        """
+        weights = np.broadcast_to(weights, (len(self), weights.shape[-1]))
+        so_far = np.pad(weights.cumsum(axis=1), [(0, 0), (1, 0)])
+        return self.share_by(lambda ticks: np.take_along_axis(so_far, ticks, axis=1))
+
+    def share_by(self, curve: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Like `twap_share`, if trading follows a cumulative curve.
+
+        Args:
+            curve: Takes bars shaped (order, 3), and gives the curve's value at the start of each, in any unit.
+
+        Returns:
+            The share of each position that the next step trades. It is 1 if the curve does not rise any more.
+        """
+        ticks = np.stack([self.tick, self.next_tick, self.stop], axis=1)
+        return share_of_rest(*curve(ticks).T)
 
     def log(self, name: str, values: np.ndarray) -> None:
-        """As ``Reward.log``, with a number for each order. A name that is taken gets /2, /3 and so on."""
-        names = (name, *(f"{name}/{number}" for number in range(2, len(self.logs) + 3)))
-        self.logs[next(each for each in names if each not in self.logs)] = np.broadcast_to(values, len(self))
+        """Log from a reward, as ``Reward.log`` does for one order.
+
+        Args:
+            name: If it has been logged in this step already, it gets ``/2``, ``/3`` and so on.
+            values: A number for each order, or one for all.
+        """
+        free_name, numbers = name, itertools.count(2)
+        while free_name in self.logs:
+            free_name = f"{name}/{next(numbers)}"
+        self.logs[free_name] = np.broadcast_to(values, len(self))
 
 
 Decide = Callable[[States], np.ndarray]
@@ -111,7 +151,7 @@ Decide = Callable[[States], np.ndarray]
 
 
 def run(batch: OrderBatch, decide: Decide, after_step: Callable[[np.ndarray], None] | None = None) -> OrderBatch:
-    """Run every order to its end. `after_step` gets the rows of each step. Returns the book."""
+    """Run every order to its end, and return the batch. `after_step` is called with the rows that took each step."""
     rows = np.arange(len(batch.orders))
     while len(rows := rows[~batch.done(rows)]):
         batch.step(rows, decide(States(batch, rows)))
@@ -120,11 +160,17 @@ def run(batch: OrderBatch, decide: Decide, after_step: Callable[[np.ndarray], No
     return batch
 
 
+def share_of_rest(now: np.ndarray, then: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """From three values of a cumulative curve: the share of its rise from `now` to `end` that it makes by `then`."""
+    return divided(then - now, end - now, 1.0)
+
+
 def twap_amounts(states: States) -> np.ndarray:
-    """TWAP's amounts: what is left, spread evenly over the bars that are left."""
+    """The next amounts under TWAP, which spreads what is left evenly over the bars that are left."""
     return np.asarray(states.position * states.twap_share)
 
 
 def twap_scores(batch: OrderBatch, rows: np.ndarray) -> np.ndarray:
     """What these orders would score under TWAP, with the same costs and limits."""
-    return run(OrderBatch(batch.orders.take(rows), batch.settings), twap_amounts).score(np.arange(len(rows)))
+    afresh = OrderBatch(batch.orders.take(rows), batch.settings)
+    return run(afresh, twap_amounts).score(np.arange(len(rows)))

@@ -141,7 +141,7 @@ def examples(agent: BaseAgent, orders: OrderList, table: pd.DataFrame, clock_shi
         example["times"] = list(times.strftime("%H:%M"))
         example["prices"] = [float(f"{price:.7g}") for price in batch.orders.price[row, bars]]
         for name, each in (("policy", batch), ("twap", others["twap"])):
-            example[name] = metrics.filled_shares(each)[row, bars].round(6).tolist()
+            example[name] = each.filled_shares()[row, bars].round(6).tolist()
     return list(found)
 
 

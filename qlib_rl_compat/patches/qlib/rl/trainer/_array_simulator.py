@@ -1,11 +1,16 @@
-"""A stage runs on the engine where nobody could tell, and otherwise on Qlib's code."""
+"""The row ``array_simulator``: a stage runs on the engine if no code of a user's could see a difference.
+
+This module decides without importing the engine, so that a task of another kind does not pay for that import.
+"""
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
 from qlib.data.dataset.handler import DataHandlerLP
 from qlib.rl import interpreter as validation
+from qlib.rl.data.native import HandlerProcessedDataProvider
 from qlib.rl.order_execution import FullHistoryStateInterpreter, SingleAssetOrderExecutionSimple
 from qlib.rl.reward import Reward, RewardCombination
 from qlib.rl.trainer import trainer as trainers
@@ -15,7 +20,6 @@ from qlib_rl_compat.envs import finite
 from qlib_rl_compat.envs.workers import lifecycle
 from qlib_rl_compat.patches._upstream import is_library_code, runs_library_code_only
 from qlib_rl_compat.patches.qlib.rl.trainer import _batched, vessel
-from qlib_rl_compat.patches.qlib.rl.trainer._why_not_engine import cause_of, say_why
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
@@ -27,6 +31,8 @@ _SKIPPED_FUNCTIONS = (
     (finite_env, "check_nan_observation"),
     (finite_env, "is_invalid"),
 )
+"""Qlib's own vector env calls these, and the engine does not."""
+_logger = logging.getLogger("qlib_rl_compat.array_simulator")
 
 
 def vector_env(
@@ -34,24 +40,40 @@ def vector_env(
 ) -> FiniteVectorEnv | None:
     """A stage's vector env on the engine, or None if Qlib's code must run it.
 
-    `method` names the vessel's method that gets it, and `qlibs_venv_fn` makes Qlib's own vector env.
+    Args:
+        trainer: With its vessel and stage set.
+        method: The name of the vessel's method that gets the vector env: train, validate or test.
+        iterator: The stage's orders.
+        qlibs_venv_fn: Makes Qlib's own vector env, which takes over if the engine fails within the stage.
     """
     if trainer.finite_env_type not in lifecycle.MODES or iterator is None:
         return None
-    reason = next(_obstacles(trainer, method), None)
-    if reason is None:
-        from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
+    obstacle = next(_obstacles(trainer, method), None)
+    if obstacle is not None:
+        _say_why(obstacle)
+        return None
+    from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
 
-        try:
-            _batched.require_reproduced()
-            return _on_engine.vector_env(trainer, iterator, qlibs_venv_fn)
-        except Exception as error:  # whether that is a fault is for Qlib's code to say
-            reason = cause_of(error)
-    say_why(reason)
-    return None
+    def fall_back(cause: Exception) -> FiniteVectorEnv:
+        _say_why(cause)
+        return qlibs_venv_fn()
+
+    try:
+        _batched.require_reproduced()
+        return _on_engine.vector_env(trainer, iterator, fall_back)
+    except Exception as error:  # whether that is a fault is for Qlib's code to say
+        _say_why(error)
+        return None
 
 
-def _rewards(reward: Reward | None) -> Iterator[object]:
+def _say_why(cause: Exception | str) -> None:
+    part = getattr(cause, "part", "")  # the whole message of an UnsupportedPartError has advice for ``batched``
+    reason = f"the engine cannot run {part}" if part else str(cause)
+    _logger.debug("This stage runs Qlib's own simulator, and not the array engine: %s", reason)
+
+
+def _rewards(reward: Reward | None) -> Iterator[Reward]:
+    """The reward and, in a combination, each of its parts."""
     if reward is None:
         return
     yield reward
@@ -61,15 +83,16 @@ def _rewards(reward: Reward | None) -> Iterator[object]:
 
 
 def _obstacles(trainer: Trainer, method: str) -> Iterator[str]:
-    """The code of a user's that the engine would skip, or that could see a difference."""
-    own, state = trainer.vessel, trainer.vessel.state_interpreter
+    """The reasons not to use the engine: code of a user's that it would skip, or that could see a difference."""
+    own = trainer.vessel
+    state = own.state_interpreter
     for part in (state, own.action_interpreter, *_rewards(own.reward)):
         if type(part) not in _batched.PARTS or not runs_library_code_only(part):
             yield f"this {type(part).__name__} is not exactly one of Qlib's order-execution parts"
-    from qlib_rl_compat.engine.data.days import is_qlibs_provider  # only now: most tasks are declined above
-
-    if type(state) is FullHistoryStateInterpreter and not is_qlibs_provider(state.processed_data_provider):
-        yield "the data provider is not exactly HandlerProcessedDataProvider"
+    if type(state) is FullHistoryStateInterpreter:
+        provider = state.processed_data_provider
+        if type(provider) is not HandlerProcessedDataProvider or not runs_library_code_only(provider):
+            yield "the data provider is not exactly HandlerProcessedDataProvider"
     if getattr(own.simulator_fn, "func", SingleAssetOrderExecutionSimple) is not SingleAssetOrderExecutionSimple:
         yield "the simulator is not exactly SingleAssetOrderExecutionSimple"
     if not (runs_library_code_only(trainer) and is_library_code(getattr(own, method))):

@@ -1,4 +1,4 @@
-"""``finite_env_type="batched"``: the code of Qlib's that the engine stands in for."""
+"""The row ``batched_mode``, and the list of Qlib's functions whose results the engine reproduces."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
-_OBSERVING = ("__call__", "interpret", "validate", "observation_space")
-_ACTING = ("__call__", "interpret", "validate", "action_space")
+_STATE_METHODS = ("__call__", "interpret", "validate", "observation_space")
+_ACTION_METHODS = ("__call__", "interpret", "validate", "action_space")
 PARTS: dict[type, tuple[str, ...]] = {
-    interpreter.FullHistoryStateInterpreter: (*_OBSERVING, "_mask_future_info"),
-    interpreter.CurrentStepStateInterpreter: _OBSERVING,
-    interpreter.DummyStateInterpreter: _OBSERVING,
-    interpreter.CategoricalActionInterpreter: _ACTING,
-    interpreter.TwapRelativeActionInterpreter: _ACTING,
+    interpreter.FullHistoryStateInterpreter: (*_STATE_METHODS, "_mask_future_info"),
+    interpreter.CurrentStepStateInterpreter: _STATE_METHODS,
+    interpreter.DummyStateInterpreter: _STATE_METHODS,
+    interpreter.CategoricalActionInterpreter: _ACTION_METHODS,
+    interpreter.TwapRelativeActionInterpreter: _ACTION_METHODS,
     reward.PAPenaltyReward: ("__call__", "reward"),
     reward.PPOReward: ("__call__", "reward"),
     combinations.RewardCombination: ("reward",),
 }
-"""Where a user has replaced one of these methods, the engine calls it for each order."""
+"""Qlib's parts that run on arrays, with the methods that this skips. A part with one replaced is called per order."""
 _REPRODUCED: dict[Owner, tuple[str, ...]] = {
     simulator_simple.SingleAssetOrderExecutionSimple: (
         *("__init__", "get_backtest_data", "step", "get_state", "done"),
@@ -42,6 +42,7 @@ _REPRODUCED: dict[Owner, tuple[str, ...]] = {
     native.DataframeIntradayBacktestData: ("__init__", "get_deal_price", "get_volume", "get_time_index"),
     EnvWrapper: ("reset", "step"),
 }
+"""What the engine never calls, so it cannot run if one of these has been changed."""
 _ALIASES = (
     (trainers, "EnvWrapper", EnvWrapper),
     (simulator_simple, "DataframeIntradayBacktestData", native.DataframeIntradayBacktestData),
@@ -49,6 +50,7 @@ _ALIASES = (
     (simulator_simple, "EPS", simulator_simple.EPS),
     (simulator_simple, "EPS_T", simulator_simple.EPS_T),
 )
+"""Names that Qlib's modules look up when they run, with the values that the engine assumes."""
 
 
 def require_known_qlib() -> None:
@@ -59,9 +61,10 @@ def require_known_qlib() -> None:
 
 
 def require_reproduced() -> None:
-    """Raise ShapeError if a user has replaced code that the engine always stands in for."""
+    """Raise ShapeError if a user has replaced code that the engine never calls."""
     for owner, names in _REPRODUCED.items():
         require_known(owner, *names)
+    # Another row wraps the loader, so its expected value is read at each call.
     loader = simulator_simple, "load_handler_intraday_processed_data", native.load_handler_intraday_processed_data
     for module, name, value in (*_ALIASES, loader):
         if getattr(module, name) is not value:
@@ -70,11 +73,11 @@ def require_reproduced() -> None:
 
 def vector_env(trainer: Trainer, iterator: Iterable[object] | None) -> FiniteVectorEnv:
     """A stage's vector env under ``batched``. Raises ValueError for anything that the engine does not reproduce."""
+    from qlib_rl_compat.engine.errors import refuse
     from qlib_rl_compat.patches.qlib.rl.trainer import _on_engine
 
     try:
         require_reproduced()
     except ShapeError as error:
-        remedy = 'Set parallel_mode (in Python, finite_env_type) to "dummy", which runs anything.'
-        raise ValueError(f"parallel_mode batched cannot run here: {error}. {remedy}") from None
+        refuse(f"here: {error}")
     return _on_engine.vector_env(trainer, iterator)

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import numpy as np
@@ -9,6 +10,7 @@ from qlib.backtest.decision import OrderDir
 
 from qlib_rl_compat.engine.data.history import volatilities
 from qlib_rl_compat.engine.loader import OrderLoader
+from qlib_rl_compat.engine.simulation.costs import per_share_cost
 from qlib_rl_compat.engine.simulation.rollout import States, run, twap_amounts
 from qlib_rl_compat.execution import Costs, NetPAReward, NetPPOReward, SimulatorWithCosts
 from tests.engine.conftest import THIN
@@ -19,8 +21,8 @@ from tests.patches.scenarios import order_for
 pytestmark = pytest.mark.each_numpy
 
 
-def engine_for(market, vol_limit=None, desk=(), **costs):
-    steps = {"data_granularity": market.bar, "ticks_per_step": market.step, "vol_threshold": vol_limit, **dict(desk)}
+def loader_for(market, vol_limit=None, options=(), **costs):
+    steps = {"data_granularity": market.bar, "ticks_per_step": market.step, "vol_threshold": vol_limit, **dict(options)}
     return OrderLoader(functools.partial(SimulatorWithCosts, data_dir=market.root / "pickle", costs=costs, **steps))
 
 
@@ -39,8 +41,8 @@ def steady(tmp_path_factory):
 
 def test_impact_is_that_of_almgren_and_others(steady):
     orders = [order_for(steady, day=2, amount=1e4)]
-    spread_out = figures(run(engine_for(steady).load(orders), twap_amounts))
-    in_one_step = figures(run(engine_for(steady).load(orders), lambda states: states.position))
+    spread_out = figures(run(loader_for(steady).load(orders), twap_amounts))
+    in_one_step = figures(run(loader_for(steady).load(orders), lambda states: states.position))
     assert spread_out["cost_bp"][0] == pytest.approx(1.79, abs=0.005)
     assert in_one_step["cost_bp"][0] == pytest.approx(8.35, abs=0.005)
     assert spread_out["net_pa"][0] == pytest.approx(spread_out["pa"][0] - spread_out["cost_bp"][0])
@@ -48,20 +50,34 @@ def test_impact_is_that_of_almgren_and_others(steady):
 
 def test_only_sells_pay_the_tax(steady):
     orders = [order_for(steady, side=side) for side in (OrderDir.BUY, OrderDir.SELL)]
-    batch = run(engine_for(steady, impact=0, **COSTS).load(orders), twap_amounts)
+    batch = run(loader_for(steady, impact=0, **COSTS).load(orders), twap_amounts)
     assert figures(batch)["cost_bp"].tolist() == pytest.approx([2, 7])
 
 
 def test_a_symbol_may_have_its_own_spread_and_fees(rough_market):
     orders = [order_for(rough_market, stock=stock, side=OrderDir.SELL) for stock in (0, 1)]
     own = {orders[1].stock_id: {"half_spread_bp": 4, "sell_tax_bp": 0}}
-    batch = run(engine_for(rough_market, impact=0, by_symbol=own, **COSTS).load(orders), twap_amounts)
+    batch = run(loader_for(rough_market, impact=0, by_symbol=own, **COSTS).load(orders), twap_amounts)
     assert figures(batch)["cost_bp"].tolist() == pytest.approx([7, 4.5])
+
+
+def test_another_rate_takes_one_field(rough_market):
+    @dataclasses.dataclass(frozen=True)
+    class WithStampDuty(Costs):
+        stamp_duty_bp: float = per_share_cost("Stamp duty", on_sells=False)
+
+    costs = WithStampDuty.of({"impact": 0, "stamp_duty_bp": 50, "by_symbol": {"S001": {"stamp_duty_bp": 10}}})
+    simulator_fn = functools.partial(SimulatorWithCosts, data_dir=rough_market.root / "pickle", costs=costs)
+    orders = [order_for(rough_market), order_for(rough_market, 1), order_for(rough_market, side=OrderDir.SELL)]
+    batch = run(OrderLoader(simulator_fn).load(orders), twap_amounts)
+    assert figures(batch)["cost_bp"].tolist() == pytest.approx([50, 10, 0])
+    with pytest.raises(ValueError, match="stamp_duty_bp is -1"):
+        WithStampDuty(stamp_duty_bp=-1)
 
 
 @pytest.mark.parametrize(("first_step", "reward"), [(1 / 13, 0), (0.08, -1), (0.5, -1)])
 def test_the_ppo_reward_compares_with_twap_under_the_same_costs(steady, first_step, reward):
-    batch = engine_for(steady, half_spread_bp=5).load([order_for(steady, day=2, amount=1e4)])
+    batch = loader_for(steady, half_spread_bp=5).load([order_for(steady, day=2, amount=1e4)])
     run(batch, lambda states: twap_amounts(states) if states.cur_step.any() else states.position * first_step)
     assert figures(batch)["net_pa"][0] < -5
     assert NetPPOReward().on_arrays(States(batch, np.array([0]))).tolist() == [reward]
@@ -69,7 +85,7 @@ def test_the_ppo_reward_compares_with_twap_under_the_same_costs(steady, first_st
 
 @given(ORDERS, st.sampled_from([None, 0.25]), st.sampled_from([1, 100]))
 def test_with_lots_only_an_orders_last_bar_fills_an_odd_amount(rough_market, order, vol_limit, lot):
-    batch = engine_for(rough_market, vol_limit, {"lot_size": lot}).load([order_for(rough_market, **order)])
+    batch = loader_for(rough_market, vol_limit, {"lot_size": lot}).load([order_for(rough_market, **order)])
     run(batch, twap_amounts)
     assert not (batch.dealt[0, : batch.orders.stop[0] - 1] % lot).any()
     assert (batch.dealt <= batch.caps).all()
@@ -77,12 +93,12 @@ def test_with_lots_only_an_orders_last_bar_fills_an_odd_amount(rough_market, ord
 
 
 def test_an_order_of_a_few_lots_keeps_to_its_schedule(steady):
-    batch = run(engine_for(steady, desk={"lot_size": 100}).load([order_for(steady, amount=300)]), twap_amounts)
+    batch = run(loader_for(steady, options={"lot_size": 100}).load([order_for(steady, amount=300)]), twap_amounts)
     assert (np.flatnonzero(batch.dealt[0]) // 6).tolist() == [2, 6, 10]
 
 
 def test_tracking_charges_the_distance_from_the_markets_vwap(rough_market):
-    batch = engine_for(rough_market, desk={"objective": "tracking"}, **COSTS).load([order_for(rough_market)])
+    batch = loader_for(rough_market, options={"objective": "tracking"}, **COSTS).load([order_for(rough_market)])
     (row,) = figures(run(batch, twap_amounts)).itertuples()
     vwap = np.average(batch.orders.price[0], weights=batch.orders.volume[0])
     assert row.risk_bp == pytest.approx(abs(row.trade_price / vwap - 1) * 1e4)
@@ -92,8 +108,8 @@ def test_tracking_charges_the_distance_from_the_markets_vwap(rough_market):
 def test_shortfall_charges_for_what_is_held_by_each_orders_own_aversion(steady):
     orders = [order_for(steady, day=2, amount=1e4, side=OrderDir.BUY) for _ in range(2)]
     orders[1].risk_aversion = 6.0
-    desk = {"objective": "shortfall", "risk_aversion": 2.0}
-    batch = run(engine_for(steady, desk=desk).load(orders), lambda states: 0 * states.position)
+    options = {"objective": "shortfall", "risk_aversion": 2.0}
+    batch = run(loader_for(steady, options=options).load(orders), lambda states: 0 * states.position)
     found = figures(batch)
     # Holding all of it through a usual day, with a volatility of 200 bp.
     assert found["risk_bp"].tolist() == pytest.approx([4, 12], rel=0.005)
@@ -113,7 +129,7 @@ def test_volatility_comes_from_earlier_days_only(day):
 
 @pytest.mark.parametrize("vol_limit", [None, 0.25])
 def test_fills_keep_to_the_volume_in_the_last_step_too(rough_market, vol_limit):
-    batch = engine_for(rough_market, vol_limit).load([order_for(rough_market, day=THIN, amount=3e7)])
+    batch = loader_for(rough_market, vol_limit).load([order_for(rough_market, day=THIN, amount=3e7)])
     run(batch, twap_amounts)
     volume = batch.orders.volume
     assert not batch.dealt[volume == 0].any()
@@ -126,7 +142,7 @@ def test_fills_keep_to_the_volume_in_the_last_step_too(rough_market, vol_limit):
 
 @given(ORDERS, st.sampled_from([None, 0.01, 0.25]), st.integers(0, 99))
 def test_rewards_add_up_to_net_pa_and_any_fill_beats_leaving_it(rough_market, order, vol_limit, seed):
-    batch = engine_for(rough_market, vol_limit, **COSTS).load([order_for(rough_market, **order)])
+    batch = loader_for(rough_market, vol_limit, **COSTS).load([order_for(rough_market, **order)])
     row, random, paid = np.array([0]), np.random.RandomState(seed), 0.0
     while not batch.done(row)[0]:
         batch.step(row, batch.position * random.rand() ** 2)
@@ -139,7 +155,7 @@ def test_rewards_add_up_to_net_pa_and_any_fill_beats_leaving_it(rough_market, or
         batch.dealt[0, bar] -= held_back
         batch.position += held_back
         orders = batch.orders
-        batch.cost_bp = batch.settings.costs.of_fills(batch.dealt, orders.volume, orders.volatility, batch.fixed_bp)
+        batch.cost_bp = batch.settings.costs.of_fills(batch.dealt, orders.volume, orders.volatility, batch.per_share_bp)
         batch.tick = orders.stop
         before, net_pa = net_pa, figures(batch)["net_pa"][0]
         assert net_pa < before
