@@ -1,1 +1,1 @@
-"""The finite vector env, its workers, spaces and rewards."""
+"""The finite vector env that the patches put in place of Qlib's, on workers or on arrays."""

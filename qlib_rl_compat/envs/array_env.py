@@ -47,7 +47,7 @@ class ArrayEnv:
     observation_space: Space
     action_space: Space
     may_skip_resets = False
-    """Whether nobody could tell if an episode that is never played were never begun."""
+    """Whether `reset` has no effect that a user could see, so that an episode which is never played can skip it."""
 
     def reset(self, rows: np.ndarray, initial_states: list[Any]) -> Batch | np.ndarray:
         """Begin episodes in these rows, and return their first observations."""
@@ -66,9 +66,13 @@ class ArrayEnv:
 
 
 class ArrayLogCollector:
-    """Qlib's ``LogCollector`` for one step of many episodes.
+    """Qlib's ``LogCollector`` for one step of many episodes: the ``env.logger`` of an `ArraySimulator`'s parts.
 
-    Each method takes a value for each row of the step, or one for all. `where` says for each row whether to log it.
+    Each method takes a name, a value for each row of the step or one for all, and Qlib's ``loglevel``.
+    ``where`` says for each row whether to log it.
+
+    Args:
+        min_loglevel: Values of a lower level are dropped.
     """
 
     def __init__(self, min_loglevel: int) -> None:
@@ -135,7 +139,7 @@ class ArrayEnvWrapper(ArrayEnv):
         simulator_fn: Makes the simulator from `size`.
         state_interpreter: With ``on_arrays(states)``.
         action_interpreter: With ``on_arrays(states, actions)``.
-        reward_fn: With ``on_arrays(states)``, or a ``RewardCombination`` of such rewards. None pays 0.
+        reward_fn: With ``on_arrays(states)``, or a ``RewardCombination`` of such rewards. With None, every reward is 0.
         size: The number of rows.
         loglevel: The lowest level that a writer wants.
 
@@ -154,9 +158,9 @@ class ArrayEnvWrapper(ArrayEnv):
     ) -> None:
         self.logger = ArrayLogCollector(loglevel)
         self._logs_details = loglevel <= LogLevel.DEBUG
-        self.state_interpreter = self._adopt(detached_copy(state_interpreter), "interpret")
-        self.action_interpreter = self._adopt(detached_copy(action_interpreter), "interpret")
-        self.reward_fn = None if reward_fn is None else self._adopt(detached_copy(reward_fn), "reward")
+        self.state_interpreter = self._attach(detached_copy(state_interpreter), "interpret")
+        self.action_interpreter = self._attach(detached_copy(action_interpreter), "interpret")
+        self.reward_fn = None if reward_fn is None else self._attach(detached_copy(reward_fn), "reward")
         self._read_own_spaces()
         self._initial_states: list[Any] = [None] * size
         self._steps = np.zeros(size, int)
@@ -167,25 +171,26 @@ class ArrayEnvWrapper(ArrayEnv):
             raise
         self.simulator.env = weakref.proxy(self)
 
-    def _adopt(self, part: Any, for_one: str) -> Any:
-        """Make this the part's ``env``, after checking that it can run on arrays. `for_one` is its usual method."""
+    def _attach(self, part: Any, scalar_method: str) -> Any:
+        """Make this the part's ``env``, and check that its ``on_arrays`` stands for its `scalar_method`."""
         part.env = weakref.proxy(self)
         if _is_combination(part):
             for each, _ in part.rewards.values():
-                self._adopt(each, for_one)
+                self._attach(each, scalar_method)
             return part
         name = type(part).__name__
         if not hasattr(part, "on_arrays"):
             raise TypeError(
                 f"{name} has no on_arrays, which an ArraySimulator needs. Add one that does for many episodes "
-                f"what its {for_one} does for one."
+                f"what its {scalar_method} does for one."
             )
         # The instance and each class, nearest first. The first to define either method must define on_arrays.
-        nearest = next((each for each in (part, *type(part).__mro__) if {for_one, "on_arrays"} & {*vars(each)}), part)
-        if for_one in vars(nearest) and "on_arrays" not in vars(nearest):
+        owners = (part, *type(part).__mro__)
+        nearest = next((each for each in owners if vars(each).keys() & {scalar_method, "on_arrays"}), part)
+        if scalar_method in vars(nearest) and "on_arrays" not in vars(nearest):
             raise TypeError(
-                f"{name} overrides {for_one} but inherits on_arrays, so an ArraySimulator would skip the override. "
-                "Give it an on_arrays that does the same."
+                f"{name} overrides {scalar_method} but inherits on_arrays, so an ArraySimulator would skip the "
+                "override. Give it an on_arrays that does the same."
             )
         return part
 
@@ -200,10 +205,10 @@ class ArrayEnvWrapper(ArrayEnv):
             self._initial_states[row] = state
         self._steps[rows] = 0
         self.logger.reset(len(rows))  # as in Qlib, the writers never see what a reset logs
-        theirs = rows.copy()
+        rows_copy = rows.copy()  # the user's code may change it
         try:
-            self.simulator.reset(theirs, list(initial_states))
-            observations = self.state_interpreter.on_arrays(self.simulator.get_state(theirs))
+            self.simulator.reset(rows_copy, list(initial_states))
+            observations = self.state_interpreter.on_arrays(self.simulator.get_state(rows_copy))
         except Exception as error:
             explain_episode(error, initial_states)
             raise
@@ -215,19 +220,19 @@ class ArrayEnvWrapper(ArrayEnv):
         if not self._action_check.holds_rows(chosen, len(rows)):
             self._validate_rows(self.action_interpreter, stacking.unstack(actions), rows)
         logged_actions = stacking.unstack(actions) if self._logs_details else None
-        simulator, theirs = self.simulator, rows.copy()
+        simulator, rows_copy = self.simulator, rows.copy()
         try:
-            simulator.step(theirs, self.action_interpreter.on_arrays(simulator.get_state(theirs), chosen))
-            done = simulator.done(theirs)
-            states = simulator.get_state(theirs)
+            simulator.step(rows_copy, self.action_interpreter.on_arrays(simulator.get_state(rows_copy), chosen))
+            done = simulator.done(rows_copy)
+            states = simulator.get_state(rows_copy)
             observed = self.state_interpreter.on_arrays(states)
-            paid = np.zeros(len(rows)) if self.reward_fn is None else _pay(self.reward_fn, states)
+            unchecked = np.zeros(len(rows)) if self.reward_fn is None else _reward_rows(self.reward_fn, states)
         except Exception as error:
             explain_episode(error, [self._initial_states[row] for row in rows])
             raise
-        done = _one_each(done, rows, f"{type(simulator).__name__}.done").astype(bool)
+        done = _one_per_row(done, rows, f"{type(simulator).__name__}.done").astype(bool)
         observations = self._checked_observations(observed, rows)
-        rewards = self._checked_rewards(paid, rows)
+        rewards = self._checked_rewards(unchecked, rows)
         self._steps[rows] += 1
         if done.any():
             self.logger.add_scalar("steps_per_episode", self._steps[rows], where=done)
@@ -253,7 +258,7 @@ class ArrayEnvWrapper(ArrayEnv):
     def _validate_rows(
         self, part: StateInterpreter | ActionInterpreter, values: Sequence[Any], rows: np.ndarray
     ) -> None:
-        """Qlib's own verdict on each episode's value."""
+        """Call the interpreter's own ``validate`` on each episode's value."""
         for row, value in zip(rows, values):
             try:
                 part.validate(value)
@@ -262,8 +267,8 @@ class ArrayEnvWrapper(ArrayEnv):
                 raise
         self._read_own_spaces()  # they may have changed
 
-    def _checked_rewards(self, paid: object, rows: np.ndarray) -> np.ndarray:
-        rewards = _one_each(paid, rows, f"{type(self.reward_fn).__name__}.on_arrays")
+    def _checked_rewards(self, unchecked: object, rows: np.ndarray) -> np.ndarray:
+        rewards = _one_per_row(unchecked, rows, f"{type(self.reward_fn).__name__}.on_arrays")
         if rewards.dtype.kind in "biuf" and np.isfinite(rewards).all():
             return rewards
         states = (self._initial_states[row] for row in rows)
@@ -271,28 +276,29 @@ class ArrayEnvWrapper(ArrayEnv):
 
 
 def _check_for(interpreter: StateInterpreter | ActionInterpreter, space: Space) -> QuickCheck:
-    """An interpreter with a ``validate`` of its own gets every row."""
+    """The space's quick check. It passes nothing if the interpreter has its own ``validate``, which must run."""
     return quick_check(space) if is_library_code(interpreter.validate) else QuickCheck()
 
 
 def _is_combination(reward: object) -> bool:
+    """Whether it is a ``RewardCombination`` with Qlib's own sum, which `_reward_rows` then does on arrays."""
     is_plain = isinstance(reward, RewardCombination) and not hasattr(reward, "on_arrays")
     return is_plain and is_library_code(reward.reward)  # type: ignore[attr-defined]
 
 
-def _pay(reward: Reward, states: object) -> Any:
+def _reward_rows(reward: Reward, states: object) -> Any:
     if not _is_combination(reward):
         return reward.on_arrays(states)
     total = 0.0
     for name, (part, weight) in reward.rewards.items():
-        weighted = np.asarray(_pay(part, states)) * weight
+        weighted = np.asarray(_reward_rows(part, states)) * weight
         total = total + weighted
         reward.log(name, weighted)
     return total
 
 
-def _one_each(values: object, rows: np.ndarray, source: str) -> np.ndarray:
-    """A copy of the values, if there is one for each row."""
+def _one_per_row(values: object, rows: np.ndarray, source: str) -> np.ndarray:
+    """A copy of the values. Raises ValueError, naming `source`, unless there is one for each row."""
     array = np.array(values)
     if array.shape != rows.shape:
         raise ValueError(
@@ -302,6 +308,7 @@ def _one_each(values: object, rows: np.ndarray, source: str) -> np.ndarray:
 
 
 def _without_batches(actions: Any) -> Any:
+    """The actions with dicts in place of tianshou's Batch, as an action interpreter expects them."""
     return {key: _without_batches(part) for key, part in actions.items()} if isinstance(actions, Batch) else actions
 
 

@@ -1,4 +1,4 @@
-"""A simulator that steps many episodes at once, and what runs it with Qlib's interpreters and reward."""
+"""The base of a user's simulator that steps many episodes at once. `array_env` runs it."""
 
 from __future__ import annotations
 
@@ -54,11 +54,25 @@ class ArraySimulator(abc.ABC):
 
     @abc.abstractmethod
     def get_state(self, rows: np.ndarray) -> Any:
-        """The states of these episodes, in whatever form the interpreters and the reward take."""
+        """Give the states of these episodes.
+
+        Args:
+            rows: The episodes that are asked for.
+
+        Returns:
+            Their states, in whatever form the ``on_arrays`` of the interpreters and the reward take.
+        """
 
     @abc.abstractmethod
     def done(self, rows: np.ndarray) -> np.ndarray:
-        """For each of these episodes, whether it has ended."""
+        """Say which of these episodes have ended.
+
+        Args:
+            rows: The episodes that have just taken a step.
+
+        Returns:
+            A boolean for each of these rows.
+        """
 
     def log(self, name: str, values: ArrayLike, where: np.ndarray | None = None) -> None:
         """Within `step`: log a number for each row of that step, as ``env.logger.add_scalar`` does for one.
@@ -67,12 +81,16 @@ class ArraySimulator(abc.ABC):
             name: What the writers call it.
             values: One for each row of the step, or one for all.
             where: For each row of the step, whether to log it. By default all are logged.
+
+        Raises:
+            TypeError: The values are not numbers.
+            ValueError: There is not one for each row, or the name has been logged in this step already.
         """
         self.env.logger.add_scalar(name, values, where=where)
 
     @property
     def env(self) -> ArrayEnvWrapper:
-        """The environment that runs this simulator, once the constructor has ended."""
+        """The environment that runs this simulator, with the ``logger``. It is set after the constructor."""
         return self._env
 
     @env.setter

@@ -32,7 +32,7 @@ def actions_of(policy: BasePolicy, observations: object) -> np.ndarray:
 
 
 class _SpacesOnly(Worker):
-    """Answers what tianshou's vector env asks of its workers."""
+    """Stands for the workers that tianshou's vector env expects, and answers only for the spaces."""
 
     def __init__(self, env: ArrayEnv) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class _SpacesOnly(Worker):
 
 
 class _StageGuard(finite.CollectorGuard):
-    """Qlib's vessel collects and updates within the guard."""
+    """Also enters the environment's `during_stage`, since Qlib's vessel collects and updates within its guard."""
 
     def __enter__(self) -> ArrayVectorEnv:
         vector_env: ArrayVectorEnv = super().__enter__()
@@ -82,6 +82,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
         finite.set_up(self, writers, [_SpacesOnly(env)] * size)
         self.env = env
         self._under_way = 0
+        """How many episodes have begun and not ended."""
 
     def collector_guard(self) -> _StageGuard:
         return _StageGuard(self)
@@ -109,7 +110,10 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
         return {row: assigned[0] if assigned else None for row, assigned in self._group.assign_states(indices)}
 
     def _to_be_played(self, assigned: dict[int, Any]) -> dict[int, Any]:
-        """A collector resets more environments than it plays. Their states are used up, but need not be loaded."""
+        """Those of the assigned states that the collector will play, or all where that is not known.
+
+        A collector resets more environments than it plays. Their states are used up, but need not be loaded.
+        """
         group = self._group
         if group.only_collect is None or not self.env.may_skip_resets:
             return assigned
@@ -143,7 +147,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
         return finite.step_result(group, self._for_collector(observations), rewards, done, np.zeros_like(done), infos)
 
     def _tell_writers(self, rows: list[int], stepped: ArrayStep) -> list[dict[str, Any]]:
-        """Returns the step's infos."""
+        """Report each row's step to the writers, and return the infos."""
         group, logs = self._group, stepped.logs
         for row in rows if group.unplayed else ():
             group.unplayed.pop(row, None)
@@ -177,11 +181,8 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
         return all(is_library_code(hook) for each in self._logger for hook in (each.on_env_reset, each.on_env_step))
 
     def _for_writers(self, observations: Batch | np.ndarray) -> Sequence[object]:
-        """Qlib's own writers ignore the observations, which are slow to take apart."""
-        each: Sequence[object] = (
-            [None] * len(observations) if self._has_library_writers() else stacking.unstack(observations)
-        )
-        return each
+        """Each row's observation, or None for Qlib's own writers: they ignore it, and it is slow to take apart."""
+        return [None] * len(observations) if self._has_library_writers() else list(stacking.unstack(observations))
 
     def _for_collector(self, observations: Any) -> Any:
         if isinstance(observations, Batch) and not self._group.batches_observations:
@@ -211,7 +212,7 @@ def _observations_of(reset_result: Any) -> Any:
 
 
 def _gathered(rows: Sequence[tuple[Any, int]]) -> Batch | np.ndarray:
-    """One stack of observations, each of which is given as a stack that holds it and its position there."""
+    """Stack observations, each of which is given as an earlier stack that holds it and its position there."""
     first, positions = rows[0][0], np.array([position for _, position in rows])
     sources = np.array([id(source) for source, _ in rows])
     in_first = sources == id(first)

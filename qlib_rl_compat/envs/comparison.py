@@ -43,7 +43,7 @@ def compare_simulators(
         initial_states: Each is run once.
         concurrency: The number of rows.
         tolerance: How far two numbers may differ, absolutely or as a share of the scalar version's.
-        seed: Of the actions.
+        seed: For drawing the actions.
         max_steps: An episode that takes more is an error.
 
     Returns:
@@ -51,25 +51,28 @@ def compare_simulators(
 
     Raises:
         AssertionError: At the first difference. It names the initial state, the step, the action and both values.
+        TypeError: An interpreter or the reward of `arrays` has no ``on_arrays``.
         ValueError: There is nothing to compare, the versions are in the wrong order, or an episode does not end.
     """
     if makes_array_simulator(scalar[0]) or not makes_array_simulator(arrays[0]):
         raise ValueError("Give the plain Qlib version first, and then the one whose simulator is an ArraySimulator.")
-    pair = _Pair(scalar, arrays, concurrency, tolerance, seed)
-    waiting, compared = iter(initial_states), 0
-    running = pair.begin(range(concurrency), waiting)
+    both = _SideBySide(scalar, arrays, concurrency, tolerance, seed)
+    waiting = iter(initial_states)
+    compared = 0
+    running = both.begin(range(concurrency), waiting)
     if not running:
         raise ValueError(
             "There is nothing to compare: give at least one initial state, and a concurrency of 1 or more."
         )
     while running:
         compared += len(running)
-        ended = pair.step(running, max_steps)
-        running = sorted({*running} - {*ended} | {*pair.begin(ended, waiting)})
+        ended = both.step(running, max_steps)
+        going_on = [row for row in running if row not in ended]
+        running = sorted(going_on + both.begin(ended, waiting))
     return compared
 
 
-class _Pair:
+class _SideBySide:
     """An `ArrayEnvWrapper`, and one of Qlib's ``EnvWrapper`` for each of its rows."""
 
     def __init__(self, scalar: Task, arrays: Any, size: int, tolerance: float, seed: int) -> None:

@@ -11,9 +11,9 @@ _EXHAUSTED = "Every initial state has run."
 
 
 def exhaustion() -> StopIteration:
-    """The only StopIteration that ``collector_guard()`` swallows.
+    """The error that says a vector env has run all its initial states. ``collector_guard()`` swallows only this one.
 
-    No subclass: Python 3.8's contextlib would turn one into a RuntimeError.
+    It is no subclass, since Python 3.8's contextlib would turn one into a RuntimeError.
     """
     return StopIteration(_EXHAUSTED)
 
@@ -27,8 +27,8 @@ class WorkerDiedError(RuntimeError):
     """A worker process ended without an answer."""
 
 
-class Context(Exception):
-    """A note above an error, before Python 3.11."""
+class Note(Exception):
+    """Stands for ``add_note`` before Python 3.11: as an error's cause, it is printed above the error."""
 
 
 def describe(value: object, limit: int = 300) -> str:
@@ -53,9 +53,9 @@ def add_note(error: BaseException, note: str) -> None:
     if hasattr(error, "add_note"):
         error.add_note(note)
     else:
-        context = Context(note)
-        context.__cause__ = error.__cause__ or error.__context__
-        error.__cause__ = context
+        above = Note(note)
+        above.__cause__ = error.__cause__ or error.__context__
+        error.__cause__ = above
 
 
 def explain_episode(error: Exception, initial_states: Sequence[object]) -> None:
@@ -70,7 +70,13 @@ def explain_episode(error: Exception, initial_states: Sequence[object]) -> None:
 
 
 def refuse_overrides(owner: object, names: Iterable[str], fix: str) -> None:
-    """Raise if one of these methods is a user's: in a subclass, assigned on a class, or on the instance."""
+    """Raise TypeError for a user's method that stock would call, and that the code which runs here does not.
+
+    Args:
+        owner: An instance, a class or a module.
+        names: Its methods or functions that would be skipped.
+        fix: The end of the message, which says what to do.
+    """
     for name in names:
         method = getattr(owner, name, None)
         if not is_library_code(method):

@@ -1,4 +1,8 @@
-"""The methods of a finite vector env that speaks the installed tianshou's protocol."""
+"""The methods that the patch ``finite_env`` puts on Qlib's ``FiniteVectorEnv``.
+
+They speak the installed tianshou's protocol to the collector, and give Qlib's writers what stock gives them.
+Which worker runs what is left to the vector env's `WorkerGroup`.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from qlib_rl_compat.envs.errors import describe, is_exhaustion, refuse_overrides
 from qlib_rl_compat.envs.workers import lifecycle
 from qlib_rl_compat.envs.workers.base import FiniteFactory, TianshouWorker, Worker
 from qlib_rl_compat.envs.workers.host import EnvHost, NeedsReset
-from qlib_rl_compat.envs.workers.transport import Failure
+from qlib_rl_compat.envs.workers.transport import PickledError
 from qlib_rl_compat.envs.workers.worker_group import WorkerGroup
 
 if TYPE_CHECKING:
@@ -35,6 +39,7 @@ _QLIBS_HELPERS = (
     *("_reset_alive_envs", "_postproc_env_obs", "_set_default_obs", "_set_default_info", "_set_default_rew"),
     *("_get_default_obs", "_get_default_info", "_get_default_rew"),
 )
+"""What Qlib's own ``reset`` and ``step`` call, and these do not."""
 
 
 def class_for(mode: str) -> type[FiniteVectorEnv]:
@@ -47,7 +52,7 @@ def class_for(mode: str) -> type[FiniteVectorEnv]:
 
 
 def _mode_of(vector_env: FiniteVectorEnv) -> str | None:
-    """None unless the next constructor after FiniteVectorEnv's is that of one of tianshou's four vector envs."""
+    """The ``finite_env_type`` that the class stands for. None for a mix with a vector env of the user's own."""
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
     bases = type(vector_env).__mro__
@@ -56,7 +61,7 @@ def _mode_of(vector_env: FiniteVectorEnv) -> str | None:
 
 
 def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[Worker]) -> None:
-    """Make a vector env of workers that are running already."""
+    """Initialise `vector_env` on workers that are running already."""
     ready = iter(started)
     tianshou_env.BaseVectorEnv.__init__(vector_env, [None] * len(started), lambda _: next(ready))
     _make_finite(vector_env, logger, started)
@@ -65,6 +70,7 @@ def set_up(vector_env: FiniteVectorEnv, logger: Loggers, started: list[Worker]) 
 def _set_up_users_workers(
     vector_env: FiniteVectorEnv, logger: Loggers, env_fns: Sequence[Callable[[], Env]], options: dict[str, object]
 ) -> None:
+    """Let the user's vector env or ``worker_fn`` start the workers, and take them over."""
     from qlib.rl.utils.finite_env import FiniteVectorEnv
 
     worker_fn: Any = options.get("worker_fn")
@@ -79,17 +85,19 @@ def _set_up_users_workers(
 
 
 def _make_finite(vector_env: FiniteVectorEnv, logger: Loggers, started: list[Worker]) -> None:
-    if not isinstance(logger, list):
-        logger = [] if logger is None else list(logger) if isinstance(logger, tuple) else [logger]
+    if isinstance(logger, tuple):
+        logger = list(logger)
+    elif not isinstance(logger, list):
+        logger = [] if logger is None else [logger]
     vector_env._logger = logger
     vector_env._collector_guarded = False
     vector_env._group = WorkerGroup(started)
     for worker in started:
-        worker.serve(vector_env)
+        worker.attach_to(vector_env)
 
 
 def from_workers(mode: str, logger: Loggers, started: list[Worker]) -> FiniteVectorEnv:
-    """A vector env on workers that are running already."""
+    """A new vector env of this ``finite_env_type``, on workers that are running already."""
     vector_env = object.__new__(class_for(mode))
     set_up(vector_env, logger, started)
     return vector_env
@@ -179,7 +187,7 @@ def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs
         else:
             asked = [(index, (assigned, kwargs)) for index, assigned in group.assign_states(indices)]
             answers = group.ask("reset", asked)
-            if isinstance(answers, Failure):
+            if isinstance(answers, PickledError):
                 raise answers.rebuild()
             starts = {index: answer for (index, _), answer in zip(asked, answers)}
     except BaseException:
@@ -214,11 +222,11 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
     if not all(is_real):
         indices, actions = list(compress(indices, is_real)), list(compress(actions, is_real))
     try:
-        if group.hosts:
+        if group.hosts:  # called from here, so that a user's traceback has few frames of this package
             answers: Any = list(map(EnvHost.step, map(group.hosts.__getitem__, indices), actions))
         else:
             answers = group.ask("step", [(index, (each,)) for index, each in zip(indices, actions)])
-            if isinstance(answers, Failure):
+            if isinstance(answers, PickledError):
                 raise answers.rebuild()
     except BaseException:
         group.abort()
@@ -233,8 +241,12 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
 
 
 def _tell_writers(self: FiniteVectorEnv, indices: list[int], id_type: type, answers: list[Step]) -> list[Step]:
-    """Returns the steps with the types that writers get from stock Qlib. `id_type` is that of the collector's ids."""
-    steps, unplayed, writers = [], self._group.unplayed, self._logger
+    """Report each real step, and return them with the types that writers get from stock Qlib.
+
+    `id_type` is the type of the collector's environment ids, in which stock passes them on.
+    """
+    steps = []
+    unplayed, writers = self._group.unplayed, self._logger
     rewards = np.array([answer[1] for answer in answers])
     for index, reward, (observation, _, terminated, truncated, info) in zip(indices, rewards, answers):
         unplayed.pop(index, None)
@@ -290,7 +302,7 @@ def step_result(
 
 
 def seed(original: Callable[..., list[object]], self: FiniteVectorEnv, *args: object, **kwargs: object) -> list[object]:
-    """An environment that takes its seed in ``reset`` needs an initial state, which only the group hands out."""
+    """Seed each environment. One that takes its seed in ``reset`` needs an initial state, which the group has."""
     answers = original(self, *args, **kwargs)
     for index, answer in enumerate(answers):
         if isinstance(answer, NeedsReset):
@@ -300,7 +312,10 @@ def seed(original: Callable[..., list[object]], self: FiniteVectorEnv, *args: ob
 
 
 class CollectorGuard:
-    """Not a generator: contextlib treats a StopIteration that passes through one specially."""
+    """``collector_guard()``: tells the writers of a collect's start and end, and swallows the end of the data.
+
+    It is no generator, since contextlib treats a StopIteration that passes through one specially.
+    """
 
     def __init__(self, vector_env: FiniteVectorEnv) -> None:
         self._env = vector_env

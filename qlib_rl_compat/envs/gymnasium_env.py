@@ -37,6 +37,8 @@ def _conform(value: Any, space: gymnasium.Space) -> Any:
 
 
 class QlibEnv(gymnasium.Env):
+    """What `make_env` returns: one of Qlib's ``EnvWrapper``, which is given an initial state at each reset."""
+
     metadata: dict[str, Any] = {"render_modes": []}
 
     def __init__(self, factory: Callable[[], EnvWrapper], initial_states: Sequence[Any]) -> None:
@@ -49,12 +51,12 @@ class QlibEnv(gymnasium.Env):
     def __deepcopy__(self, memo: dict[int, object]) -> QlibEnv:
         """The simulator, interpreters and reward hold a weak proxy of their EnvWrapper, which copies wrongly."""
         wrapper = self._host.env
-        twin, wrapper_twin = object.__new__(type(self)), object.__new__(type(wrapper))
+        duplicate, new_wrapper = object.__new__(type(self)), object.__new__(type(wrapper))
         proxy = weakref.proxy(wrapper)  # the very one that they hold
-        memo.update({id(self): twin, id(wrapper): wrapper_twin, id(proxy): weakref.proxy(wrapper_twin)})
-        for original, copied in ((wrapper, wrapper_twin), (self, twin)):
+        memo.update({id(self): duplicate, id(wrapper): new_wrapper, id(proxy): weakref.proxy(new_wrapper)})
+        for original, copied in ((wrapper, new_wrapper), (self, duplicate)):
             copied.__dict__ = copy.deepcopy(vars(original), memo)
-        return twin
+        return duplicate
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         """Start from an initial state drawn at random, or from ``options["initial_state"]``."""
@@ -76,7 +78,7 @@ class QlibEnv(gymnasium.Env):
         observation, reward, terminated, truncated, info = self._host.step(action)
         self._running = not (terminated or truncated)
         # Arrays become lists, since gymnasium's vector envs would want them all of one shape.
-        log = {name: v.tolist() if isinstance(v, np.ndarray) else v for name, (_, v) in info["log"].items()}
+        log = {name: each.tolist() if isinstance(each, np.ndarray) else each for name, (_, each) in info["log"].items()}
         info = {**info, "log": log}
         return _conform(observation, self.observation_space), float(reward), terminated, truncated, info
 
@@ -88,16 +90,13 @@ def make_env(
     initial_states: Sequence[Any],
     reward: Reward | None = None,
 ) -> gymnasium.Env:
-    """A ``gymnasium.Env`` whose resets draw from `initial_states`, with replacement, and so never run out.
-
-    The interpreters and the reward are copied, so one set of them can serve many environments.
-    """
+    """The body of ``qlib_rl_compat.make_env``, whose docstring explains the arguments."""
     from qlib.rl.utils import EnvWrapper  # late: native tianshou programs import this module too
 
     if not (hasattr(initial_states, "__len__") and hasattr(initial_states, "__getitem__") and len(initial_states)):
         raise ValueError(f"initial_states must be a list or dataset that is not empty; got {describe(initial_states)}.")
-    state, action, pay = map(detached_copy, (state_interpreter, action_interpreter, reward))
-    return QlibEnv(lambda: EnvWrapper(simulator_fn, state, action, (), pay), initial_states)
+    state, action, reward = map(detached_copy, (state_interpreter, action_interpreter, reward))
+    return QlibEnv(lambda: EnvWrapper(simulator_fn, state, action, (), reward), initial_states)
 
 
 def _for_shared_memory(space: Space) -> Space:
@@ -152,7 +151,7 @@ class GymnasiumAdapter(gymnasium.Env):
 
 
 class AdaptingFactory:
-    """Gives the new protocol to every environment that may lack it."""
+    """Makes an environment, and puts it in a `GymnasiumAdapter` if it may speak gym's protocol."""
 
     def __init__(self, make: Callable[[], Env]) -> None:
         self._make = make

@@ -11,13 +11,21 @@ from qlib_rl_compat import stack
 from qlib_rl_compat.envs.errors import describe
 
 Step = Tuple[Any, Any, bool, bool, Dict[str, Any]]
+"""Observation, reward, terminated, truncated and info."""
 
-_FIX = "If this code converts reset and step for a newer tianshou, remove it: qlib-rl-compat does that already."
-_RESET = f"A vector env's reset returns (obs, info) here: write `obs, info = env.reset()`. {_FIX}"
+_REMOVE_CONVERSION = (
+    "If this code converts reset and step for a newer tianshou, remove it: qlib-rl-compat does that already."
+)
+_RESET_FIX = f"A vector env's reset returns (obs, info) here: write `obs, info = env.reset()`. {_REMOVE_CONVERSION}"
 STEP_FIX = (
     "A vector env's step returns five values here: write "
-    f"`obs, rew, terminated, truncated, info = env.step(actions)`. {_FIX}"
+    f"`obs, rew, terminated, truncated, info = env.step(actions)`. {_REMOVE_CONVERSION}"
 )
+markers_made = 0
+"""How many markers this process has made. Qlib's ``EnvWrapper`` resets to a marker when it has no state left.
+
+They are counted because a marker of booleans or text looks like any other observation.
+"""
 
 
 class NoInfo(Dict[str, Any]):
@@ -25,18 +33,18 @@ class NoInfo(Dict[str, Any]):
 
 
 def has_infos(infos: Iterable[object]) -> bool:
-    """Whether the environments' own resets gave these."""
+    """Whether the environments' own resets gave these infos, and not all are `NoInfo`."""
     return not all(type(info) is NoInfo and not info for info in infos)
 
 
 def with_info(start: Any) -> tuple[Any, dict[str, Any]]:
-    """One environment's reset. tianshou takes no tuple as an observation, so a pair with a dict is (obs, info)."""
+    """One environment's reset as (obs, info). tianshou takes no tuple as an observation, so a pair is just that."""
     has_info = isinstance(start, (tuple, list)) and len(start) == 2 and isinstance(start[1], dict)
     return tuple(start) if has_info else (start, NoInfo())
 
 
 def with_truncated(step: tuple[Any, ...]) -> Step:
-    """One environment's step, of four values or five."""
+    """One environment's step as five values, whether it gave four or five."""
     if len(step) == 4:
         observation, reward, done, info = step
         truncated = done and info.get("TimeLimit.truncated", False)
@@ -82,19 +90,15 @@ class ResetResult(Tuple[Any, ...]):
         return tuple, (self[:],)
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"A tuple has no {name!r}. {_RESET}")
+        raise AttributeError(f"A tuple has no {name!r}. {_RESET_FIX}")
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise TypeError(_RESET)
+        raise TypeError(_RESET_FIX)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, (np.ndarray, list, tuple)):
-            raise TypeError(_RESET)
+            raise TypeError(_RESET_FIX)
         return super().__getitem__(index)
-
-
-markers_made = 0
-"""How many markers this process has made. A marker of booleans or text cannot be told by its looks."""
 
 
 def _leaves(value: object) -> list[np.ndarray]:
@@ -106,11 +110,7 @@ def _leaves(value: object) -> list[np.ndarray]:
 
 
 def looks_like_marker(observation: object) -> bool:
-    """Qlib's marker: every float is NaN and every integer its type's largest."""
+    """Whether it is Qlib's marker for the end of the data: every float is NaN, every integer its type's largest."""
     numbers = [leaf for leaf in _leaves(observation) if leaf.dtype.kind in "fiu"]
-    return observation is None or (
-        bool(numbers)
-        and all(
-            np.all(np.isnan(leaf) if leaf.dtype.kind == "f" else leaf == np.iinfo(leaf.dtype).max) for leaf in numbers
-        )
-    )
+    invalid = (np.isnan(leaf) if leaf.dtype.kind == "f" else leaf == np.iinfo(leaf.dtype).max for leaf in numbers)
+    return observation is None or (bool(numbers) and all(map(np.all, invalid)))

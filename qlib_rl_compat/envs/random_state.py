@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+_times_seen: dict[bytes, int] = {}
+"""The generators' states at the latest `derive_seeds`, and how many calls in a row have found them so."""
+
 
 def capture() -> dict[str, Any]:
     """The states of Python's, NumPy's and torch's generators."""
@@ -30,12 +33,8 @@ def restore(state: dict[str, Any]) -> None:
         torch.cuda.set_rng_state(device_state, device)
 
 
-_times_seen: dict[bytes, int] = {}
-"""The generators' states at the latest `derive`, and how many calls in a row have found them so."""
-
-
 class Seeds(NamedTuple):
-    """Each is a seed, or a generator's whole state."""
+    """How a worker's three generators begin: each from a seed, or from a whole state."""
 
     python: int
     numpy: int | tuple[Any, ...]
@@ -43,15 +42,16 @@ class Seeds(NamedTuple):
 
 
 def note_new_queue() -> None:
-    """A DataQueue has drawn from torch. Generators that now stand as at the previous `derive` were seeded again."""
+    """Start the count again. A DataQueue draws from torch, so equal states after it mean a new seeding."""
     _times_seen.clear()
 
 
 def derive_seeds(workers: int) -> list[Seeds]:
-    """The first worker continues the parent's NumPy and torch generators, as in stock Qlib. The others get their own.
+    """The seeds of this many workers, without changing what the parent draws next.
 
-    Those seeds come from the generator of their own kind, so a program that seeds only NumPy repeats as far as
-    NumPy goes. Python gives each fork a fresh `random`, so a repeated backtest must get new noise from that one.
+    The first worker continues the parent's NumPy and torch generators, as in stock Qlib. The others get seeds from
+    the generator of the same kind, so a program that seeds only NumPy repeats as far as NumPy goes.
+    Python gives each fork a fresh ``random``, so a repeated backtest must get new noise from that one.
     """
     numpy_state: Any = np.random.get_state()
     torch_state = torch.get_rng_state().numpy().tobytes()

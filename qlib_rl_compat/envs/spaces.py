@@ -1,6 +1,7 @@
 """The spaces of gym and of gymnasium: telling their kinds, converting them, and checking values against them.
 
-Nothing here rejects a value. What is not plainly valid gets Qlib's own verdict.
+The two libraries have unrelated classes with the same names and attributes.
+No check here rejects a value: what is not plainly valid goes to Qlib's own ``validate``.
 """
 
 from __future__ import annotations
@@ -19,10 +20,13 @@ if TYPE_CHECKING:
 
 FAMILIES = ("gym", "gymnasium")
 _KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Text")
+_SHORT = 32
+"""Up to this many numbers are compared sooner by Python than by NumPy."""
 
 
 @lru_cache(maxsize=None)
 def _classify(cls: type) -> tuple[str, str]:
+    """The library and the name of the nearest base that is one of the known spaces."""
     for base in cls.__mro__:
         package = base.__module__.partition(".")[0]
         if package in FAMILIES and base.__name__ in (*_KINDS, "Space"):
@@ -31,17 +35,17 @@ def _classify(cls: type) -> tuple[str, str]:
 
 
 def family(space: Space) -> str:
-    """gym or gymnasium; empty for what is no space."""
+    """The library of a space, "gym" or "gymnasium". Empty for what is no space."""
     return _classify(space.__class__)[0]
 
 
 def kind(space: Space) -> str:
-    """Box, Discrete and so on, whichever the family."""
+    """ "Box", "Discrete" and so on, whichever the library."""
     return _classify(space.__class__)[1]
 
 
 def convert(space: Space, target: str) -> Space:
-    """The same space in the `target` family."""
+    """The same space in the library `target`, which is "gym" or "gymnasium"."""
     if family(space) == target:
         return space
     name = kind(space)
@@ -71,10 +75,6 @@ def with_dtypes(observation: object, space: Space) -> object:
     if isinstance(observation, np.ndarray) and kind(space) in ("Box", "Discrete", "MultiDiscrete", "MultiBinary"):
         return observation.astype(space.dtype, copy=False)
     return observation
-
-
-_SHORT = 32
-"""Up to this many numbers are compared sooner by Python than by NumPy."""
 
 
 class QuickCheck:
@@ -204,6 +204,7 @@ def _bounds(space: Space) -> tuple[Any, Any] | None:
 
 
 def _cause_in_numbers(space: Space, value: Any, where: str) -> str | None:
+    """`cause_of_rejection` for a space that holds no other spaces."""
     bounds, name = _bounds(space), kind(space)
     if bounds is None:
         return None if space.contains(value) else f"{where} is {describe(value, 60)}, which is not in {space}."

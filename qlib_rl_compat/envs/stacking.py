@@ -33,7 +33,12 @@ def _without_tuples(value: object) -> Any:
 
 
 def stack(values: Sequence[Any], as_batch: bool = False) -> Any:
-    """Dicts give an array of dicts or, `as_batch`, the Batch that the collector would slowly make of it."""
+    """One value with a row for each environment.
+
+    Args:
+        values: Each environment's observation or reward.
+        as_batch: Whether dicts give the Batch that the collector would slowly make of them, or an array of dicts.
+    """
     first = values[0]
     if isinstance(first, tuple):
         return stack([_without_tuples(value) for value in values], as_batch)

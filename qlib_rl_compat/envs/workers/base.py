@@ -13,13 +13,18 @@ from qlib_rl_compat.envs.errors import describe
 from qlib_rl_compat.envs.protocols import with_info, with_truncated
 from qlib_rl_compat.envs.workers import transport
 from qlib_rl_compat.envs.workers.host import EnvHost
-from qlib_rl_compat.envs.workers.transport import Failure
+from qlib_rl_compat.envs.workers.transport import PickledError
 
 if TYPE_CHECKING:
     from gym import Env
 
 Factory = Union[Callable[[], "Env"], bytes]
 """Makes an environment. It may be pickled already."""
+
+
+def forks() -> bool:
+    """Whether a new worker inherits this process's memory."""
+    return multiprocessing.get_start_method() == "fork"
 
 
 class Worker(EnvWorker):
@@ -30,15 +35,17 @@ class Worker(EnvWorker):
         self.is_closed = False
         self.action_space: Any = None
         self.unsent_factory: bytes | None = None
+        """The pickled factory, if the worker did not get it when it started."""
 
     def begin(self, command: str, *args: object) -> None:
+        """Start the method of `EnvHost` that has this name."""
         raise NotImplementedError
 
     def finish(self) -> Any:
-        """The command's answer. From another process, that may be a `Failure`."""
+        """The command's answer. From another process, that may be a `PickledError`."""
         raise NotImplementedError
 
-    def serve(self, vector_env: object) -> None:
+    def attach_to(self, vector_env: object) -> None:
         """Note the vector env that this worker is part of."""
 
     def is_in_use(self) -> bool:
@@ -67,7 +74,7 @@ class Worker(EnvWorker):
 
     def recv(self) -> Any:
         answer = self.finish()
-        if isinstance(answer, Failure):
+        if isinstance(answer, PickledError):
             raise answer.rebuild()
         return answer
 
@@ -111,23 +118,28 @@ class RemoteWorker(Worker):
         super().__init__()
         self._by_value = by_value
         """Whether the other side lacks the classes that the user's script or notebook defines."""
-        self.episode: tuple[Any, ...] = ()
+        self._assigned: tuple[Any, ...] = ()
         self._vector_env: Callable[[], object] = lambda: None
 
-    def serve(self, vector_env: object) -> None:
+    def attach_to(self, vector_env: object) -> None:
         self._vector_env = weakref.ref(vector_env)
 
     def is_in_use(self) -> bool:
         return self._vector_env() is not None
 
     def post(self, message: bytes) -> None:
+        """Send a pickled command, without waiting for its answer."""
         raise NotImplementedError
+
+    def _name_episode(self) -> str:
+        """For the message about a worker that has died."""
+        return f" Its initial state was {describe(self._assigned[0])}." if self._assigned else ""
 
     def begin(self, command: str, *args: Any) -> None:
         if self.is_closed:
             raise RuntimeError("This vector env's workers have been stopped. Make a new vector env.")
         if command == "reset":
-            self.episode = args[0]
+            self._assigned = args[0]
         try:
             message = transport.dumps((command, args), self._by_value and command != "step")
         except Exception as error:
@@ -139,13 +151,8 @@ class RemoteWorker(Worker):
         self.post(message)
 
 
-def forks() -> bool:
-    """Whether a new worker inherits this process's memory."""
-    return multiprocessing.get_start_method() == "fork"
-
-
 class FiniteFactory:
-    """Makes an environment of a finite vector env, as it is: the user's worker may expect either protocol."""
+    """Marks the factory of a finite vector env, whose environment a user's worker must get unadapted."""
 
     def __init__(self, make: Callable[[], Env]) -> None:
         self._make = make
@@ -159,16 +166,18 @@ class TianshouWorker(Worker):
 
     def __init__(self, worker: EnvWorker) -> None:
         super().__init__()
-        self._worker, self._command = worker, ""
+        self._worker = worker
+        self._command = ""
 
     def begin(self, command: str, *args: Any) -> None:
         self._command = command
         if command == "step":
             self._worker.send(args[0])
-        elif args[0]:
-            raise TypeError(f"{type(self._worker).__name__} cannot be given the initial state {describe(args[0][0])}.")
-        else:
-            self._worker.send(None, **args[1])
+            return
+        assigned, options = args
+        if assigned:
+            raise TypeError(f"{type(self._worker).__name__} cannot be given the initial state {describe(assigned[0])}.")
+        self._worker.send(None, **options)  # tianshou's way to ask for a reset
 
     def finish(self) -> Any:
         result = self._worker.recv()

@@ -33,7 +33,10 @@ def detached_copy(component: Component) -> Component:
 
 
 class EnvHost:
-    """Holds one environment. An error in `reset` or `step` gets a note that names the episode."""
+    """Holds one environment. An error in `reset` or `step` gets a note that names the episode.
+
+    ``assigned`` is the next initial state in a tuple of one, or an empty tuple if the environment has its own.
+    """
 
     def __init__(self) -> None:
         self.factory: Any = None
@@ -43,7 +46,12 @@ class EnvHost:
         self._assigned: tuple[Any, ...] = ()
 
     def build(self, factory: Callable[[], Env] | bytes | None, seeds: random_state.Seeds | None) -> Space | None:
-        """Make the environment, from the last factory if none is given. Returns its action space."""
+        """Make the environment, and return its action space.
+
+        Args:
+            factory: Makes it, and may be pickled. With None, the previous factory is used.
+            seeds: For this process's global generators. With None, they stay as they are.
+        """
         from qlib.rl.utils.env_wrapper import EnvWrapper
 
         if factory is not None:
@@ -91,6 +99,7 @@ class EnvHost:
         return self.reset(self._assigned, options)
 
     def _has_info(self, result: object) -> bool:
+        """Whether a reset gave (obs, info), and not an observation that is itself such a pair."""
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         space = getattr(self.env, "observation_space", None)
@@ -112,6 +121,7 @@ class EnvHost:
         setattr(getattr(self.env, "unwrapped", self.env), name, value)
 
     def seed(self, seed: int | None) -> Any:
+        """Seed the action space and the environment, or answer `NeedsReset`."""
         self.env.action_space.seed(seed)
         methods = [getattr(each, "seed", None) for each in (self.env, self._wrapper)]
         if self._wrapper is not None and all(map(is_library_code, methods)):  # gym's own, before 0.26, does nothing

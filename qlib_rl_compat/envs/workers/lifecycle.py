@@ -1,7 +1,4 @@
-"""Starting and stopping the workers of each ``finite_env_type``, and keeping them between a Trainer's stages.
-
-A vessel may keep a stage's vector env. Its workers then last as long as it does.
-"""
+"""Starting and stopping the workers of each ``finite_env_type``, and keeping them between a Trainer's stages."""
 
 from __future__ import annotations
 
@@ -20,7 +17,7 @@ MODES = ("dummy", "subproc", "shmem", "ray")
 
 
 def build_envs(workers: Sequence[Worker], factories: Sequence[bytes | None]) -> None:
-    """Seed the workers' generators and have each make its environment."""
+    """Seed the workers' generators, and have each make its environment from its pickled factory, or its last one."""
     for worker, factory, seeds in zip(workers, factories, random_state.derive_seeds(len(workers))):
         worker.begin("build", factory, seeds)
     for worker in workers:
@@ -67,7 +64,7 @@ def start_workers(mode: str, factories: Sequence[Factory]) -> list[Worker]:
 
 
 def close_workers(workers: Sequence[Worker]) -> None:
-    """As closing each in turn, but they wind down side by side."""
+    """Close the workers side by side."""
     try:
         running = [worker for worker in workers if not worker.is_closed]
         for worker in running:
@@ -91,14 +88,15 @@ class EnvWrapperFactory(NamedTuple):
     state_interpreter: StateInterpreter
     action_interpreter: ActionInterpreter
     initial_states: tuple[()] | None
-    """Empty if the parent deals them, and None if the simulator takes none."""
+    """Empty if the parent hands them out, and None if the simulator takes none."""
     reward: Reward | None
     loglevel: int
 
     def __call__(self) -> EnvWrapper:
         from qlib.rl.utils import EnvWrapper, LogCollector
 
-        return EnvWrapper(*self[:-1], logger=LogCollector(self.loglevel))
+        *arguments, loglevel = self
+        return EnvWrapper(*arguments, logger=LogCollector(loglevel))
 
     def pickled(self) -> bytes:
         """By value, so that lambdas and a notebook's classes travel too."""
@@ -112,8 +110,16 @@ class EnvWrapperFactory(NamedTuple):
 
 
 class WorkerPool:
+    """A Trainer's workers during one ``fit`` or ``test``.
+
+    Forked ones last for one stage, as in stock Qlib. Spawned ones and Ray's are slow to start, so they are kept,
+    and are sent the vessel's objects again for each stage. If a vessel keeps a stage's vector env, its workers
+    last as long as it does.
+    """
+
     def __init__(self) -> None:
         self._kept: list[Worker] = []
+        """These serve stage after stage."""
         self._mode = ""
         self._others: list[Worker] = []
         """These end with their vector env."""
@@ -128,7 +134,7 @@ class WorkerPool:
         """Workers that have each just made a new environment from `factory`."""
         factories = [factory.pickled()] * count
         if any(worker.is_in_use() for worker in self._kept):
-            self._others, self._kept = self._others + self._kept, []
+            self._release_kept()
         if (self._mode, len(self._kept)) == (mode, count) and not any(each.is_closed for each in self._kept):
             build_envs(self._kept, factories)
         else:
@@ -137,17 +143,22 @@ class WorkerPool:
         self._of_this_stage += self._kept
         return self._kept
 
+    def _release_kept(self) -> None:
+        self._others += self._kept
+        self._kept = []
+
     def end_stage(self) -> None:
         """Close the workers that nobody can reach any more."""
         if any(worker.is_in_use() for worker in self._of_this_stage):
             gc.collect()  # only a cycle of references may be left
         unused = [worker for worker in self._others if not worker.is_in_use()]
-        self._others, self._of_this_stage = [worker for worker in self._others if worker not in unused], []
+        self._others = [worker for worker in self._others if worker not in unused]
+        self._of_this_stage = []
         close_workers(unused)
 
     def close(self) -> None:
         """Let every worker finish, except those of a vector env that the program keeps."""
-        self._others, self._kept = self._others + self._kept, []
+        self._release_kept()
         self.end_stage()
         self._others = []
 

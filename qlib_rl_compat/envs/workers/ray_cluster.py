@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ipaddress
 import os
 import pickle
 import sys
@@ -26,15 +27,22 @@ def connect() -> Any:
     # import, which tianshou has done already.
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     with shadowing(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False):
+        if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+            raise RuntimeError(
+                "This release of Ray would start a cluster that other machines can reach. "
+                "Call ray.init() yourself, or set RAY_ADDRESS."
+            )
         ray.init(address="local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="WARNING")
     return ray
 
 
 class DriverSettings:
-    """The driver's folder, import path and patches."""
+    """The folder, import path and patches of the process that starts the work, which Ray calls the driver."""
 
     def __init__(self) -> None:
-        self._folder, self._import_path, self._calls = os.getcwd(), list(sys.path), set(startup_calls)
+        self._folder = os.getcwd()
+        self._import_path = list(sys.path)
+        self._calls = set(startup_calls)
 
     def adopt(self) -> None:
         """On a Ray worker: see relative paths and the user's modules as the driver does, where this node has them."""
@@ -58,7 +66,17 @@ def _run_job(driver: DriverSettings, pickled: bytes) -> Any:
 
 
 def run_all(function: Callable[..., Any], jobs: Sequence[Mapping[str, Any]], label: str, gpus: int = 0) -> list[Any]:
-    """``function(**job)`` for each job, in order. One that fails does not stop the others: its error comes last."""
+    """Run ``function(**job)`` on Ray for each job. One that fails does not stop the others: its error comes last.
+
+    Args:
+        function: What to run.
+        jobs: The keyword arguments of each call.
+        label: For the progress bar.
+        gpus: How many each job reserves.
+
+    Returns:
+        The results, in the order of the jobs.
+    """
     from tqdm.auto import tqdm
 
     from qlib_rl_compat.envs.workers.transport import dumps

@@ -9,16 +9,18 @@ from typing import Any
 # A new worker imports this module first. tianshou's patches import the modules below, so it must finish before them.
 import tianshou  # noqa: F401
 
-from qlib_rl_compat.envs.errors import WorkerDiedError, describe
+from qlib_rl_compat.envs.errors import WorkerDiedError
 from qlib_rl_compat.envs.workers import ray_cluster, transport
 from qlib_rl_compat.envs.workers.base import Factory, RemoteWorker
 from qlib_rl_compat.envs.workers.host import EnvHost
-from qlib_rl_compat.envs.workers.transport import Failure
+from qlib_rl_compat.envs.workers.transport import PickledError
 
 _GRACE_SECONDS = 5
 
 
 class _Actor:
+    """Runs on Ray, and answers each pickled command with a pickled result or error."""
+
     def __init__(self, driver: ray_cluster.DriverSettings, factory: bytes) -> None:
         driver.adopt()
         self._host = EnvHost()
@@ -29,10 +31,12 @@ class _Actor:
             command, args = pickle.loads(message)
             return transport.dumps(getattr(self._host, command)(*args))
         except BaseException as error:
-            return transport.dumps(Failure.of(error))
+            return transport.dumps(PickledError.of(error))
 
 
 class RayWorker(RemoteWorker):
+    """A worker of ``ray``, whose environment `factory` makes."""
+
     def __init__(self, factory: Factory) -> None:
         super().__init__(by_value=True)
         self._ray = ray_cluster.connect()
@@ -53,8 +57,9 @@ class RayWorker(RemoteWorker):
         try:
             return pickle.loads(self._ray.get(self._pending))
         except self._ray.exceptions.RayActorError as error:
-            episode = f" Its initial state was {describe(self.episode[0])}." if self.episode else ""
-            raise WorkerDiedError(f"A Ray worker process died; Ray's account is above.{episode}") from error
+            raise WorkerDiedError(
+                f"A Ray worker process died; Ray's account is above.{self._name_episode()}"
+            ) from error
 
     def abort(self) -> None:
         self.is_closed = True

@@ -1,4 +1,4 @@
-"""Messages between the parent and a worker process."""
+"""Messages between the parent and a worker process, and errors that keep their type and traceback on the way."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ def _global_generator(index: int) -> Any:
 
 
 class _ByValue(cloudpickle.CloudPickler):
+    """Pickles the code of lambdas, and of a script's or a notebook's classes, which a new process cannot import."""
+
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):  # cloudpickle blanks the file name, and with it the lines of a traceback
             rebuild, fields = self.dispatch_table[CodeType](value)
@@ -64,7 +66,7 @@ def dumps(
     return _ByValue.dumps(message)
 
 
-class Inherited:
+class PickledAtSpawn:
     """An argument of a spawned process that fills `pickled` and arrives as None.
 
     Queues, locks and shared values can be pickled only while the process starts. The bytes are sent afterwards:
@@ -123,6 +125,7 @@ def read_reply(data: bytes, shared: Array[c_ubyte] | None) -> Any:
 
 
 def _without_constructor(cls: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> BaseException:
+    """An error's constructor may take other arguments than its ``args``, which breaks its own unpickling."""
     error = cls.__new__(cls)
     error.args = args
     vars(error).update(attributes)
@@ -149,16 +152,18 @@ def _outermost_frames(traceback: TracebackType) -> dict[str, Any]:
     return dict(first.to_dict())
 
 
-class Failure(NamedTuple):
+class PickledError(NamedTuple):
     """An error in a form that always survives pickling."""
 
     candidates: list[bytes]
+    """Pickles of the error, the most faithful first."""
     summary: str
+    """Its class and message, by which a faithful copy is known."""
     trace: dict[str, Any] | None
-    cause: Failure | None
+    cause: PickledError | None
 
     @classmethod
-    def of(cls, error: BaseException, depth: int = 0) -> Failure:
+    def of(cls, error: BaseException, depth: int = 0) -> PickledError:
         """In the worker. An error that does not pickle whole keeps its class and its message."""
         notes = {key: value for key, value in vars(error).items() if key == "__notes__"}
         forms = (error, _Parts(type(error), error.args, vars(error)), _Parts(type(error), (str(error),), notes))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 from qlib_rl_compat.envs.errors import exhaustion
 from qlib_rl_compat.envs.workers.base import LocalWorker
-from qlib_rl_compat.envs.workers.transport import Failure
+from qlib_rl_compat.envs.workers.transport import PickledError
 
 if TYPE_CHECKING:
     from qlib_rl_compat.envs.workers.base import Worker
@@ -25,6 +25,9 @@ class WorkerGroup:
     A collector expects an answer from every slot, even after the initial states have run out. Such a slot answers
     with filler, which `real_rows` tells apart so that it never reaches the buffer or the writers.
 
+    Near the end of ``collect(n_episode=...)`` a collector retires slots: it stops stepping them. Workers then change
+    slots, so that it retires those that have run out, and no initial state is lost.
+
     Args:
         workers: One for each environment.
     """
@@ -40,11 +43,11 @@ class WorkerGroup:
         self.ends_quietly = False
         """Running out ends a collect with its result, not with StopIteration."""
         self.episodes_wanted: Callable[[], int] | None = None
-        """Set during ``collect(n_episode=...)``, which retires slots as it nears its end."""
+        """During ``collect(n_episode=...)``: gives the number of episodes that the collector still lacks."""
         self.real_rows: list[bool] | None = None
         """Which rows of the latest step were not filler; None if all were real."""
         self.only_collect: int | None = None
-        """The episodes of a collector that is known to collect once, and then to be dropped."""
+        """The ``n_episode`` of a collector that is known to collect just once, as that of Qlib's vessel does."""
         self.batches_observations = False
         """Whether dict observations may be given as a Batch, which the collector would make of them anyway."""
         self.drops_infos = False
@@ -64,7 +67,8 @@ class WorkerGroup:
 
     def enter_stage(self, stage: str) -> None:
         """Note the Trainer's stage: train, val or test."""
-        self.stage, self.ends_quietly = stage, stage == "train"
+        self.stage = stage
+        self.ends_quietly = stage == "train"
 
     def revive(self, indices: set[int]) -> None:
         """Let these workers ask for initial states again, after a user has given their environments new ones."""
@@ -77,7 +81,7 @@ class WorkerGroup:
         for worker in self.workers:
             worker.abort()
 
-    def ask(self, command: str, arguments: Sequence[tuple[int, tuple[Any, ...]]]) -> list[Any] | Failure:
+    def ask(self, command: str, arguments: Sequence[tuple[int, tuple[Any, ...]]]) -> list[Any] | PickledError:
         """Have workers run a command side by side.
 
         Args:
@@ -92,7 +96,7 @@ class WorkerGroup:
         answers = []
         for index, _ in arguments:
             answer = self.workers[index].finish()
-            if isinstance(answer, Failure):
+            if isinstance(answer, PickledError):
                 return answer
             answers.append(answer)
         return answers
@@ -118,7 +122,7 @@ class WorkerGroup:
             yield index, assigned
 
     def after_reset(self, slots: list[int], indices: list[int]) -> list[int]:
-        """The worker that each of these slots has from now on. Raises `exhaustion` when every worker has run out."""
+        """The worker that each of these slots has from now on. Raises `exhaustion` if all have run out."""
         if not self.alive:
             if self.stage == "train" and self.filler is None:
                 raise ValueError("There is nothing to train on: the collection of initial states is empty.")
@@ -147,7 +151,7 @@ class WorkerGroup:
         return [workers[slot] for slot in slots]
 
     def seed_by_reset(self, index: int, seed: int | None) -> None:
-        """As tianshou seeds an environment that has no ``seed``. It must not cost an evaluation any initial state."""
+        """Seed an environment that has no ``seed`` by resetting it, as tianshou does. An evaluation loses no state."""
         worker, options = self.workers[index], {"seed": seed}
         is_evaluation = self.stage in ("val", "test")
         if is_evaluation and index in self.unplayed:
