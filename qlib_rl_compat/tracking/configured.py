@@ -10,7 +10,13 @@ KEYS = ("loggers", "callbacks")
 
 
 def build(config: dict[str, Any], key: str, base: Path) -> list[Any]:
-    """A ``folder`` is taken relative to `base`, and ``hparams`` defaults to the whole config."""
+    """Make the writers or the callbacks that a config lists.
+
+    Args:
+        config: The whole YAML. It is also the default ``hparams`` of whatever takes those.
+        key: One of `KEYS`.
+        base: What a relative ``folder`` is relative to.
+    """
     from qlib.utils import get_callable_kwargs
 
     built = []

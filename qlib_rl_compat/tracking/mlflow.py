@@ -1,4 +1,4 @@
-"""What ``qlib.rl.utils.log.MlflowWriter`` does."""
+"""The body of Qlib's ``MlflowWriter``: its keys, its store and its run."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ _BATCH = {"metrics": 100, "params": 10}
 """A server takes 1 MB a request, and one parameter can be 72 kB as JSON."""
 
 
-def legal_key(name: str) -> str:
-    """MLflow's keys must be short, and safe as paths. One that has to change gets a hash, so that no two merge."""
+def _legal_key(name: str) -> str:
+    """The name as a key that MLflow takes: short, and safe as a path. A changed one gets a hash, so no two merge."""
     parts = [re.sub(r"[^\w\-. ]|^\.", "_", part) or "_" for part in name.split("/")]
     if os.name == "nt":  # Windows drops a file name's last period or space, so MLflow refuses them there
         parts = [re.sub(r"[. ]$", "_", part) for part in parts]
@@ -35,8 +35,11 @@ def legal_key(name: str) -> str:
     return f"{shortened}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
-def unnested(key: str, known: Collection[str]) -> str:
-    """The file store keeps each key in a file of that name, so ``loss`` and ``loss/clip`` cannot both exist."""
+def _unnested(key: str, known: Collection[str]) -> str:
+    """The key, changed so that it is neither below nor above a `known` one.
+
+    The file store keeps each key in a file of that name, so ``loss`` and ``loss/clip`` cannot both exist.
+    """
     path, *rest = key.split("/")
     for part in rest:
         path += f".{part}" if path in known else f"/{part}"
@@ -59,6 +62,21 @@ def _active_recorder() -> Any:
 
 
 class MlflowRun(MetricWriter):
+    """``qlib.rl.utils.log.MlflowWriter``: writes each iteration's metrics and losses to MLflow.
+
+    Args:
+        experiment: Gets a run of its own, which a resume continues. With None, the writer uses Qlib's active
+            recorder, so train inside ``with R.start(...)``.
+        hparams: Any configuration, logged as the run's parameters. Nested keys become ``policy/lr``.
+        tracking_uri: The store that has `experiment`. By default it is MLflow's own setting.
+        loglevel: The lowest of Qlib's log levels that is written.
+
+    Raises:
+        ImportError: MLflow 2.8 or later is not installed.
+        RuntimeError: In a fit or a test: there is no recorder to write to, or the run has been deleted.
+        ValueError: When a fit or a test starts: the experiment has been deleted.
+    """
+
     def __init__(
         self,
         experiment: str | None = None,
@@ -81,7 +99,7 @@ class MlflowRun(MetricWriter):
             client, self.run_id = recorder.client, recorder.id
         else:
             client, experiment_id = open_experiment(self.experiment, self.tracking_uri)
-            if self.run_id is not None and can_continue(client, self.run_id, experiment_id):
+            if self.run_id is not None and _can_continue(client, self.run_id, experiment_id):
                 client.update_run(self.run_id, "RUNNING")
             else:
                 if self.run_id is not None:
@@ -99,9 +117,9 @@ class MlflowRun(MetricWriter):
         known, self._metric_keys = dict(logged.params), set(logged.metrics)
         params = []
         for name, value in self.hparams.items():
-            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], unnested(legal_key(name), known)
+            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], _unnested(_legal_key(name), known)
             if known.get(key, text) != text:  # MLflow never lets a parameter change
-                key = unnested(legal_key(f"{name} from iteration {resumed_after + 1}"), known)
+                key = _unnested(_legal_key(f"{name} from iteration {resumed_after + 1}"), known)
             if key not in known:
                 known[key] = text
                 params.append(Param(key, text))
@@ -127,7 +145,7 @@ class MlflowRun(MetricWriter):
         now = int(time.time() * 1000)
         metrics = []
         for tag in sorted(scalars):
-            key = unnested(legal_key(tag), self._metric_keys)
+            key = _unnested(_legal_key(tag), self._metric_keys)
             self._metric_keys.add(key)
             metrics.append(Metric(key, scalars[tag], now, self.iteration))
         self._log("metrics", metrics)
@@ -172,7 +190,7 @@ def open_experiment(name: str, tracking_uri: str | None) -> tuple[MlflowClient, 
     return client, experiment.experiment_id
 
 
-def can_continue(client: MlflowClient, run_id: str, experiment_id: str) -> bool:
+def _can_continue(client: MlflowClient, run_id: str, experiment_id: str) -> bool:
     """Whether the run is in this experiment of this store, and has not been deleted."""
     from mlflow import MlflowException
 

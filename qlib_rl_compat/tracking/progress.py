@@ -19,7 +19,7 @@ def _in_notebook() -> bool:
 
 
 class _Listener(LogWriter):
-    """Only writers hear of single episodes."""
+    """Moves the bar. It is a writer, since a callback does not hear of single episodes."""
 
     def __init__(self, bar: tqdm, trainer: Trainer) -> None:
         super().__init__(LogLevel.CRITICAL)
@@ -39,7 +39,10 @@ class _Listener(LogWriter):
 class ProgressBar(Callback):
     """Shows episodes, steps per second, the time left and the latest reward.
 
-    It is quiet unless its output is a terminal or a notebook. Keyword arguments go to tqdm.
+    Give it to a trainer in ``callbacks``. It is quiet unless its output is a terminal or a notebook.
+
+    Args:
+        **tqdm_options: Passed to tqdm, such as ``disable=False`` to show the bar in a log file too.
     """
 
     def __init__(self, **tqdm_options: object) -> None:
@@ -61,10 +64,9 @@ class ProgressBar(Callback):
             trainer.loggers.remove(listener)
 
     def on_fit_start(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
-        each = trainer.fast_dev_run or getattr(vessel, "episode_per_iter", 0)
-        self._start(
-            trainer, desc="train", total=each * (trainer.max_iters or 0) or None, initial=each * trainer.current_iter
-        )
+        per_iteration = trainer.fast_dev_run or getattr(vessel, "episode_per_iter", 0)
+        total = per_iteration * (trainer.max_iters or 0)
+        self._start(trainer, desc="train", total=total or None, initial=per_iteration * trainer.current_iter)
 
     def on_iter_end(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         for listener in _listeners(trainer):
@@ -78,11 +80,8 @@ class ProgressBar(Callback):
 
     def on_test_start(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         states = getattr(vessel, "test_initial_states", None)
-        self._start(
-            trainer,
-            desc="test",
-            total=None if states is None else min(len(states), trainer.fast_dev_run or len(states)),
-        )
+        total = None if states is None else min(len(states), trainer.fast_dev_run or len(states))
+        self._start(trainer, desc="test", total=total)
 
     def on_test_end(self, trainer: Trainer, vessel: TrainingVesselBase) -> None:
         self._stop(trainer)

@@ -1,4 +1,8 @@
-"""Log writers that know the stage and the iteration, and the two that write to a folder: TensorBoard's and pickles."""
+"""Log writers: the values that they take, bases that know the stage, and the bodies of two of Qlib's.
+
+Qlib leaves ``TensorboardWriter``, ``PickleWriter`` and ``MlflowWriter`` empty. The patch ``writers`` gives them
+`EventFiles`, `EpisodeFiles` and `mlflow.MlflowRun` as their bases.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,15 @@ if TYPE_CHECKING:
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_STAGES = {"on_train_start": "train", "on_validate_start": "val", "on_test_start": "test"}
+_PER_EPISODE = ("rews", "lens", "idxs")
+_EVENT_FILES = "events.out.tfevents.*"
+_EPISODES_FORMAT = 1
+
+
+def _unboxed(value: Any) -> Any:
+    """The Python value in a NumPy scalar, or in an array or tensor of no dimensions. Anything else as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
 
 
 def as_float(value: object) -> object:
@@ -35,7 +48,7 @@ def as_float(value: object) -> object:
         return value
     if isinstance(value, (float, int)):
         return float(value)
-    single = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    single = _unboxed(value)
     is_time = getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M")
     return float(single) if isinstance(single, (numbers.Real, Decimal, np.bool_)) and not is_time else value
 
@@ -51,11 +64,9 @@ def spreadsheet_safe(row: Mapping[str, Any]) -> dict[str, Any]:
     return {_as_text(name): _as_text(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
-_STAGES = {"on_train_start": "train", "on_validate_start": "val", "on_test_start": "test"}
-_PER_EPISODE = ("rews", "lens", "idxs")
-
-
 class StageWriter(LogWriter):
+    """A writer that the trainer tells of its stages, and of what the vessel logs."""
+
     stage = "test"
     iteration = 0
     """From 1 in a fit. A test has the number of iterations behind it; without a trainer, collects are counted."""
@@ -93,10 +104,11 @@ class MetricWriter(StageWriter, LogBuffer):
         self._from_vessel: dict[str, float] = {}
 
     def open(self, resumed_after: int) -> None:
-        """Get ready to write, if not ready already."""
+        """Get ready to write, if not ready yet. `resumed_after` is the checkpoint's iteration, or 0."""
         raise NotImplementedError
 
     def write(self, scalars: dict[str, float]) -> None:
+        """Store these numbers, by tag, at the present `iteration`."""
         raise NotImplementedError
 
     def on_vessel_log(self, name: str, value: object) -> None:
@@ -137,15 +149,25 @@ def _flatten(config: Any, prefix: str = "") -> dict[str, bool | int | float | st
         if isinstance(value, Mapping) and value:
             flat.update(_flatten(value, f"{prefix}{key}/"))
         else:
-            plain = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+            plain = _unboxed(value)
             flat[f"{prefix}{key}"] = plain if type(plain) in (bool, int, float, str) else str(plain)
     return flat
 
 
-_FILES = "events.out.tfevents.*"
-
-
 class EventFiles(MetricWriter):
+    """``qlib.rl.utils.log.TensorboardWriter``: writes each iteration's metrics and losses for TensorBoard.
+
+    The step is the iteration, from 1. After a resume from an earlier checkpoint, TensorBoard shows each step once.
+
+    Args:
+        folder: Where the event files go.
+        hparams: Any configuration. Nested keys become ``policy/lr``, and what is no number becomes text.
+        loglevel: The lowest of Qlib's log levels that is written.
+
+    Raises:
+        ImportError: TensorBoard is not installed.
+    """
+
     def __init__(
         self, folder: str | os.PathLike[str], hparams: object = None, loglevel: int = LogLevel.PERIODIC
     ) -> None:
@@ -169,14 +191,14 @@ class EventFiles(MetricWriter):
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from torch.utils.tensorboard import SummaryWriter
 
-        earlier = set(self.folder.glob(_FILES))
+        earlier = set(self.folder.glob(_EVENT_FILES))
         self._events = SummaryWriter(str(self.folder))
         # Iterations that were logged after the checkpoint are run again, and a START event hides the first try.
         # Two, because TensorBoard's own server takes a folder's first for the beginning of the run.
         start = SessionLog(status=SessionLog.START)
         for _ in range(2 if resumed_after else 0):
             self._events.file_writer.add_event(Event(session_log=start), resumed_after + 1)
-        return max(self.folder.glob(_FILES), default=None) not in earlier
+        return max(self.folder.glob(_EVENT_FILES), default=None) not in earlier
 
     def write(self, scalars: dict[str, float]) -> None:
         if self.hparams and not self._hparams_written:
@@ -190,7 +212,8 @@ class EventFiles(MetricWriter):
 
         # Not add_hparams, which starts a run of its own that has none of the curves.
         values = {
-            key: str(v) if isinstance(v, float) and not math.isfinite(v) else v for key, v in self.hparams.items()
+            key: str(value) if isinstance(value, float) and not math.isfinite(value) else value
+            for key, value in self.hparams.items()
         }
         validated = [tag.replace("train/", "val/", 1) for tag in scalars if tag.startswith("train/")]
         for summary in hparams(values, dict.fromkeys([*scalars, *validated], 0)):
@@ -203,11 +226,16 @@ class EventFiles(MetricWriter):
             self._events = None
 
 
-FORMAT = 1
-
-
 class EpisodeFiles(StageWriter):
-    """At the default level the logs hold each step's observation and action."""
+    """``qlib.rl.utils.log.PickleWriter``: writes whole episodes, with their observations, actions, rewards and logs.
+
+    Each stage of each iteration gets a file such as ``val-0003.pkl``, and none is overwritten. A stage's episodes
+    stay in memory until it ends.
+
+    Args:
+        folder: Where the files go.
+        loglevel: The lowest of Qlib's log levels that is written. Qlib logs the actions only at ``DEBUG``.
+    """
 
     def __init__(self, folder: str | os.PathLike[str], loglevel: int = LogLevel.DEBUG) -> None:
         super().__init__(loglevel)
@@ -226,25 +254,28 @@ class EpisodeFiles(StageWriter):
     def on_env_step(self, env_id: int, obs: object, rew: float, done: bool, info: dict[str, Any]) -> None:
         super().on_env_step(env_id, obs, rew, done, info)
         self._observations[env_id].append(copy.deepcopy(obs))
-        if done:
-            logs = self.episode_logs[env_id]
-            self._episodes.append(
-                {
-                    "observations": self._observations.pop(env_id),
-                    "actions": [step.get("policy_act") for step in logs],
-                    "rewards": self.episode_rewards[env_id],
-                    "logs": [
-                        {name: v for name, v in step.items() if name not in ("obs", "policy_act")} for step in logs
-                    ],
-                }
-            )
+        if not done:
+            return
+        logs = self.episode_logs[env_id]
+        episode = {
+            "observations": self._observations.pop(env_id),
+            "actions": [step.get("policy_act") for step in logs],
+            "rewards": self.episode_rewards[env_id],
+            "logs": [{name: step[name] for name in step if name not in ("obs", "policy_act")} for step in logs],
+        }
+        self._episodes.append(episode)
 
     def on_env_all_done(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         stem = f"{self.stage}-{self.iteration:04d}"
         names = itertools.chain([f"{stem}.pkl"], (f"{stem}-{n}.pkl" for n in itertools.count(2)))
         path = next(self.folder / name for name in names if not (self.folder / name).exists())
-        stored = {"format": FORMAT, "stage": self.stage, "iteration": self.iteration, "episodes": self._episodes}
+        stored = {
+            "format": _EPISODES_FORMAT,
+            "stage": self.stage,
+            "iteration": self.iteration,
+            "episodes": self._episodes,
+        }
         with replacing(path) as draft, draft.open("wb") as file:
             pickle.dump(stored, file, protocol=4)
         self._episodes = []
