@@ -1,14 +1,13 @@
-"""tianshou 0.4's five policy classes, as bundles of methods. Returns and losses are left to `native_losses`.
+"""tianshou 0.4's BasePolicy, PG, A2C, PPO and DQN. Returns and losses are left to `native_losses`.
 
-On 1.x these methods are added to the native classes, and on 2.x new classes are made of them.
-``super()`` would not survive the move, so `above` stands for it.
+The classes here are templates, which are never instantiated. On 1.x their methods are added to the native classes,
+and on 2.x `policy_package` makes new classes of them. ``super()`` would not survive that, so `super_of` stands for it.
 """
 
 from __future__ import annotations
 
-import contextlib
 import copy
-from typing import TYPE_CHECKING, Any, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Callable
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from tianshou.data import Batch, ReplayBuffer, to_numpy, to_torch_as
 from tianshou.utils import RunningMeanStd
 from tianshou.utils.net.common import ActorCritic
 
-from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.policies import acting, generation, native_losses, networks
 from qlib_rl_compat.policies.acting import Actions, State
 from qlib_rl_compat.policies.native_losses import NarrowEpsilon
@@ -27,27 +25,18 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy as Policy
 
 policy_class_of: dict[type, type] = {}
-"""For each bundle, the class that has its methods."""
+"""For each template, the class that has its methods."""
 
 
-def super_of(bundle: type, policy: Policy) -> Any:
-    """``super()`` in a bundle's methods."""
-    return super(policy_class_of[bundle], policy)
+def super_of(template: type, policy: Policy) -> Any:
+    """``super()`` in a template's methods."""
+    return super(policy_class_of[template], policy)
 
 
 def check(holds: bool, message: str) -> None:
     """Refuse a constructor's argument."""
     if not holds:
         raise AssertionError(message)  # the type that 0.4 raises
-
-
-@contextlib.contextmanager
-def sampling_globally(buffer: ReplayBuffer) -> Iterator[None]:
-    """From NumPy's global generator. From 1.2 on each buffer has its own, and all start from one seed."""
-    with contextlib.ExitStack() as stack:
-        for part in (buffer, *vars(buffer).get("buffers", ())):
-            stack.enter_context(shadowing(part, "_random_state", np.random))
-        yield
 
 
 class BasePolicy:
@@ -88,9 +77,9 @@ class BasePolicy:
             self._compile()
 
     def map_action(self: Policy, act: Actions) -> Actions:
-        return (
-            acting.map_box_action(native_losses.native("map_action"), self, act) if isinstance(act, np.ndarray) else act
-        )
+        if not isinstance(act, np.ndarray):
+            return act
+        return acting.map_box_action(native_losses.native("map_action"), self, act)
 
     def map_action_inverse(self: Policy, act: Actions) -> Actions:
         return acting.map_box_action(native_losses.native("map_action_inverse"), self, act)
@@ -170,13 +159,13 @@ class PGPolicy:
 
     def process_fn(self: Policy, batch: Batch, buffer: ReplayBuffer, indices: np.ndarray) -> Batch:
         # Not the release's own, which on 2.x would pass over a user's compute_episodic_return.
-        seen = self.ret_rms
-        options = {"v_s_": np.full(indices.shape, seen.mean), "gamma": self._gamma, "gae_lambda": 1.0}
+        running = self.ret_rms
+        options = {"v_s_": np.full(indices.shape, running.mean), "gamma": self._gamma, "gae_lambda": 1.0}
         returns, _ = self.compute_episodic_return(batch, buffer, indices, **options)
         batch.returns = returns
         if self._rew_norm:
-            batch.returns = (returns - seen.mean) / np.sqrt(seen.var + self._eps)
-            seen.update(returns)
+            batch.returns = (returns - running.mean) / np.sqrt(running.var + self._eps)
+            running.update(returns)
         return batch
 
     def learn(self: Policy, batch: Batch, batch_size: int, repeat: int, **kwargs: Any) -> dict[str, Any]:
@@ -340,9 +329,9 @@ class DQNPolicy:
     def forward(
         self: Policy, batch: Batch, state: State = None, model: str = "model", input: str = "obs", **kwargs: Any
     ) -> Batch:
-        seen = batch[input]
-        values, next_state = getattr(self, model)(getattr(seen, "obs", seen), state=state, info=batch.get("info", {}))
-        allowed = self.compute_q_value(values, getattr(seen, "mask", None))
+        obs = batch[input]
+        values, next_state = getattr(self, model)(getattr(obs, "obs", obs), state=state, info=batch.get("info", {}))
+        allowed = self.compute_q_value(values, getattr(obs, "mask", None))
         vars(self).setdefault("max_action_num", allowed.shape[1])
         return Batch(logits=values, act=to_numpy(allowed.argmax(dim=1)), state=next_state)
 
@@ -366,8 +355,8 @@ class DQNPolicy:
             return act
         # Two draws of these shapes, in this order, or a seeded run would differ from 0.4's.
         explores = np.random.rand(len(act)) < self.eps
-        lottery = np.random.rand(len(act), self.max_action_num) + getattr(batch.obs, "mask", 0)
-        np.copyto(act, lottery.argmax(axis=1), where=explores)
+        draws = np.random.rand(len(act), self.max_action_num) + getattr(batch.obs, "mask", 0)
+        np.copyto(act, draws.argmax(axis=1), where=explores)
         return act
 
 

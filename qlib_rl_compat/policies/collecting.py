@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from tianshou.data import Collector
     from tianshou.env import BaseVectorEnv
 
+_SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
+"""The keys of the previous step that 0.4's collector showed to the policy."""
+_PREPROCESSED = ("obs_next", "rew", "done", "info", "policy")
+"""Those that it gave to ``preprocess_fn``."""
+
 
 class VectorEnvAdapter:
     """Calls the vector env as 0.4's collector did, and takes its answers in either protocol."""
@@ -81,7 +86,10 @@ def _are_infos(value: Any) -> bool:
 
 
 class CollectedSteps:
-    """Stands in for ``buffer.add``, the only place where a row can be left out: no collector hook can."""
+    """Stands in for ``buffer.add``: counts the steps for 0.4's statistics, and leaves out a vector env's filler.
+
+    This is the only place where a row can be left out. No collector hook can do it.
+    """
 
     def __init__(self, add: Callable[..., tuple[np.ndarray, ...]]) -> None:
         self._add = add
@@ -128,55 +136,57 @@ class CollectedSteps:
 
 @contextlib.contextmanager
 def counting_steps(buffer: ReplayBuffer) -> Iterator[CollectedSteps]:
-    """Nested blocks share one count."""
+    """Put a `CollectedSteps` in place of ``buffer.add`` for the block. Nested blocks share one."""
     collected = buffer.add if isinstance(buffer.add, CollectedSteps) else CollectedSteps(buffer.add)
     with shadowing(buffer, "add", collected):
         yield collected
 
 
-_SHOWN = ("act", "rew", "terminated", "truncated", "done", "obs_next", "info", "policy")
-_PREPROCESSED = ("obs_next", "rew", "done", "info", "policy")
-
-
 class LatestStep:
-    """Adds both to the collector of 1.1 and later."""
+    """0.4's collector kept the latest step, showed it to the policy and let ``preprocess_fn`` change it.
+
+    This adds both to the collector of 1.1 and later.
+    """
 
     def __init__(self) -> None:
         self.policy: Any = None
         self._preprocess: Any = None
-        self._has_acted = False
+        self._has_chosen = self._owes_policy_call = False
         self._ids = np.arange(0)
         self._step = Batch()
         """The latest step of the environments in `_ids`. It has ``obs`` where the collector's own is out of date."""
 
     def start(self, collector: Collector, observations: np.ndarray, infos: np.ndarray) -> None:
         """After a reset of all the environments."""
-        self._preprocess, self._ids, self._step = collector.preprocess_fn, np.arange(len(collector.env)), Batch()
+        self._preprocess = collector.preprocess_fn
+        self._ids = np.arange(len(collector.env))
+        self._step = Batch()
         if self._preprocess:
             self._step = Batch(self._preprocess_start(observations, infos, self._ids))
 
     @contextlib.contextmanager
     def during_collect(self, collector: Collector) -> Iterator[None]:
-        """Around a collect, whose vector env is a `CollectorsEnv`."""
-        self.policy, self._preprocess = collector.policy, collector.preprocess_fn
-        changes: list[tuple[object, str, Callable[..., object], object]] = [
-            (collector, "_compute_action_policy_hidden", self._narrow, collector._compute_action_policy_hidden),
-            (collector.buffer, "add", self._add, collector.buffer.add),
-        ]
-        with contextlib.ExitStack() as stack:
-            for owner, name, ours, native in changes:
-                stack.enter_context(shadowing(owner, name, functools.partial(ours, native)))
-            policy = AttributeProxy(self.policy, {"add_exploration_noise": "exploration_noise"}, _call=self._act)
-            stack.enter_context(shadowing(collector, "policy", policy))
-            stack.enter_context(
-                shadowing(collector.env, "on_restart", self._restart_rows if self._preprocess else None)
-            )
-            self._has_acted = False
+        """Around a collect, whose vector env is a `VectorEnvAdapter`."""
+        self.policy = collector.policy
+        self._preprocess = collector.preprocess_fn
+        self._has_chosen = self._owes_policy_call = False
+        collector.env.on_restart = self._restart_rows if self._preprocess else None  # the adapter lasts one collect
+        choose = collector._compute_action_policy_hidden
+        policy = AttributeProxy(self.policy, {"add_exploration_noise": "exploration_noise"}, _call=self._act)
+        with contextlib.ExitStack() as changes:
+            own_choose = functools.partial(self._choose_actions, choose)
+            changes.enter_context(shadowing(collector, "_compute_action_policy_hidden", own_choose))
+            changes.enter_context(shadowing(collector, "policy", policy))
+            # It passes each call on to `CollectedSteps`, which raises if there is none.
+            own_add = functools.partial(self._add, collector.buffer.add)
+            changes.enter_context(shadowing(collector.buffer, "add", own_add))
             yield
-        if not self._has_acted:
+        if not self._has_chosen:
             raise never_called("_compute_action_policy_hidden", "tianshou's Collector", "old_collector")
+        if self._owes_policy_call and is_library_code(choose):
+            raise never_called("its policy", "tianshou's Collector", "old_collector")
 
-    def _narrow(self, native: Callable[..., Any], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
+    def _choose_actions(self, native: Callable[..., Any], *, ready_env_ids_R: np.ndarray, **kwargs: Any) -> object:
         """Before each action: the collector may have retired some environments, and has reset those that were done."""
         if len(ready_env_ids_R) != len(self._ids):
             is_kept = self._step.keys() and np.isin(ready_env_ids_R, self._ids).all()
@@ -190,7 +200,8 @@ class LatestStep:
         if has_ended and isinstance(state, torch.Tensor):
             # The native code zeroes a copy, and so carries the state into the next episode.
             state[np.flatnonzero(done)] = 0
-        self._has_acted = True
+        self._has_chosen = True
+        self._owes_policy_call = not kwargs["random"]
         chosen = native(ready_env_ids_R=ready_env_ids_R, **kwargs)
         if not kwargs["random"]:
             return chosen
@@ -200,6 +211,8 @@ class LatestStep:
         return Batch(chosen, act_normalized=self.policy.map_action(chosen.act))
 
     def _act(self, batch: Batch, state: object) -> Batch:
+        """Call the policy with the previous step's keys added to its batch."""
+        self._owes_policy_call = False
         shown, latest = vars(batch), vars(self._step)
         shown.update({key: Batch() for key in _SHOWN if key not in latest and key not in shown}, **latest)
         if "obs_next" in latest:
@@ -209,6 +222,7 @@ class LatestStep:
         return result
 
     def _add(self, native: Callable[..., object], batch: Batch, buffer_ids: np.ndarray) -> object:
+        """Store a step as ``preprocess_fn`` changes it, and keep it for the next action."""
         step = vars(batch)
         step["obs"] = vars(self._step).get("obs", step["obs"])
         if self._preprocess:
@@ -227,6 +241,7 @@ class LatestStep:
             self._step[key][np.searchsorted(self._ids, ids)] = part
 
     def _preprocess_start(self, observations: np.ndarray, infos: np.ndarray, ids: np.ndarray) -> dict[str, Any]:
+        """The observations and infos of a reset, as ``preprocess_fn`` changes them."""
         start = {"obs": observations, "info": list(infos)} if has_infos(infos) else {"obs": observations}
         changed = self._preprocess(**start, env_id=ids)
         return {key: changed.get(key, part) for key, part in start.items()}
@@ -235,10 +250,13 @@ class LatestStep:
 @contextlib.contextmanager
 def keeping_infos(collector: Collector, rows: np.ndarray) -> Iterator[None]:
     """Around a reset on 0.5 and 1.0, which clear the latest infos of these rows even where the reset gives none."""
-    kept, given = collector.data.info[rows] if collector.data.info.keys() else None, []
-    with shadowing(collector.env, "on_restart", lambda _, infos, ids: given.extend(infos)):
+    kept = collector.data.info[rows] if collector.data.info.keys() else None
+    resets: list[np.ndarray] = []
+    with shadowing(collector.env, "on_restart", lambda _, infos, ids: resets.append(infos)):
         yield
-    if kept is not None and not has_infos(given):
+    if not resets:
+        raise never_called("its vector env's reset", "tianshou's Collector", "old_collector")
+    if kept is not None and not has_infos(resets[0]):
         collector.data.info[rows] = kept
 
 

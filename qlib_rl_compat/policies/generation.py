@@ -50,7 +50,9 @@ def become_qlib_program() -> None:
 def means_04() -> bool:
     """Whether a call that both generations accept has 0.4's meaning now."""
     speaks_04 = _speaks_04.get()
-    return is_old_by_default and _QLIB_RL in sys.modules if speaks_04 is None else speaks_04
+    if speaks_04 is not None:
+        return speaks_04
+    return is_old_by_default and _QLIB_RL in sys.modules
 
 
 @contextlib.contextmanager
@@ -105,6 +107,7 @@ def has_04_state(policy: BasePolicy) -> bool:
         return isinstance(policy, OldPolicyBase)
     if stack.has("training_step_flag"):  # these releases' own constructors store _action_type instead
         return "action_type" in state
+    # 1.0 stores action_type too, so there it takes an argument that 1.0 refuses, or one of 0.4's private names.
     is_refused_by_1 = spaces.family(state.get("action_space")) != "gymnasium" or state.get("action_bound_method") == ""
     has_old_names = "_gamma" in state and "gamma" not in state and is_qlib_program()
     return "action_type" in state and (is_refused_by_1 or has_old_names)
@@ -128,7 +131,7 @@ def running(policy: object) -> ContextManager[None]:
 
 
 def wrap_methods(cls: type) -> None:
-    """Have each method that a policy class defines run within `running`."""
+    """Have each method that a policy class defines run within `running`, so that it speaks 0.4 if its policy does."""
     for name, member in list(vars(cls).items()):
         # Special methods may run before the instance has its state, as in unpickling.
         if inspect.isfunction(member) and not name.endswith("__") and not _is_wrapped(member):

@@ -1,4 +1,7 @@
-"""Runs tianshou's own methods on a 0.4-style policy, whose attributes have other names."""
+"""The installed tianshou's return and loss code, run on a 0.4-style policy, whose attributes have other names.
+
+When a release renames an attribute or moves a method, edit the two tables here.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,44 @@ if TYPE_CHECKING:
     from tianshou.data import Batch
     from tianshou.policy.base import BasePolicy, TrainingStats
 
+OLD_NAMES = {
+    "gamma": "_gamma",
+    "rew_norm": "_rew_norm",
+    "return_scaling": "_rew_norm",
+    "gae_lambda": "_lambda",
+    "vf_coef": "_weight_vf",
+    "ent_coef": "_weight_ent",
+    "max_grad_norm": "_grad_norm",
+    "max_batchsize": "_batch",
+    "eps_clip": "_eps_clip",
+    "dual_clip": "_dual_clip",
+    "value_clip": "_value_clip",
+    "norm_adv": "_norm_adv",
+    "advantage_normalization": "_norm_adv",
+    "recompute_adv": "_recompute_adv",
+    "freq": "_freq",
+    "target_update_freq": "_freq",
+    "use_target_network": "_target",
+    "clip_loss_grad": "_clip_loss_grad",
+    "_add_returns_and_advantages": "_compute_returns",
+    "_update_lagged_network_weights": "sync_weight",
+}
+"""Each attribute's name in a later release, with its name in 0.4."""
+
+# job: (where it is on 1.x, below tianshou.policy; where it is on 2.x, below tianshou.algorithm)
+_NATIVE = {
+    "map_action": ("base.BasePolicy.map_action", "algorithm_base.Policy.map_action"),
+    "map_action_inverse": ("base.BasePolicy.map_action_inverse", "algorithm_base.Policy.map_action_inverse"),
+    "advantages": ("modelfree.a2c.A2CPolicy._compute_returns", "modelfree.a2c.A2C._add_returns_and_advantages"),
+    "PG": ("modelfree.pg.PGPolicy.learn", "modelfree.reinforce.Reinforce._update_with_batch"),
+    "A2C": ("modelfree.a2c.A2CPolicy.learn", "modelfree.a2c.A2C._update_with_batch"),
+    "PPO": ("modelfree.ppo.PPOPolicy.learn", "modelfree.ppo.PPO._update_with_batch"),
+    "DQN": ("modelfree.dqn.DQNPolicy.learn", "modelfree.dqn.DQN._update_with_batch"),
+}
+
+wants_sequences: ContextVar[bool] = ContextVar("wants_sequences", default=False)
+"""True inside `learn`: 0.4 reports every minibatch's loss, where later releases summarise them."""
+
 
 class AttributeProxy:
     """Stands in for ``self``. It holds no state, so an attribute that the user sets takes effect at once.
@@ -24,7 +65,7 @@ class AttributeProxy:
     Args:
         policy: Has the attributes.
         old_names: The policy's name for each attribute that tianshou's code knows by another.
-        native: The class whose methods run on this view, and whose helper methods it supplies.
+        native: The class whose methods run on this proxy, and whose helper methods it supplies.
         **fixed: Attributes that the policy lacks, and as ``_call`` what to call in its place.
     """
 
@@ -80,51 +121,13 @@ class NarrowEpsilon:
 
 
 class _Variance:
-    """``np.sqrt`` calls the method of an object that is no number."""
+    """A variance whose root is a Python float. ``np.sqrt`` calls the method of an object that is no number."""
 
     def __init__(self, value: float) -> None:
         self._value = value
 
     def sqrt(self) -> float:
         return math.sqrt(self._value)
-
-
-OLD_NAMES = {
-    "gamma": "_gamma",
-    "rew_norm": "_rew_norm",
-    "return_scaling": "_rew_norm",
-    "gae_lambda": "_lambda",
-    "vf_coef": "_weight_vf",
-    "ent_coef": "_weight_ent",
-    "max_grad_norm": "_grad_norm",
-    "max_batchsize": "_batch",
-    "eps_clip": "_eps_clip",
-    "dual_clip": "_dual_clip",
-    "value_clip": "_value_clip",
-    "norm_adv": "_norm_adv",
-    "advantage_normalization": "_norm_adv",
-    "recompute_adv": "_recompute_adv",
-    "freq": "_freq",
-    "target_update_freq": "_freq",
-    "use_target_network": "_target",
-    "clip_loss_grad": "_clip_loss_grad",
-    "_add_returns_and_advantages": "_compute_returns",
-    "_update_lagged_network_weights": "sync_weight",
-}
-
-# job: (where it is on 1.x, below tianshou.policy; where it is on 2.x, below tianshou.algorithm)
-_NATIVE = {
-    "map_action": ("base.BasePolicy.map_action", "algorithm_base.Policy.map_action"),
-    "map_action_inverse": ("base.BasePolicy.map_action_inverse", "algorithm_base.Policy.map_action_inverse"),
-    "advantages": ("modelfree.a2c.A2CPolicy._compute_returns", "modelfree.a2c.A2C._add_returns_and_advantages"),
-    "PG": ("modelfree.pg.PGPolicy.learn", "modelfree.reinforce.Reinforce._update_with_batch"),
-    "A2C": ("modelfree.a2c.A2CPolicy.learn", "modelfree.a2c.A2C._update_with_batch"),
-    "PPO": ("modelfree.ppo.PPOPolicy.learn", "modelfree.ppo.PPO._update_with_batch"),
-    "DQN": ("modelfree.dqn.DQNPolicy.learn", "modelfree.dqn.DQN._update_with_batch"),
-}
-
-wants_sequences: ContextVar[bool] = ContextVar("wants_sequences", default=False)
-"""True inside `learn`: 0.4 reports every minibatch's loss, where later releases summarise them."""
 
 
 @lru_cache(maxsize=None)
@@ -145,12 +148,12 @@ def look_up_early() -> None:
 
 
 def native(job: str) -> Callable[..., Any]:
-    """tianshou's own function for a job in the table above."""
+    """tianshou's own function for a job in `_NATIVE`."""
     return _natives()[job][1]
 
 
 def native_class(job: str) -> type[BasePolicy]:
-    """The installed release's class that does a job in the table above."""
+    """The installed release's class that does a job in `_NATIVE`."""
     return _natives()[job][0]
 
 
@@ -158,7 +161,7 @@ def run(job: str, policy: BasePolicy, /, *args: object, **fixed: object) -> Any:
     """Call tianshou's own function for a job, with a 0.4-style policy as its ``self``.
 
     Args:
-        job: A key of the table above.
+        job: A key of `_NATIVE`.
         policy: Its attributes are found under the installed release's names.
         *args: For the function.
         **fixed: Attributes that the function reads, and that the policy lacks or has in another form.

@@ -1,6 +1,6 @@
-"""tianshou 0.4's DDPG, TD3, SAC, discrete SAC, C51, QR-DQN and Rainbow, as bundles of methods like `classic`'s.
+"""tianshou 0.4's DDPG, TD3, SAC, discrete SAC, C51, QR-DQN and Rainbow, as templates like those in `basic`.
 
-Targets and losses are the installed release's own code, run on a `View` that translates the attributes' names.
+Targets and losses are the installed release's own code, run on an `AttributeProxy` of the policy.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _PRIVATE_IN_04 = (
     *("is_auto_alpha", "num_atoms", "v_min", "v_max", "num_quantiles"),
 )
 _OLD_NAMES = {**native_losses.OLD_NAMES, **{name: f"_{name}" for name in _PRIVATE_IN_04}, "update_actor_freq": "_freq"}
-_FIRST_TWIN = {f"critic{suffix}": f"critic1{suffix}" for suffix in ("", "_old", "_optim")}
+_FIRST_CRITIC = {f"critic{suffix}": f"critic1{suffix}" for suffix in ("", "_old", "_optim")}
 _MODULES = {"DDPG": "ddpg", "TD3": "td3", "SAC": "sac", "DiscreteSAC": "discrete_sac", "C51": "c51", "QRDQN": "qrdqn"}
 
 
@@ -77,7 +77,7 @@ class _Temperature:
         return loss
 
 
-def _look_ahead(policy: Policy, transitions: Batch, _: Batch, model: torch.nn.Module | str | None = None) -> Batch:
+def _call_on_next(policy: Policy, transitions: Batch, _: Batch, model: torch.nn.Module | str | None = None) -> Batch:
     """Later releases hand the policy a batch of next observations alone. 0.4 hands it the whole transitions."""
     if model is None:
         return policy(transitions, input="obs_next")
@@ -85,21 +85,24 @@ def _look_ahead(policy: Policy, transitions: Batch, _: Batch, model: torch.nn.Mo
     return policy(transitions, model=name, input="obs_next")
 
 
+def _minimize_critic_loss(policy: Policy, batch: Batch, critic: Module, optimizer: Any) -> Any:
+    """2.x's call, passed on to 0.4's method, which a user may override. 2.x wraps torch's optimizer."""
+    return policy._mse_optimizer(batch, critic, optimizer._optim)
+
+
 def _as_native(algorithm: str, policy: Policy, transitions: Batch | None = None) -> AttributeProxy:
     """The policy as the installed release's class for `algorithm` sees itself."""
-    names = {**_OLD_NAMES, **(_FIRST_TWIN if algorithm in ("TD3", "SAC", "DiscreteSAC") else {})}
+    names = {**_OLD_NAMES, **(_FIRST_CRITIC if algorithm in ("TD3", "SAC", "DiscreteSAC") else {})}
     fixed: dict[str, Any] = {
-        "_call": policy if transitions is None else functools.partial(_look_ahead, policy, transitions)
+        "_call": policy if transitions is None else functools.partial(_call_on_next, policy, transitions)
     }
     if stack.has("algorithms"):
-        stepper = _CLASSES[algorithm].Optimizer
+        wrap_optimizer = _CLASSES[algorithm].Optimizer
         fixed.update(policy=AttributeProxy(policy, names, **fixed), alpha=_Temperature(policy))
-        fixed["_minimize_critic_squared_loss"] = lambda batch, critic, optim: policy._mse_optimizer(
-            batch, critic, optim._optim
-        )
+        fixed["_minimize_critic_squared_loss"] = functools.partial(_minimize_critic_loss, policy)
         for name in ("optim", "actor_optim", "critic_optim", "critic2_optim"):
             optimizer = getattr(policy, names.get(name, name), None)
-            fixed["policy_optim" if name == "actor_optim" else name] = stepper(optimizer, policy)
+            fixed["policy_optim" if name == "actor_optim" else name] = wrap_optimizer(optimizer, policy)
     return AttributeProxy(policy, names, _CLASSES[algorithm], **fixed)
 
 
@@ -128,16 +131,16 @@ def _learn(algorithm: str, policy: Policy, batch: Batch) -> dict[str, Any]:
     return {**losses, "alpha": float(alpha)} if "loss/alpha" in losses else losses
 
 
-def _add_network(policy: Policy, name: str, network: Module, optimizer: Optimizer, followed: bool = True) -> None:
-    """Give the policy a network and its optimizer. One that is `followed` also gets a target copy."""
+def _add_network(policy: Policy, name: str, network: Module, optimizer: Optimizer, has_target: bool = True) -> None:
+    """Give the policy a network and its optimizer. With `has_target`, it also gets a target copy."""
     networks.keep_noise_in_buffers(network)
     setattr(policy, name, network)
     setattr(policy, f"{name}_optim", optimizer)
-    if followed:
+    if has_target:
         setattr(policy, f"{name}_old", copy.deepcopy(network).eval())
 
 
-def _follow(policy: Policy, *names: str) -> None:
+def _soft_update(policy: Policy, *names: str) -> None:
     """Move these networks' target copies towards them."""
     for name in names:
         policy.soft_update(getattr(policy, f"{name}_old"), getattr(policy, name), policy.tau)
@@ -206,7 +209,7 @@ class DDPGPolicy:
         return _set_mode(self, mode, "actor", "critic")
 
     def sync_weight(self: Policy) -> None:
-        _follow(self, "actor", "critic")
+        _soft_update(self, "actor", "critic")
 
     def forward(
         self: Policy, batch: Batch, state: State = None, model: str = "actor", input: str = "obs", **kwargs: Any
@@ -279,7 +282,7 @@ class TD3Policy:
         return _set_mode(self, mode, "actor", "critic1", "critic2")
 
     def sync_weight(self: Policy) -> None:
-        _follow(self, "critic1", "critic2", "actor")
+        _soft_update(self, "critic1", "critic2", "actor")
 
     def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("TD3", self, buffer, indices)
@@ -320,7 +323,7 @@ class SACPolicy:
     ) -> None:
         settings = tau, gamma, exploration_noise, reward_normalization, estimation_step
         super_of(SACPolicy, self).__init__(None, None, None, None, *settings, **kwargs)
-        _add_network(self, "actor", actor, actor_optim, followed=False)
+        _add_network(self, "actor", actor, actor_optim, has_target=False)
         _add_network(self, "critic1", critic1, critic1_optim)
         _add_network(self, "critic2", critic2, critic2_optim)
         self._deterministic_eval = deterministic_eval
@@ -335,11 +338,11 @@ class SACPolicy:
     train = TD3Policy.train
 
     def sync_weight(self: Policy) -> None:
-        _follow(self, "critic1", "critic2")
+        _soft_update(self, "critic1", "critic2")
 
     def forward(self: Policy, batch: Batch, state: State = None, input: str = "obs", **kwargs: Any) -> Batch:
-        view = AttributeProxy(self, _OLD_NAMES, is_within_training_step=self.training)
-        return _SAC_FORWARD(view, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
+        proxy = AttributeProxy(self, _OLD_NAMES, is_within_training_step=self.training)
+        return _SAC_FORWARD(proxy, Batch(obs=batch[input], info=batch.get("info", Batch())), state)
 
     def _target_q(self: Policy, buffer: ReplayBuffer, indices: np.ndarray) -> torch.Tensor:
         return _target_q("SAC", self, buffer, indices)

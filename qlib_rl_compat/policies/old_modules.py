@@ -1,4 +1,4 @@
-"""The modules that tianshou 0.4 had, and 2.x lacks."""
+"""The modules that tianshou 0.4 had, and 2.x lacks. This one also stands for ``tianshou.utils.lr_scheduler``."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ MOVED = {
     "tianshou.env.worker.base": "tianshou.env.worker.worker_base",
     "tianshou.utils.logger.base": "tianshou.utils.logger.logger_base",
 }
+"""With their names on 2.x."""
 
 
 def existed(name: str) -> bool:

@@ -19,6 +19,33 @@ from qlib_rl_compat.envs.errors import refuse_overrides
 from qlib_rl_compat.policies import basic, generation, off_policy
 from qlib_rl_compat.policies.acting import Actions, State
 
+_FAMILY = {
+    "BasePolicy": ("base", ""),
+    "PGPolicy": ("modelfree.pg", "BasePolicy"),
+    "A2CPolicy": ("modelfree.a2c", "PGPolicy"),
+    "PPOPolicy": ("modelfree.ppo", "A2CPolicy"),
+    "DQNPolicy": ("modelfree.dqn", "BasePolicy"),
+    "DDPGPolicy": ("modelfree.ddpg", "BasePolicy"),
+    "TD3Policy": ("modelfree.td3", "DDPGPolicy"),
+    "SACPolicy": ("modelfree.sac", "DDPGPolicy"),
+    "DiscreteSACPolicy": ("modelfree.discrete_sac", "SACPolicy"),
+    "C51Policy": ("modelfree.c51", "DQNPolicy"),
+    "RainbowPolicy": ("modelfree.rainbow", "C51Policy"),
+    "QRDQNPolicy": ("modelfree.qrdqn", "DQNPolicy"),
+}
+"""Each class with its module, which pickles name, and its parent."""
+_TEMPLATES = {template.__name__: template for template in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
+_SAME_NAME = "IQN FQF NPG TRPO REDQ BCQ CQL TD3BC GAIL PSRL"
+SUCCESSORS = {
+    **{f"{name}Policy": name for name in (*_SAME_NAME.split(), "DiscreteBCQ", "DiscreteCQL", "DiscreteCRR")},
+    "RandomPolicy": "MARLRandomDiscreteMaskedOffPolicyAlgorithm",
+    "BranchingDQNPolicy": "BDQN",
+    "ImitationPolicy": "OffPolicyImitationLearning",
+    "ICMPolicy": "ICMOnPolicyWrapper",
+    "MultiAgentPolicyManager": "MultiAgentOffPolicyAlgorithm",
+}
+"""0.4's other policies, which are not supplied, with their names in ``tianshou.algorithm``."""
+
 
 def _refuse_own_value_mask() -> None:
     """0.4 asks ``BasePolicy.value_mask``, never a subclass's. 2.x's returns ask ``Algorithm``'s."""
@@ -73,52 +100,25 @@ class _DroppedFromBase:
         return Algorithm.compute_nstep_return(batch, buffer, indice, target_q_fn, gamma, n_step)
 
 
-_FAMILY = {
-    "BasePolicy": ("base", ""),
-    "PGPolicy": ("modelfree.pg", "BasePolicy"),
-    "A2CPolicy": ("modelfree.a2c", "PGPolicy"),
-    "PPOPolicy": ("modelfree.ppo", "A2CPolicy"),
-    "DQNPolicy": ("modelfree.dqn", "BasePolicy"),
-    "DDPGPolicy": ("modelfree.ddpg", "BasePolicy"),
-    "TD3Policy": ("modelfree.td3", "DDPGPolicy"),
-    "SACPolicy": ("modelfree.sac", "DDPGPolicy"),
-    "DiscreteSACPolicy": ("modelfree.discrete_sac", "SACPolicy"),
-    "C51Policy": ("modelfree.c51", "DQNPolicy"),
-    "RainbowPolicy": ("modelfree.rainbow", "C51Policy"),
-    "QRDQNPolicy": ("modelfree.qrdqn", "DQNPolicy"),
-}
-"""Each class with its module, which pickles name, and its parent."""
-_TEMPLATES = {bundle.__name__: bundle for bundle in (*basic.TEMPLATES, *off_policy.TEMPLATES)}
-
-
-def _members(bundle: type) -> dict[str, object]:
-    """What a bundle defines. From Python 3.13 on, ``inspect`` finds a class's source by its first line."""
+def _members(template: type) -> dict[str, object]:
+    """What a template defines. From Python 3.13 on, ``inspect`` finds a class's source by its first line."""
     special = ("__init__", "__firstlineno__")
-    return {name: member for name, member in vars(bundle).items() if name in special or not name.startswith("__")}
+    return {name: member for name, member in vars(template).items() if name in special or not name.startswith("__")}
 
 
 def _make_classes() -> dict[str, type]:
     """With 0.4's order of inheritance, so that ``super(PPOPolicy, self)`` is ``A2CPolicy``."""
     classes: dict[str, type] = {}
-    for name, bundle in _TEMPLATES.items():
+    for name, template in _TEMPLATES.items():
         module, parent = _FAMILY[name]
-        members = {**({} if parent else _members(_DroppedFromBase)), **_members(bundle)}
-        members.update(__module__=f"tianshou.policy.{module}", __doc__=bundle.__doc__)
+        members = {**({} if parent else _members(_DroppedFromBase)), **_members(template)}
+        members.update(__module__=f"tianshou.policy.{module}", __doc__=template.__doc__)
         bases = (classes[parent],) if parent else (generation.OldPolicyBase, Policy)
-        classes[name] = basic.policy_class_of[bundle] = type(name, bases, members)
+        classes[name] = basic.policy_class_of[template] = type(name, bases, members)
     return classes
 
 
 _CLASSES = _make_classes()
-_SAME_NAME = "IQN FQF NPG TRPO REDQ BCQ CQL TD3BC GAIL PSRL"
-SUCCESSORS = {
-    **{f"{name}Policy": name for name in (*_SAME_NAME.split(), "DiscreteBCQ", "DiscreteCQL", "DiscreteCRR")},
-    "RandomPolicy": "MARLRandomDiscreteMaskedOffPolicyAlgorithm",
-    "BranchingDQNPolicy": "BDQN",
-    "ImitationPolicy": "OffPolicyImitationLearning",
-    "ICMPolicy": "ICMOnPolicyWrapper",
-    "MultiAgentPolicyManager": "MultiAgentOffPolicyAlgorithm",
-}
 
 
 def _missing(name: str) -> NoReturn:

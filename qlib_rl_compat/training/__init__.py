@@ -1,1 +1,1 @@
-"""Initial states, the trainer's life cycle, checkpoints and logs."""
+"""What the patches give Qlib's Trainer and vessel: initial states, buffers, native algorithms and checkpoints."""

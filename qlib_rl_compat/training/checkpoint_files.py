@@ -1,4 +1,7 @@
-"""Checkpoint files: written whole or not at all, readable on every stack, and read without running foreign code."""
+"""Checkpoint files: written whole or not at all, readable on every stack, and read without running foreign code.
+
+NumPy objects are stored in a form that every stack's ``torch.load`` reads. What was shared stays shared.
+"""
 
 from __future__ import annotations
 
@@ -43,9 +46,11 @@ _ALLOWED = {
     "torch": "Size device Tensor",
     "torch._utils": "_rebuild_tensor _rebuild_tensor_v2 _rebuild_tensor_v3 _rebuild_parameter",
 }
-
-
 _UNITS = {7: "s", 8: "ms", 9: "us", 10: "ns"}
+"""pandas' codes for a time's resolution."""
+_ARRAY = "__ndarray__"
+_DICTS = (dict, collections.OrderedDict)
+_SEQUENCES = (list, tuple, set)
 
 
 def _timestamp(value: int, frequency: object, zone: tzinfo | None, resolution: int = 10) -> pd.Timestamp:
@@ -86,6 +91,7 @@ class DamagedCheckpointError(RuntimeError):
 
 
 def _is_trusted(name: str) -> bool:
+    """Whether the user allows this dotted name, in the environment variable or with torch's ``add_safe_globals``."""
     if any(fnmatch.fnmatchcase(name, each.strip()) for each in os.environ.get(TRUST_VARIABLE, "").split(",")):
         return True
     registered: list[Any] = getattr(torch.serialization, "get_safe_globals", list)()
@@ -106,12 +112,9 @@ class _AllowListUnpickler(pickle.Unpickler):
             return _zone_reader
         is_offset = module == pd.offsets.Day.__module__ and name in pd.offsets.__all__
         is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
-        if (
-            is_dtype
-            or is_offset
-            or {"long": "int"}.get(name, name) in _ALLOWED.get(modern, "").split()
-            or _is_trusted(f"{modern}.{name}")
-        ):
+        # torch's pickle protocol has Python 2's names for the builtins.
+        is_listed = {"long": "int"}.get(name, name) in _ALLOWED.get(modern, "").split()
+        if is_dtype or is_offset or is_listed or _is_trusted(f"{modern}.{name}"):
             return super().find_class(module, name)
         raise UntrustedCheckpointError(f"{modern}.{name}")
 
@@ -141,8 +144,8 @@ def save(value: object, path: str | os.PathLike[str]) -> None:
     files.write_bytes(Path(path), content.getvalue())
 
 
-def _follow(path: Path) -> Path:
-    """An absolute ``latest.pth`` link still names the old place after its folder is moved or copied."""
+def _follow_latest(path: Path) -> Path:
+    """The file that an absolute ``latest.pth`` link means, also after its folder was moved or copied."""
     if path.name == "latest.pth" and path.is_symlink():
         target = Path(os.readlink(path))
         if target.is_absolute() and target.name != path.name and path.with_name(target.name).exists():
@@ -151,7 +154,7 @@ def _follow(path: Path) -> Path:
 
 
 def _check_container(file: IO[bytes]) -> None:
-    """torch.load would hand a tar archive or a TorchScript program to code that knows no allow-list."""
+    """Raise ValueError for a damaged file, or one that torch would hand to a reader that knows no allow-list."""
     start = file.read(2)
     if start == b"PK":
         archive = zipfile.ZipFile(file)
@@ -167,10 +170,20 @@ def _check_container(file: IO[bytes]) -> None:
 
 
 def load(source: Any) -> Any:
-    """Read a path or an open binary file on to the CPU."""
+    """Read a checkpoint on to the CPU.
+
+    Args:
+        source: A path, or an open binary file.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        UntrustedCheckpointError: Reading it would run code that the user has not allowed.
+        DamagedCheckpointError: It is cut short, corrupt or no checkpoint.
+        RuntimeError: It needs allowed code that cannot be imported.
+    """
     with contextlib.ExitStack() as opened:
         try:
-            file = source if hasattr(source, "read") else opened.enter_context(_follow(Path(source)).open("rb"))
+            file = source if hasattr(source, "read") else opened.enter_context(_follow_latest(Path(source)).open("rb"))
         except FileNotFoundError:
             raise FileNotFoundError(
                 f"The checkpoint {source} does not exist (looked in {Path(source).absolute().parent})."
@@ -192,11 +205,6 @@ def load(source: Any) -> Any:
                 f"The checkpoint {source} is truncated, corrupt or no checkpoint: {error}. "
                 "Use an earlier one, or copy it again."
             ) from error
-
-
-_ARRAY = "__ndarray__"
-_DICTS = (dict, collections.OrderedDict)
-_SEQUENCES = (list, tuple, set)
 
 
 def _is_array(value: object) -> bool:

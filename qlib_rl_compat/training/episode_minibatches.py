@@ -1,4 +1,8 @@
-"""Minibatches made of whole episodes, whose steps can then share one pass of a recurrent network."""
+"""Minibatches made of whole episodes, whose steps can then share one pass of a recurrent network.
+
+The switch for that sharing is here too, since the engine sets it. The arithmetic is beside the patch of Qlib's
+``Recurrent``, in ``_shared_passes.py``.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +57,7 @@ def update_kwargs(minibatches: str, policy: object) -> dict[str, str]:
 
 
 class EarlierPass(NamedTuple):
-    """Where the previous call stopped, for each of its sequences."""
+    """Where a recurrent layer's previous call stopped, for each of its sequences, and the weights that it had."""
 
     weights: torch.Tensor
     keys: np.ndarray
@@ -63,6 +67,7 @@ class EarlierPass(NamedTuple):
 
 
 earlier_passes: ContextVar[dict[int, EarlierPass] | None] = ContextVar("passes", default=None)
+"""By each layer's id. None outside `sharing_passes`."""
 
 
 @contextlib.contextmanager

@@ -22,7 +22,13 @@ def _draw_seed() -> int:
 
 
 class Cursor:
-    """The order of a queue's items, and how far its consumers have come. Processes share it."""
+    """The order of a queue's items, and how far its consumers have come. Processes share it.
+
+    Args:
+        size: The length of the dataset.
+        repeat: The number of passes over it, or -1 for no end.
+        shuffle: Whether each pass has a random order.
+    """
 
     def __init__(self, size: int, repeat: int, shuffle: bool) -> None:
         # The two draws of the DataLoader in Qlib's queue, so the first pass has stock's order. For each later pass
@@ -36,14 +42,15 @@ class Cursor:
         self._position = multiprocessing.Value("q", 0)
         self._extras = multiprocessing.Value("q", 0)
         self._order: tuple[int, list[int]] = (-1, [])
+        """The number of the latest shuffled pass, and its indices."""
 
     def _index_at(self, position: int) -> int:
-        lap, offset = divmod(position, self._size)
+        epoch, offset = divmod(position, self._size)
         if not self.shuffle:
             return offset
-        if self._order[0] != lap:
-            generator = torch.Generator().manual_seed(self._seed + lap)
-            self._order = lap, torch.randperm(self._size, generator=generator).tolist()
+        if self._order[0] != epoch:
+            generator = torch.Generator().manual_seed(self._seed + epoch)
+            self._order = epoch, torch.randperm(self._size, generator=generator).tolist()
         return self._order[1][offset]
 
     def is_endless(self) -> bool:
@@ -98,7 +105,7 @@ def _unchanged(item: object) -> object:
 
 
 def read_in_parent(data_queue: DataQueue, keep_order: bool) -> Iterator[object]:
-    """The items of an active queue that has just this one consumer."""
+    """The items of an active queue that has just this one consumer. `keep_order` unshuffles a finite one."""
     cursor = cursor_of(data_queue)
     if cursor is not None and keep_order and data_queue.repeat != -1:
         cursor.shuffle = False
@@ -116,7 +123,13 @@ def read_in_parent(data_queue: DataQueue, keep_order: bool) -> Iterator[object]:
 
 
 def hand_out(group: WorkerGroup, stage: str, initial_states: Iterable[object] | None) -> None:
-    """Have a stage's workers get their initial states from this process."""
+    """Have a stage's workers get their initial states from this process.
+
+    Args:
+        group: The workers.
+        stage: train, val or test. Only training keeps a queue's shuffling.
+        initial_states: What the vessel gave for the stage. None if its simulator takes none.
+    """
     from qlib.rl.utils import DataQueue
 
     group.enter_stage(stage)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, ContextManager, Mapping
+import inspect
+from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping
 
 import numpy as np
 import torch
 from tianshou.data import Batch, ReplayBuffer
 
 from qlib_rl_compat import stack
-from qlib_rl_compat.policies.basic import sampling_globally
+from qlib_rl_compat.attributes import never_called, shadowing
 from qlib_rl_compat.policies.collecting import counting_steps
 from qlib_rl_compat.policies.native_losses import flatten
+from qlib_rl_compat.provenance import is_library_code
 
 if TYPE_CHECKING:
     from qlib.rl.trainer import TrainingVessel, TrainingVesselBase
@@ -40,9 +42,10 @@ def _update_on_policy(policy: torch.nn.Module, buffer: ReplayBuffer, options: di
 
 
 def _update_off_policy(policy: torch.nn.Module, buffer: ReplayBuffer, options: dict[str, Any]) -> dict[str, Any]:
-    # An off-policy update is one gradient step, so `repeat` of them are taken on samples of `batch_size`.
+    """An off-policy update is one gradient step, so ``repeat`` of them are taken on samples of ``batch_size``."""
     rest = dict(options)
-    size, repeat = rest.pop("sample_size", None) or rest.pop("batch_size", 0), rest.pop("repeat", 1)
+    size = rest.pop("sample_size", None) or rest.pop("batch_size", 0)
+    repeat = rest.pop("repeat", 1)
     steps = [flatten(policy.update(sample_size=size, buffer=buffer, **rest), clipped=False) for _ in range(repeat)]
     keys = dict.fromkeys(key for step in steps for key in step)
     return {key: [step[key] for step in steps if key in step] for key in keys}
@@ -56,6 +59,21 @@ def _within_training_step(policy: torch.nn.Module) -> ContextManager[None]:
 
     block: ContextManager[None] = policy_within_training_step(policy.policy if stack.has("algorithms") else policy)
     return block
+
+
+@contextlib.contextmanager
+def _sampling_globally(buffer: ReplayBuffer) -> Iterator[None]:
+    """Have the buffer draw from NumPy's global generator, which the user seeds and a checkpoint holds.
+
+    From tianshou 1.2 on each buffer has a generator of its own, and all start from one seed.
+    """
+    sample = inspect.unwrap(ReplayBuffer.sample_indices)
+    if stack.has("buffer_generators") and is_library_code(sample) and "_random_state" not in sample.__code__.co_names:
+        raise never_called("_random_state", "tianshou's ReplayBuffer", "native_algorithms")
+    with contextlib.ExitStack() as changes:
+        for part in (buffer, *vars(buffer).get("buffers", ())):
+            changes.enter_context(shadowing(part, "_random_state", np.random))
+        yield
 
 
 def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]:
@@ -79,17 +97,18 @@ def train(vessel: TrainingVessel, vector_env: FiniteVectorEnv) -> dict[str, Any]
     with vector_env.collector_guard(), _within_training_step(policy):
         with counting_steps(buffer) as collected, torch.no_grad():
             Collector(policy, vector_env, buffer, exploration_noise=True).collect(n_episode=episodes)
+        collected.require_used()
         update = _update_on_policy
         if _is_off_policy(policy):
             update, buffer = _update_off_policy, _extend_replay(vessel, buffer)
-        with sampling_globally(buffer):
+        with _sampling_globally(buffer):
             result = {**collected.statistics(), **update(policy, buffer, vessel.update_kwargs)}
-        result.setdefault("loss", _total(result))
+        result.setdefault("loss", _total_loss(result))
         vessel.log_dict(result)
         return result
 
 
-def _total(result: dict[str, Any]) -> float:
+def _total_loss(result: dict[str, Any]) -> float:
     """SAC and its kin report a loss for each network and no total."""
     return float(sum(np.mean(value) for key, value in result.items() if key.startswith("loss/")))
 
@@ -99,7 +118,7 @@ def _extend_replay(vessel: TrainingVessel, collected: ReplayBuffer) -> ReplayBuf
 
     It is one ring for all workers, so its size and a checkpoint of it do not depend on their number.
     """
-    from tianshou.data.batch import alloc_by_keys_diff
+    from tianshou.data.batch import alloc_by_keys_diff  # 0.4 has no such name
 
     kept = vars(vessel).get("_replay_buffer")
     if kept is None or kept.maxsize != vessel.buffer_size:
@@ -130,7 +149,7 @@ def capture_replay(vessel: TrainingVesselBase) -> dict[str, Any] | None:
     return {"steps": _as_dict(kept._meta[np.arange(len(kept))]), "last_index": int(kept.last_index[0])}
 
 
-def _holding(steps: Batch) -> ReplayBuffer:
+def _buffer_of(steps: Batch) -> ReplayBuffer:
     buffer = ReplayBuffer(len(steps))
     buffer.set_batch(steps)
     buffer._size = len(steps)
@@ -138,12 +157,13 @@ def _holding(steps: Batch) -> ReplayBuffer:
 
 
 def restore_replay(vessel: TrainingVessel, saved: Mapping[str, Any] | None) -> None:
-    """The reverse of `capture`. Each step gets its old row, so that the same draws sample the same steps."""
+    """The reverse of `capture_replay`. Each step gets its old row, so that the same draws sample the same steps."""
     if saved is None:
         return
-    steps, after_latest = Batch(saved["steps"]), saved["last_index"] + 1
+    steps = Batch(saved["steps"])
+    after_latest = saved["last_index"] + 1
     has_wrapped = after_latest < len(steps)
     vessel._replay_buffer = kept = ReplayBuffer(len(steps) if has_wrapped else max(vessel.buffer_size, len(steps)))
-    kept.update(_holding(steps))
+    kept.update(_buffer_of(steps))
     if has_wrapped:  # writing the newest rows again moves the ring's position to where it was
-        kept.update(_holding(steps[:after_latest]))
+        kept.update(_buffer_of(steps[:after_latest]))

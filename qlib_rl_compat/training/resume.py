@@ -1,4 +1,8 @@
-"""What a checkpoint holds beyond Qlib's own entries, and how a fit continues from it: as a rerun or as a branch."""
+"""What a checkpoint holds beyond Qlib's own entries, and how a fit continues from it.
+
+A fit that begins as the saving one did is a rerun, and takes everything. Any other is a branch, and takes what
+stock Qlib takes. In the file, ``learner`` holds a `TrainerState`, and ``script`` a `_FitStart`.
+"""
 
 from __future__ import annotations
 
@@ -21,91 +25,14 @@ from qlib_rl_compat.training.trainer_state import TrainerState, is_equal, path_o
 if TYPE_CHECKING:
     from qlib.rl.trainer import Trainer, TrainingVesselBase
 
-_MISSING = object()
-_VESSELS_PARTS = ("reward", "state_interpreter", "action_interpreter")
-_CLOCKS_AT_IMPORT = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
-
-
-def _is_clock_reading(value: object) -> bool:
-    """Whether it is a time that this process has seen, such as the start that a timing callback keeps."""
-    if not isinstance(value, float) or value.is_integer():
-        return False
-    return any(start <= value <= clock() for clock, start in _CLOCKS_AT_IMPORT.items())
-
-
-def _snapshot(trainer: Trainer) -> dict[str, Any]:
-    learner = TrainerState(trainer)
-    return {**learner.classes(), **learner.values(), **random_state.capture()}
-
-
-class _FitStart:
-    """The classes, plain values and generators with which a fit began."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self.built = _snapshot(trainer)
-        """As ``fit`` was called."""
-        self.started: dict[str, Any] = {}
-        """Those that loading the file and ``on_fit_start`` then changed."""
-        self._parts = {name: getattr(trainer.vessel, name, None) for name in _VESSELS_PARTS}
-
-    def record(self, trainer: Trainer) -> dict[str, Any]:
-        """For a checkpoint, with the names of the vessel's parts that have given way to other objects since."""
-        swapped = [name for name, part in self._parts.items() if getattr(trainer.vessel, name, None) is not part]
-        return {"built": self.built, "started": self.started, "swapped": swapped}
-
-    def note_start(self, trainer: Trainer) -> None:
-        """Call this after ``on_fit_start``."""
-        now = _snapshot(trainer)
-        self.started = {key: each for key, each in now.items() if not is_equal(self.built.get(key, _MISSING), each)}
-
-
-class _Comparison:
-    """This fit's beginning beside the one in a checkpoint's section, as far as the file recorded it."""
-
-    def __init__(self, script: _FitStart, section: Mapping[str, Any]) -> None:
-        earlier = section.get("script", {})  # format 1 has none
-        classes = dict(zip(("vessel:class", "policy:class"), earlier.get("classes", ())))  # where format 2 has them
-        self._script, self._now = script, {**script.built, **script.started}
-        self._built = {**classes, **earlier.get("built", {})}
-        self._began = {**self._built, **earlier.get("started", {})}
-        self._generators = section["random"]
-        self._saved = {**section["learner"].get("classes", {}), **section["learner"]["numbers"], **self._generators}
-
-    def begins_alike(self, key: str) -> bool:
-        """Whether this fit gives a value the start that the saving run gave it, or the file does not say."""
-        if key not in self._began or is_equal(self._now.get(key, _MISSING), self._began[key]):
-            return True
-        if key in self._script.started:  # a vessel or a callback may have loaded the saved value itself
-            return is_equal(self._now[key], self._saved.get(key, _MISSING))
-        # A callback may set a first value at iteration 0 only.
-        return is_equal(self._script.built.get(key, _MISSING), self._built.get(key, _MISSING))
-
-    def first_difference(self, learner: TrainerState) -> str | None:
-        """What makes this fit a branch, in words. None for a rerun."""
-        classes = learner.classes()
-        for key, now in {**classes, **learner.values()}.items():
-            before = self._began.get(key)
-            is_text = key not in classes and (isinstance(now, str) or isinstance(before, str))
-            if not (is_text or self.begins_alike(key) or _is_clock_reading(now)):
-                return f"{key} is {reprlib.repr(now)}, and was {reprlib.repr(before)}"
-        schedules = learner.other_schedules(self._saved)
-        if not self._began:  # the steps of its schedulers are all that shows how such a run was built
-            schedules += [path_of(key) for key in self._saved if key.endswith(":last_epoch") and key not in self._now]
-        return f"{schedules[0]} no longer gives the saved learning rate" if schedules else None
-
-    def generators(self) -> list[str]:
-        """The names of the global generators that begin alike. Where that is not recorded, torch's seed decides."""
-        saved = torch.Generator()
-        saved.set_state(self._generators["torch"])
-        is_same_seed = saved.initial_seed() == torch.initial_seed()
-        recorded = self._began.keys() & self._now.keys()
-        return [name for name in self._generators if (self.begins_alike(name) if name in recorded else is_same_seed)]
-
-
 SECTION = "qlib_rl_compat"
+"""The key that this package adds to Qlib's checkpoint."""
 FORMAT = 3
 
 _logger = get_module_logger("qlib.rl.trainer.trainer")
+_MISSING = object()
+_VESSELS_PARTS = ("reward", "state_interpreter", "action_interpreter")
+_CLOCKS_AT_IMPORT = {clock: clock() for clock in (time.time, time.monotonic, time.perf_counter)}
 
 
 def capture(trainer: Trainer) -> dict[str, Any]:
@@ -113,18 +40,18 @@ def capture(trainer: Trainer) -> dict[str, Any]:
     loaded = vars(trainer).get("_loaded", {})
     if SECTION in loaded and loaded["current_iter"] == trainer.current_iter:  # saved from on_fit_start
         return dict(loaded[SECTION])
-    learner = TrainerState(trainer)
+    state = TrainerState(trainer)
     return {
         "format": FORMAT,
         "max_iters": trainer.max_iters,
         "learner": {
-            "classes": learner.classes(),
-            "numbers": learner.values(),
-            "optimizers": {path: each.state_dict()["state"] for path, each in learner.optimizers.items()},
-            "others": learner.other_attributes(),
+            "classes": state.classes(),
+            "numbers": state.values(),
+            "optimizers": {path: each.state_dict()["state"] for path, each in state.optimizers.items()},
+            "others": state.other_attributes(),
         },
         "random": random_state.capture(),
-        "script": (vars(trainer).get("_script") or _FitStart(trainer)).record(trainer),
+        "script": (vars(trainer).get("_fit_start") or _FitStart(trainer)).record(trainer),
         "monitors": list(_monitors(trainer).values()),
         "replay": native.capture_replay(trainer.vessel),
     }
@@ -143,7 +70,7 @@ def starting_from(path: Path | None, trainer: Trainer, vessel: TrainingVesselBas
     """
     saved = None if path is None else checkpoint_files.load(path)
     trainer.vessel = vessel
-    trainer._script = _FitStart(trainer)
+    trainer._fit_start = _FitStart(trainer)
     with contextlib.ExitStack() as until_loaded:
 
         def initialize() -> None:
@@ -165,16 +92,16 @@ def starting_from(path: Path | None, trainer: Trainer, vessel: TrainingVesselBas
 
 @contextlib.contextmanager
 def around_hooks(trainer: Trainer, hook_name: str) -> Iterator[None]:
-    """Around Qlib's loop that calls one hook of every callback."""
+    """Around Qlib's loop that calls one hook of every callback. A resume is completed after ``on_fit_start``."""
     _require_loaded(trainer)
     yield
     # Callbacks may seed, or set a first epsilon, when a fit starts, so the comparison comes after them.
     if hook_name == "on_fit_start":
-        if "_script" not in vars(trainer):  # a subclass has a fit of its own
-            trainer._script = _FitStart(trainer)
-        trainer._script.note_start(trainer)
+        if "_fit_start" not in vars(trainer):  # a subclass has a fit of its own
+            trainer._fit_start = _FitStart(trainer)
+        trainer._fit_start.note_start(trainer)
         if "_loaded" in vars(trainer):
-            _continue(trainer, vars(trainer).pop("_loaded"))
+            _rerun_or_branch(trainer, vars(trainer).pop("_loaded"))
 
 
 def _require_loaded(trainer: Trainer) -> None:
@@ -239,13 +166,13 @@ def _should_stop(trainer: Trainer, saved: Mapping[str, Any]) -> bool:
     return saved_limit is None or bool(done < saved_limit)
 
 
-def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
+def _rerun_or_branch(trainer: Trainer, saved: Mapping[str, Any]) -> None:
     """Tell a rerun from a branch, say which it is, and give a rerun the rest of the file."""
     if SECTION not in saved:
         _logger.info("This fit is a branch: the checkpoint holds only what stock Qlib saves.")
         return
     section, is_same_run = saved[SECTION], "_is_same_run" in vars(trainer)
-    comparison = _Comparison(trainer._script, section)
+    comparison = _Comparison(trainer._fit_start, section)
     difference = None if is_same_run else comparison.first_difference(TrainerState(trainer))
     if difference:
         _logger.warning("This fit is a branch, and takes only what stock Qlib takes from the file: %s.", difference)
@@ -258,10 +185,10 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
             "To train with other settings, load it as weight_file=.",
             section["format"],
         )
-    # The saved numbers are another object's, and the script may come back to the first, so they go into a copy.
+    # The saved numbers are another object's, and a callback may bring the first back, so they go into a copy.
     for name in section.get("script", {}).get("swapped", ()):
         setattr(trainer.vessel, name, copy.deepcopy(getattr(trainer.vessel, name)))
-    _restore_learner(trainer, section["learner"], comparison)
+    _restore_state(trainer, section["learner"], comparison)
     native.restore_replay(trainer.vessel, section.get("replay"))
     monitors = zip(_monitors(trainer).items(), section.get("monitors", ()))
     watch_another_metric = [name for (name, now), before in monitors if now != before]
@@ -271,28 +198,105 @@ def _continue(trainer: Trainer, saved: Mapping[str, Any]) -> None:
     random_state.restore({name: section["random"][name] for name in generators})
 
 
-def _restore_learner(trainer: Trainer, saved: Mapping[str, Any], comparison: _Comparison) -> None:
+def _restore_state(trainer: Trainer, saved: Mapping[str, Any], comparison: _Comparison) -> None:
     """Put back the optimizers' states and the plain values, except in objects that are not of the saved class."""
-    learner, numbers = TrainerState(trainer), saved["numbers"]
-    classes, others = learner.classes(), learner.other_attributes()
+    state, numbers = TrainerState(trainer), saved["numbers"]
+    classes, now, others = state.classes(), state.values(), state.other_attributes()
     changed = [key for key, text in saved.get("classes", {}).items() if text != classes.get(key)]
-    lacking = {path_of(key) for key in changed if key.endswith((":class", ":kind"))}
-    lacking.update(saved["optimizers"].keys() - learner.optimizers.keys())
-    for path in saved["optimizers"].keys() - lacking:
-        optimizer = learner.optimizers[path]
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["optimizers"][path]})
+    skipped = {path_of(key) for key in changed if key.endswith((":class", ":kind"))}
+    skipped.update(saved["optimizers"].keys() - state.optimizers.keys())
 
-    learner = TrainerState(trainer)  # loading has replaced the parameter groups
-    now, below_lacking = learner.values(), tuple(path + mark for path in lacking for mark in ".:")
-    keys = [key for key in numbers if key not in classes and not key.startswith(below_lacking)]
+    below_skipped = tuple(path + mark for path in skipped for mark in ".:")
+    keys = [key for key in numbers if key not in classes and not key.startswith(below_skipped)]
     taken = {key: numbers[key] for key in keys if comparison.begins_alike(key)}
     # A flag may say that an object has been set up, such as an open file, which this run has yet to make.
     not_set_up = [path for path, names in saved.get("others", {}).items() if set(names) - set(others.get(path, ()))]
     flags = [key for key in taken if type(taken[key]) is bool and taken[key] != now.get(key)]
-    lacking.update(key for key in flags if path_of(key) in not_set_up)
-    learner.assign({key: value for key, value in taken.items() if key not in lacking})
-    if lacking:
+    skipped.update(key for key in flags if path_of(key) in not_set_up)
+
+    state.assign({key: value for key, value in taken.items() if key not in skipped})
+    for path in saved["optimizers"].keys() - skipped:  # last, since loading replaces the parameter groups
+        optimizer = state.optimizers[path]
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": saved["optimizers"][path]})
+    if skipped:
         _logger.warning(
             "This run may differ from the unbroken one, which had made objects that no file holds. Not continued: %s.",
-            ", ".join(sorted(lacking)),
+            ", ".join(sorted(skipped)),
         )
+
+
+def _is_clock_reading(value: object) -> bool:
+    """Whether it is a time that this process has seen, such as the start that a timing callback keeps."""
+    if not isinstance(value, float) or value.is_integer():
+        return False
+    return any(start <= value <= clock() for clock, start in _CLOCKS_AT_IMPORT.items())
+
+
+class _FitStart:
+    """The classes, plain values and generators with which a fit began."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.built = _snapshot(trainer)
+        """As ``fit`` was called."""
+        self.started: dict[str, Any] = {}
+        """Those that loading the file and ``on_fit_start`` then changed."""
+        self._parts = {name: getattr(trainer.vessel, name, None) for name in _VESSELS_PARTS}
+
+    def record(self, trainer: Trainer) -> dict[str, Any]:
+        """For a checkpoint, with the names of the vessel's parts that have given way to other objects since."""
+        swapped = [name for name, part in self._parts.items() if getattr(trainer.vessel, name, None) is not part]
+        return {"built": self.built, "started": self.started, "swapped": swapped}
+
+    def note_start(self, trainer: Trainer) -> None:
+        """Call this after ``on_fit_start``."""
+        now = _snapshot(trainer)
+        self.started = {key: each for key, each in now.items() if not is_equal(self.built.get(key, _MISSING), each)}
+
+
+class _Comparison:
+    """This fit's beginning beside the one in a checkpoint's section, as far as the file recorded it."""
+
+    def __init__(self, start: _FitStart, section: Mapping[str, Any]) -> None:
+        earlier = section.get("script", {})  # format 1 has none
+        classes = dict(zip(("vessel:class", "policy:class"), earlier.get("classes", ())))  # where format 2 has them
+        self._fit_start = start
+        self._now = {**start.built, **start.started}
+        self._built = {**classes, **earlier.get("built", {})}
+        self._began = {**self._built, **earlier.get("started", {})}
+        self._generators = section["random"]
+        self._saved = {**section["learner"].get("classes", {}), **section["learner"]["numbers"], **self._generators}
+
+    def begins_alike(self, key: str) -> bool:
+        """Whether this fit gives a value the start that the saving run gave it, or the file does not say."""
+        if key not in self._began or is_equal(self._now.get(key, _MISSING), self._began[key]):
+            return True
+        if key in self._fit_start.started:  # a vessel or a callback may have loaded the saved value itself
+            return is_equal(self._now[key], self._saved.get(key, _MISSING))
+        # A callback may set a first value at iteration 0 only.
+        return is_equal(self._fit_start.built.get(key, _MISSING), self._built.get(key, _MISSING))
+
+    def first_difference(self, state: TrainerState) -> str | None:
+        """What makes this fit a branch, in words. None for a rerun."""
+        classes = state.classes()
+        for key, now in {**classes, **state.values()}.items():
+            before = self._began.get(key)
+            is_text = key not in classes and (isinstance(now, str) or isinstance(before, str))
+            if not (is_text or self.begins_alike(key) or _is_clock_reading(now)):
+                return f"{key} is {reprlib.repr(now)}, and was {reprlib.repr(before)}"
+        schedules = state.other_schedules(self._saved)
+        if not self._began:  # the steps of its schedulers are all that shows how such a run was built
+            schedules += [path_of(key) for key in self._saved if key.endswith(":last_epoch") and key not in self._now]
+        return f"{schedules[0]} no longer gives the saved learning rate" if schedules else None
+
+    def generators(self) -> list[str]:
+        """The names of the global generators that begin alike. Where that is not recorded, torch's seed decides."""
+        saved = torch.Generator()
+        saved.set_state(self._generators["torch"])
+        is_same_seed = saved.initial_seed() == torch.initial_seed()
+        recorded = self._began.keys() & self._now.keys()
+        return [name for name in self._generators if (self.begins_alike(name) if name in recorded else is_same_seed)]
+
+
+def _snapshot(trainer: Trainer) -> dict[str, Any]:
+    state = TrainerState(trainer)
+    return {**state.classes(), **state.values(), **random_state.capture()}

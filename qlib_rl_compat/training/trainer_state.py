@@ -1,4 +1,7 @@
-"""What a run holds besides its weights: the classes and plain values of its parts, and its optimizers."""
+"""What a run holds besides its weights: the classes and plain values of its parts, and its optimizers.
+
+A plain value is a number, None, a text, a member of an Enum, or a small array or container of numbers.
+"""
 
 from __future__ import annotations
 
@@ -105,8 +108,8 @@ class TrainerState:
                     path += "'"
                 roots[path] = callback
         self._callbacks = list(roots)[2:]
-        written = (*roots.values(), getattr(trainer.vessel, "reward", None))
-        self._users_packages = {_package(each) for each in written if not _is_qlibs(each)} - {"builtins"}
+        own_parts = (*roots.values(), getattr(trainer.vessel, "reward", None))
+        self._users_packages = {_package(each) for each in own_parts if not _is_qlibs(each)} - {"builtins"}
         self._seen = set(map(id, (trainer, *trainer.callbacks, *roots.values())))
         self._objects: dict[str, Any] = {}
         self._places: dict[str, tuple[Any, Any]] = {}
@@ -119,9 +122,11 @@ class TrainerState:
         self.optimizers = {path: each for path, each in self._objects.items() if isinstance(each, Optimizer)}
 
     def _add(self, path: str, holder: Any) -> None:
+        """Note the plain values of an object, a list or a dict, and go on into its parts."""
         self._seen.add(id(holder))
         if isinstance(holder, (list, dict)):
-            table, parts = holder, list(holder.items() if isinstance(holder, dict) else enumerate(holder))
+            table = holder
+            parts: list[tuple[Any, Any]] = list(holder.items() if isinstance(holder, dict) else enumerate(holder))
         else:
             self._objects[path] = holder
             table = vars(holder)
@@ -216,10 +221,11 @@ class TrainerState:
             if is_refilled and not any(old is each for each in filled.values()):
                 filled.setdefault(id(values[key]), old)
         for key in values.keys() & places.keys():
-            (table, name), old, value = places[key], current.get(key), values[key]
+            table, name = places[key]
+            old, value = current.get(key), values[key]
             if key in current and is_equal(_stored(old), value):
                 continue
-            if torch.is_tensor(old) and torch.is_tensor(value):
+            if isinstance(old, torch.Tensor) and isinstance(value, torch.Tensor):
                 old.data.copy_(value)
                 continue
             if isinstance(old, enum.Enum):

@@ -27,7 +27,10 @@ class _Weights(collections.OrderedDict):  # type: ignore[type-arg]
 
 
 def _common_name(key: str) -> str:
-    """0.4 and 1.x list actor and critic twice; a 2.x Algorithm nests the actor and wraps the target network."""
+    """A weight's name without what differs between releases.
+
+    0.4 and 1.x list actor and critic twice. A 2.x Algorithm nests the actor, and wraps the target network.
+    """
     return re.sub(r"^(_actor_critic|policy)\.", "", key).replace("_old.module.", "_old.")
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 
 import gymnasium
@@ -270,3 +271,16 @@ def test_a_collector_that_stores_its_steps_in_another_way_is_an_error():
     env = vectorize_env(lambda: make_env(games(9)), "dummy", 1, [])
     with pytest.raises(RuntimeError, match=r"did not call buffer\.add"), env.collector_guard():
         Collector(make_policy(), env, Bypassed(9, 1)).collect(n_episode=1)
+
+
+def test_a_collector_that_finds_its_policy_in_another_way_is_an_error():
+    policy = make_policy()
+
+    class Bypassed(Collector):
+        policy = property(lambda self: policy, lambda self, value: None)
+
+    env = vectorize_env(lambda: make_env(games(9)), "dummy", 1, [])
+    needs_stand_in = stack.has("collector_needs_reset")
+    refusal = pytest.raises(RuntimeError, match="did not call its policy")
+    with refusal if needs_stand_in else contextlib.nullcontext(), env.collector_guard():
+        assert Bypassed(policy, env).collect(n_episode=1)["n/ep"] == 1

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tianshou
 import torch
+from qlib.rl.order_execution.policy import DQN, PPO
 from qlib.rl.trainer import Checkpoint
 from tianshou.data import Batch, Collector, ReplayBuffer, VectorReplayBuffer
 from tianshou.env import DummyVectorEnv
@@ -123,7 +124,7 @@ def test_a_network_made_with_keywords_has_its_device():
     assert common.Recurrent(layer_num=1, state_shape=3, action_shape=2).device == "cpu"
 
 
-@pytest.mark.parametrize("cls", [BasePolicy, PPOPolicy, SACPolicy])
+@pytest.mark.parametrize("cls", [BasePolicy, PPOPolicy, SACPolicy, PPO, DQN, DQN.__base__])
 def test_a_policy_class_shows_its_source(cls):
     assert inspect.getsource(cls).startswith(f"class {cls.__name__}")
 

@@ -140,6 +140,18 @@ def test_another_optimizer_keeps_its_settings_and_starts_afresh(make_optimizer, 
     assert fit(policy, resume="run/002.pth", look=look, iterations=3) == [(steps, settings)]
 
 
+def test_an_optimizer_made_at_fit_start_continues_only_in_a_rerun():
+    def new_adam(trainer, vessel):
+        vessel.policy.optim = Adam(vessel.policy.optim.param_groups[0]["params"], 1e-5)
+
+    def run(callbacks, resume=None, folder="run"):
+        return fit(make_policy(), callbacks, resume, folder, lambda policy: (rate(policy), bool(policy.optim.state)))
+
+    run([On()])
+    assert run([On(fit_start=new_adam)], "run/002.pth", "branch") == [(1e-5, False), (1e-5, True)]
+    assert run([On(fit_start=new_adam)], "branch/003.pth", "again") == [(1e-5, True)]
+
+
 class Decay(Callback):
     def __init__(self, start=None):
         self.start = start

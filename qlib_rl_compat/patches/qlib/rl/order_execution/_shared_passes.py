@@ -2,7 +2,8 @@
 
 Keys only suggest which samples those are. Their inputs are then compared, so a wrong key costs time and nothing else.
 
-torch's own builds a graph for every time step, and on a CPU spends most of its time on that graph's small sums.
+The GRU's backward pass is written out: torch's own builds a graph for every time step,
+and on a CPU spends most of its time on that graph's small sums.
 """
 
 from __future__ import annotations
@@ -104,6 +105,8 @@ def _by_gate(weight: torch.Tensor) -> torch.Tensor:
 
 
 class _PackedGRU(torch.autograd.Function):
+    """A one-layer GRU over packed sequences. In `backward`, ``of_x`` is the gradient of ``x``."""
+
     @staticmethod
     def forward(
         ctx: Any, inputs: torch.Tensor, initial: torch.Tensor, counts: list[int], keeps: bool, *weights: torch.Tensor
