@@ -6,6 +6,9 @@ Sphinx's source folder is the repository's root, so links to the README and the 
 import importlib
 import pkgutil
 
+from pygments.lexers.special import TextLexer
+from sphinx.highlighting import lexers
+
 import qlib_rl_compat
 from qlib_rl_compat import execution
 
@@ -19,6 +22,8 @@ root_doc = "docs/index"
 include_patterns = ["docs/*.md", "examples/README.md", "README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "build"]  # so that Sphinx does not walk through the test environments
 myst_heading_anchors = 4
+smartquotes = False  # which would turn an option's two hyphens into a dash
+lexers["csv"] = TextLexer()  # GitHub knows this language, and Pygments does not
 
 default_role = "py:obj"
 add_module_names = False
