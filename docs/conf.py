@@ -27,7 +27,7 @@ lexers["csv"] = TextLexer()  # GitHub knows this language, and Pygments does not
 
 default_role = "py:obj"
 add_module_names = False
-autodoc_default_options = {"members": True}
+autodoc_preserve_defaults = True
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"  # the annotations name private aliases, and each docstring says what an argument takes
