@@ -19,7 +19,7 @@ release = qlib_rl_compat.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx_copybutton"]
 root_doc = "docs/index"
-include_patterns = ["docs/*.md", "examples/README.md", "README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
+include_patterns = ["*.md", "docs/*.md", "examples/README.md", "tests/judge/README.md"]
 exclude_patterns = [".*", "build"]  # so that Sphinx does not walk through the test environments
 myst_heading_anchors = 4
 smartquotes = False  # which would turn an option's two hyphens into a dash

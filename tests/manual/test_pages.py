@@ -14,7 +14,7 @@ pytestmark = pytest.mark.one_stack
 
 MOST_WORDS = 16_000
 MANUAL = sorted(ROOT.glob("docs/*.md"))
-PAGES = [*MANUAL, *sorted(ROOT.glob("*.md")), ROOT / "examples/README.md"]
+PAGES = [*MANUAL, *sorted(ROOT.glob("*.md")), ROOT / "examples/README.md", ROOT / "tests/judge/README.md"]
 REFERENCE = ROOT / "docs/reference.md"
 SOURCES = ("qlib_rl_compat", "benchmarks", "examples", "scripts", "tests")
 
