@@ -22,7 +22,6 @@ root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md", "examples/README.md", "tests/judge/README.md"]
 exclude_patterns = [".*", "build"]  # so that Sphinx does not walk through the test environments
 myst_heading_anchors = 4
-smartquotes = False  # which would turn an option's two hyphens into a dash
 lexers["csv"] = TextLexer()  # GitHub knows this language, and Pygments does not
 
 default_role = "py:obj"
@@ -31,6 +30,7 @@ autodoc_preserve_defaults = True
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
 autodoc_typehints = "none"  # the annotations name private aliases, and each docstring says what an argument takes
+napoleon_use_ivar = True
 maximum_signature_line_length = 100
 toc_object_entries_show_parents = "hide"
 

@@ -36,13 +36,18 @@ BAD_ROWS_SHOWN = 10
 
 @dataclass(frozen=True, repr=False)
 class Prepared:
-    """What `prepare` concluded. Printing it gives the command's output."""
+    """What `prepare` concluded. Printing it gives the command's output.
+
+    Attributes:
+        path: The project's folder.
+        manifest: The contents of project.json.
+        left_out: The symbol, date and reason of each day that has bars and gets no orders.
+        notes: What was assumed, mended or not used.
+    """
 
     path: Path
     manifest: dict[str, Any]
-    """The contents of project.json."""
     left_out: pd.DataFrame
-    """symbol, date and reason of each day with bars that has no orders."""
     notes: list[str]
 
     def __repr__(self) -> str:
