@@ -8,6 +8,7 @@ also makes them the same on every stack. `pickle` cannot be told which name to w
 from __future__ import annotations
 
 import pickle
+import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,6 +131,13 @@ def write_orders(path: Path, orders: pd.DataFrame, with_windows: bool) -> None:
     data = {name: _array(*column) for name, column in _order_columns(orders, with_windows).items()}
     index = _multi_index(["date", "instrument"], levels, [day, symbol])
     _dump(_frame(data, index, list(data)), path)
+
+
+def trading_days(project: Path) -> set[int]:
+    """The trading days in the project's calendar, as days since 1970."""
+    calendars = (path for path in project.glob("data/bin/calendars/*.txt") if not path.stem.endswith("_future"))
+    dates = {date for path in calendars for date in re.findall(r"\d{4}-\d\d-\d\d", path.read_text("utf-8"))}
+    return set(np.array(sorted(dates), "datetime64[D]").astype(int).tolist())
 
 
 def _write_listings(folder: Path, calendar: np.ndarray, stocks: list[Stock], trading_day: TradingDay) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Iterator, Sequence
@@ -176,6 +177,11 @@ def _details(comparison: Comparison) -> dict[str, pd.DataFrame]:
 
 def _render(template: str, **content: object) -> str:
     """The HTML of a file in ``templates``, with all of its content escaped."""
+    return str(_templates().get_template(f"{template}.html.j2").render(**content))
+
+
+@functools.lru_cache(maxsize=None)  # Compiling the templates is half the work of a report.
+def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -185,4 +191,4 @@ def _render(template: str, **content: object) -> str:
     )
     templates.globals.update(charts=charts, conditions=conditions, tables=tables, text=text, verdict=verdict)
     templates.globals.update(signed=text.signed, counted=counted, some=some)
-    return str(templates.get_template(f"{template}.html.j2").render(**content))
+    return templates

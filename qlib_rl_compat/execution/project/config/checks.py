@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 import traceback
 import warnings
@@ -239,10 +238,3 @@ def _check_columns(columns: list[str], known: list[str], where: str) -> None:
     for column in columns:
         if column not in known:
             raise InputError(f"{where}: the project has no column {column!r}. {did_you_mean(column, known)}")
-
-
-def trading_days(project: Path) -> set[int]:
-    """The project's trading days, as days since 1970."""
-    calendars = (path for path in project.glob("data/bin/calendars/*.txt") if not path.stem.endswith("_future"))
-    dates = {date for path in calendars for date in re.findall(r"\d{4}-\d\d-\d\d", path.read_text("utf-8"))}
-    return set(np.array(sorted(dates), "datetime64[D]").astype(int).tolist())

@@ -35,6 +35,7 @@ DIRECT_BARS, DIRECT_ORDERS = 2_500_000, 32_000  # the most that direct holds in 
 VOLUME_PACES = (0.25, 0.7, 1, 1.4, 3)  # multiples of VWAP's pace
 GENERATED = ".generated.json"
 """The file with a digest of each config as `prepare` wrote it, by which an edited one is told."""
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True)
 
 
 def write_configs(
@@ -61,31 +62,29 @@ def write_configs(
     first, stop = (int(backtest[key].iloc[0]) // size for key in ("start", "end"))
     usual_minutes = (training["end"] - training["start"]).median()
     usual_steps = math.ceil(usual_minutes / trading_day.step)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), trim_blocks=True, keep_trailing_newline=True
-    )
-    templates.globals.update(
-        bars=bars,
-        steps=steps,
-        bar_size=trading_day.bar_size,
-        step=trading_day.step,
-        hours=hours_text(trading_day.sessions),
-        first_minute=time_text(trading_day.starts[first]),
-        last_minute=time_text(trading_day.starts[stop - 1] + size - 1),
-        clock_shift=trading_day.clock_shift,
-        frequency=trading_day.frequency,
-        today=today,
-        yesterday=yesterday,
-        quotes=qlib_data.QUOTES,
-        costs=costs,
-        paces=VOLUME_PACES,
-        actions=sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
-        penalty=float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size
-    )
+    shared = {
+        "bars": bars,
+        "steps": steps,
+        "bar_size": trading_day.bar_size,
+        "step": trading_day.step,
+        "hours": hours_text(trading_day.sessions),
+        "first_minute": time_text(trading_day.starts[first]),
+        "last_minute": time_text(trading_day.starts[stop - 1] + size - 1),
+        "clock_shift": trading_day.clock_shift,
+        "frequency": trading_day.frequency,
+        "today": today,
+        "yesterday": yesterday,
+        "quotes": qlib_data.QUOTES,
+        "costs": costs,
+        "paces": VOLUME_PACES,
+        "actions": sorted({min(round(pace / usual_steps, 6), 1.0) for pace in PACES}),
+        "penalty": float(round(usual_minutes / size)),  # costs an even schedule 1 basis point, whatever the bar size
+    }
     folder.mkdir()
 
     def write(file: str, template: str, **values: object) -> None:
-        write_text(folder / f"{file}.yml", templates.get_template(f"{template}.yml.j2").render(file=file, **values))
+        text = _TEMPLATES.get_template(f"{template}.yml.j2").render(shared, file=file, **values)
+        write_text(folder / f"{file}.yml", text)
 
     write("twap", "backtest", title="TWAP on the test orders, in Qlib's full backtest.")
     held = min(DIRECT_BARS // bars, DIRECT_ORDERS) * steps

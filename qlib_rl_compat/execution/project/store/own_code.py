@@ -150,9 +150,9 @@ def _own_modules(config: Config, project: Path) -> dict[str, Path]:
     while unread:
         for name in _imports_in(_own_sources(unread.pop(), project)) - {*found, *NEVER_OWN}:
             place = None if name in sys.modules else _path_of_spec(importlib.util.find_spec(name))
-            if place and place.parent in own:
-                found[name] = place
-                unread.append(place)
+            if place and place.parent.resolve() in own:
+                found[name] = _resolved(place)
+                unread.append(found[name])
     return found
 
 
@@ -176,9 +176,13 @@ def _imports_in(sources: list[Path]) -> set[str]:
 
 def _imported_from(folders: list[Path]) -> dict[str, Path]:
     """The file or the folder of each top-level module that was imported from these folders."""
+    names = [name for name in list(sys.modules) if "." not in name and name not in NEVER_OWN]
+    specs = {name: getattr(sys.modules.get(name), "__spec__", None) for name in names}
+    places = {name: place for name, spec in specs.items() if (place := _path_of_spec(spec))}
+    # Resolving is slow, and hundreds of modules lie in a few folders.
     own = _own_folders(folders)
-    places = {name: _path_of_module(name) for name in list(sys.modules) if "." not in name and name not in NEVER_OWN}
-    return {name: place for name, place in places.items() if place and place.parent in own}
+    own_parents = {parent for parent in {place.parent for place in places.values()} if parent.resolve() in own}
+    return {name: _resolved(place) for name, place in places.items() if place.parent in own_parents}
 
 
 def _own_folders(folders: list[Path]) -> set[Path]:
@@ -191,11 +195,12 @@ def _holds_installed_packages(place: Path) -> bool:
 
 def _path_of_module(name: str) -> Path | None:
     """The file or the folder of a module that has been imported."""
-    return _path_of_spec(getattr(sys.modules.get(name), "__spec__", None))
+    place = _path_of_spec(getattr(sys.modules.get(name), "__spec__", None))
+    return None if place is None else _resolved(place)
 
 
 def _path_of_spec(spec: ModuleSpec | None) -> Path | None:
-    """The file of a Python module, or the folder of a package."""
+    """The file of a Python module, or the folder of a package, not yet `_resolved`."""
     if spec is None:
         return None
     if spec.origin is None:  # a folder without __init__.py
@@ -204,7 +209,7 @@ def _path_of_spec(spec: ModuleSpec | None) -> Path | None:
         place = spec.origin if spec.submodule_search_locations is None else os.path.dirname(spec.origin)
     else:
         return None
-    return None if place is None else _resolved(Path(place))
+    return None if place is None else Path(place)
 
 
 def _resolved(path: Path) -> Path:

@@ -32,7 +32,7 @@ from qlib_rl_compat.execution.market.live import DidNotTrade, Feed, OpenDays, re
 from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, sources_of
 from qlib_rl_compat.execution.market.orders import LiveOrder, TimeOfDay, check_order
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
-from qlib_rl_compat.execution.project.config import checks
+from qlib_rl_compat.execution.project import qlib_data
 from qlib_rl_compat.execution.project.store.results import Result
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 from qlib_rl_compat.execution.workflows.live.order_day import LiveAgent, OrderDay
@@ -65,7 +65,7 @@ class TrainedPolicy:
         self.step: int = result.config["simulator"]["time_per_step"]
         self._result, self._manifest, self._reader, self._new_symbols = result, manifest, reader, new_symbols
         self._data = LaterData(result.run.project, manifest, may_read_files(result.config))
-        self._open_days = OpenDays(checks.trading_days(result.run.project))
+        self._open_days = OpenDays(qlib_data.trading_days(result.run.project))
         self._live_agent = LiveAgent(result, self._data)
         self._agent = self._live_agent.agent
         self._whole_days: cachetools.LRUCache[object, list[Stock]] = cachetools.LRUCache(SYMBOLS_REMEMBERED)

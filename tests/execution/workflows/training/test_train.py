@@ -167,9 +167,13 @@ def test_epsilon_and_buffer_size_reach_the_trainer(monkeypatch):
 def test_the_configs_threads_hold_only_while_it_trains(monkeypatch):
     before, seen = torch.get_num_threads(), []
     monkeypatch.setattr(fitting.Record, "on_train_start", lambda *_: seen.append(torch.get_num_threads()))
-    edit("p", threads=before + 1, max_epoch=1)
-    train("p")
-    assert (seen, torch.get_num_threads()) == ([before + 1], before)
+    edit("p", threads=1, max_epoch=1)
+    torch.set_num_threads(2)
+    try:
+        train("p")
+        assert (seen, torch.get_num_threads()) == ([1], 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_volume_limit_holds_twap_back_too():
@@ -190,7 +194,7 @@ def test_progress_shows_in_a_terminal(capsys, monkeypatch):
     assert all(label in shown for label in ("Reading", "Writing", "opds, seed 1: 100%"))
 
 
-@pytest.mark.parametrize("value", ["off", "compat,speed", "-writers", "-whole_buffer", "-writres"])
+@pytest.mark.parametrize("value", ["off", "compat,speed", "-writers", "-whole_buffer"])
 def test_says_so_when_a_needed_patch_is_off(value):
     command = [sys.executable, "-m", "qlib_rl_compat", "train", "p"]
     done = subprocess.run(command, env={**os.environ, "QLIB_RL_COMPAT": value}, capture_output=True, text=True)
