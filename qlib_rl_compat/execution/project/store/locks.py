@@ -10,9 +10,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import sys
+import time
 import uuid
 from pathlib import Path
-from typing import Iterator
+from typing import BinaryIO, Iterator
 
 import filelock
 
@@ -22,38 +24,57 @@ from qlib_rl_compat.execution.project.store import folder, runs
 PROJECT_LOCK = ".project.lock"
 READER_LOCKS = ".reader-*.lock"
 PATIENCE = 5.0  # seconds to wait for a lock: enough for a report, or for many commands that start together
+POLL_SECONDS = 0.05
+
+if sys.platform == "win32":
+
+    @contextlib.contextmanager
+    def _held(path: Path, timeout: float) -> Iterator[None]:
+        """Hold the lock of this name, and leave no file behind. Raises filelock.Timeout."""
+        try:
+            with filelock.FileLock(path, timeout=timeout):
+                yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows removes no file that another holder has open.
+                path.unlink()
+
+else:
+    import fcntl
+
+    @contextlib.contextmanager
+    def _held(path: Path, timeout: float) -> Iterator[None]:
+        """Hold the lock of this name, and leave no file behind. Raises filelock.Timeout.
+
+        Only the holder may remove the file, only once, and a lock on a removed file must not count. filelock cannot
+        promise that: some releases lock a removed file, and others remove the file themselves when they unlock it.
+        """
+        deadline = time.monotonic() + timeout
+        while True:
+            with path.open("ab") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if time.monotonic() >= deadline:
+                        raise filelock.Timeout(str(path)) from None
+                    time.sleep(POLL_SECONDS)
+                    continue
+                if not _has_the_name(file, path):
+                    continue
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+                    fcntl.flock(file, fcntl.LOCK_UN)  # Closing would not do while a forked worker has the file.
+                return
 
 
-@contextlib.contextmanager
-def _held(path: Path, timeout: float) -> Iterator[None]:
-    """Hold the lock of this name, and leave no file behind. Raises filelock.Timeout."""
-    lock = filelock.FileLock(path, timeout=timeout)
-    while not _acquire(lock, path):
-        pass
+def _has_the_name(file: BinaryIO, path: Path) -> bool:
+    """Whether the open file is still the one at `path`."""
     try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):  # Windows refuses, and there filelock removes it
-            path.unlink()
-        lock.release()
-
-
-def _acquire(lock: filelock.BaseFileLock, path: Path) -> bool:
-    """Take the lock, unless its file was removed meanwhile.
-
-    Some releases of filelock would lock a file that its last holder has removed, while a third process locks a new
-    file of that name. If the name has one file before and after, then that is the file that was locked.
-    """
-    if os.name == "nt":  # Windows removes no file that is open.
-        lock.acquire()
-        return True
-    with path.open("ab") as before:
-        lock.acquire()
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(before.fileno()), path.stat()):
-                return True
-    lock.release()
-    return False
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 @contextlib.contextmanager

@@ -151,17 +151,35 @@ def test_a_kill_between_any_two_renames_leaves_the_files_of_one_run(with_test, m
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows removes no file that is open")
 def test_a_lock_on_a_file_that_its_last_holder_removed_does_not_count(monkeypatch):
-    acquire, run, rival = filelock.FileLock.acquire, Run(Path("p"), "opds", 1), contextlib.ExitStack()
+    import fcntl
 
-    def overtaken(lock):
-        """As when the file is removed between filelock's open and its flock, and another command comes first."""
-        monkeypatch.setattr(filelock.FileLock, "acquire", acquire)
-        acquire(lock)
+    flock, run, rival = fcntl.flock, Run(Path("p"), "opds", 1), contextlib.ExitStack()
+
+    def overtaken(file, operation):
+        """The file is removed between its opening and its locking, and another command comes first."""
+        monkeypatch.setattr(fcntl, "flock", flock)
         run.lock.unlink()
         rival.enter_context(locks.for_training(run))
+        flock(file, operation)
 
-    monkeypatch.setattr(filelock.FileLock, "acquire", overtaken)
+    monkeypatch.setattr(fcntl, "flock", overtaken)
     with rival, pytest.raises(ValueError, match="Another process is training"), locks.for_training(run):
+        pass
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows removes no file that is open")
+def test_a_holder_that_leaves_does_not_remove_the_next_holders_file(monkeypatch):
+    unlink, run, successor = Path.unlink, Run(Path("p"), "opds", 1), contextlib.ExitStack()
+
+    def followed_at_once(path, **options):
+        unlink(path, **options)
+        if path == run.lock:
+            monkeypatch.setattr(Path, "unlink", unlink)
+            successor.enter_context(locks.for_training(run))
+
+    with locks.for_training(run):
+        monkeypatch.setattr(Path, "unlink", followed_at_once)
+    with successor, pytest.raises(ValueError, match="Another process is training"), locks.for_training(run):
         pass
 
 
