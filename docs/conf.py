@@ -22,6 +22,7 @@ root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md", "examples/README.md", "tests/judge/README.md"]
 exclude_patterns = [".*", "build"]  # so that Sphinx does not walk through the test environments
 myst_heading_anchors = 4
+smartquotes = False  # which would turn an option's two hyphens into a dash
 lexers["csv"] = TextLexer()  # GitHub knows this language, and Pygments does not
 
 default_role = "py:obj"
