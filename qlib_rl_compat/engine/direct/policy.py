@@ -14,7 +14,7 @@ from torch import nn
 if TYPE_CHECKING:
     from gym import Space
 
-KEYS = ("features", "price_features", "side", "vwap_share")
+OBSERVATION_KEYS = ("features", "price_features", "side", "vwap_share")
 """Those of a `MarketStateInterpreter`'s observation."""
 LARGEST_Z_SCORE = 5.0
 LARGEST_TILT = 12.0  # log odds
@@ -74,7 +74,7 @@ class DirectPolicy(BasePolicy):
         weight_file: str | Path | None = None,
     ) -> None:
         super().__init__()
-        if not set(KEYS) <= set(getattr(obs_space, "spaces", ())) or not hasattr(action_space, "low"):
+        if not set(OBSERVATION_KEYS) <= set(getattr(obs_space, "spaces", ())) or not hasattr(action_space, "low"):
             raise ValueError("DirectPolicy needs a MarketStateInterpreter and a ShareActionInterpreter.")
         width = obs_space["features"].shape[0]
         price_width = obs_space["price_features"].shape[0]
@@ -146,7 +146,7 @@ class DirectPolicy(BasePolicy):
         Returns:
             A batch whose ``act`` has the share of the position to trade, for each observation.
         """
-        obs = {key: torch.as_tensor(batch.obs[key], device=self.uses_prices.device) for key in KEYS}
+        obs = {key: torch.as_tensor(batch.obs[key], device=self.uses_prices.device) for key in OBSERVATION_KEYS}
         with torch.no_grad():
             tilt = self.cost_tilt(obs) + (self.price_tilt(obs) if self.uses_prices else 0.0)
         return Batch(act=self.share(obs["vwap_share"], tilt.double()).cpu().numpy(), state=state)

@@ -13,7 +13,7 @@ from qlib.rl.trainer import TrainingVessel
 
 from qlib_rl_compat.engine.arrays import between
 from qlib_rl_compat.engine.data.days import DAY_NANOSECONDS
-from qlib_rl_compat.engine.direct.policy import KEYS, DirectPolicy
+from qlib_rl_compat.engine.direct.policy import OBSERVATION_KEYS, DirectPolicy
 from qlib_rl_compat.engine.loader import OrderLoader, sample
 from qlib_rl_compat.engine.parts.interpreters import ShareActionInterpreter
 from qlib_rl_compat.engine.parts.runner import PartRunner
@@ -248,7 +248,7 @@ def _record(batch: OrderBatch, parts: PartRunner) -> dict[str, np.ndarray]:
     def observe_and_follow_vwap(states: States) -> np.ndarray:
         obs = parts.observe(batch, states.rows)
         cells = states.rows, states.tick // size
-        for key in KEYS:
+        for key in OBSERVATION_KEYS:
             if key not in recorded:
                 recorded[key] = np.zeros((count, steps, *obs[key].shape[1:]), np.float32)
             recorded[key][cells] = obs[key]

@@ -28,10 +28,6 @@ class States:
 
     As in Qlib, prices, volumes and features are of the whole day. Mask them with `is_past` in anything that a policy
     sees.
-
-    Args:
-        batch: The engine's orders in progress. The engine makes these objects, so user code need not.
-        rows: The positions of these orders in it.
     """
 
     symbol = _of_orders("symbol", "The stock's name.")
@@ -54,6 +50,7 @@ class States:
     dealt = _of_batch("dealt", "The shares filled, by bar.")
 
     def __init__(self, batch: OrderBatch, rows: np.ndarray) -> None:
+        """Only the engine makes these, for the orders at the positions `rows` of the batch."""
         self.batch = batch
         self.rows = rows
         self.logs: dict[str, np.ndarray] = {}
