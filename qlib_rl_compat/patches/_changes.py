@@ -30,7 +30,7 @@ class _Change:
     given: object = _MISSING
     """The function or value that the first row named. Further rows must name the same."""
     rows: set[str] = field(default_factory=set)
-    function: FunctionType | None = None
+    function: Function | None = None
     """What stands in the place of an upstream function. Its docstring names the rows."""
     upstream_doc: str | None = None
 
