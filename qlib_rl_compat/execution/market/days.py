@@ -108,6 +108,7 @@ class _SymbolDays:
         self.splits = {days[row]: reason for row, reason in prices.splits(skipped).items()}
 
     def keep(self, chosen: np.ndarray | slice) -> None:
+        """Keep only these positions among the days."""
         self.days, self.grid = self.days[chosen], self.grid[chosen]
 
     def stock(self, whole: np.ndarray, tradable: np.ndarray) -> Stock:

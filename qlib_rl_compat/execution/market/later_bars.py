@@ -55,8 +55,8 @@ class LaterBarReader:
     """Reads bars as a project's own were read.
 
     Args:
-        manifest: The project's.
-        stored: Its `reading_record`.
+        manifest: The contents of project.json.
+        stored: The project's `reading_record`.
         given: Keywords of `prepare` that replace what the record has.
         may_select: Whether those may also choose symbols and dates.
 
@@ -94,12 +94,10 @@ class LaterBarReader:
     def read_one(self, sources: Sequence[Source], symbol: str, now: Time | None = None) -> tuple[Bars, TradingDay]:
         """As `read`, for one symbol. Of a DataFrame only its rows are read, which keeps a live call quick."""
         name, parts = self.known_as(symbol), []
-        spelling = name if symbol.isdigit() else symbol
+        roles, spelling = bar_roles(self.options), name if symbol.isdigit() else symbol
         for source in sources:
             if isinstance(source, pd.DataFrame):
-                source, own = rows_of_symbol(
-                    source, bar_roles(self.options), symbol, lambda s: self.known_as(s) == name
-                )
+                source, own = rows_of_symbol(source, roles, symbol, lambda text: self.known_as(text) == name)
                 spelling = own or spelling
             parts.append(source)
         return self.read(parts, spelling, now)
@@ -111,9 +109,8 @@ class LaterBarReader:
 
         Bars after `now` have no say in how the volumes are read. Raises InputError for bars of another kind.
         """
-        bars = read_bars(
-            sources, dataclasses.replace(self.options, symbol=symbol or self.options.symbol), self._symbols
-        )
+        options = dataclasses.replace(self.options, symbol=symbol) if symbol else self.options
+        bars = read_bars(sources, options, self._symbols)
         names = [*map(self.known_as, bars.symbols)]
         bars.symbols = names if len(set(names)) == len(names) else bars.symbols
         running_totals, units = self._stored.get("running_totals", False), self._stored.get("volume_units", {})
@@ -156,7 +153,7 @@ class LaterBarReader:
 
     @functools.cached_property
     def _stored_day(self) -> TradingDay:
-        """The trading day that `prepare` found."""
+        """The trading day that `prepare` found, from `reading_record`."""
         stored = self._stored
         start, end = stored.get("lunch_break") or CHINESE_LUNCH_BREAK
         return TradingDay(

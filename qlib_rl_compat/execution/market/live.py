@@ -31,7 +31,6 @@ DidNotTrade = Union[bool, Period, Sequence[Period], None]
 _DATE_AND_TIME = re.compile(r".*\d{4}.*\d:\d\d(\.\d+)? *([ap]m)? *(z|utc|gmt|[+-]\d\d(:?\d\d)?)?", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d *")
 
-
 UNLIKELY = 1e-4  # a gap's chance, given the share of the stock's other bars that are missing
 LONGEST_SILENCE = 120  # minutes at the end of the bars, however thinly the stock trades
 LONGEST_LAG = 10  # minutes at the end of the bars that get only a warning, as a single bar does
@@ -139,10 +138,8 @@ class Feed:
         last_day, ended = self.calendar.position(self.moment)
         has_begun = day < last_day or (day == last_day and ended > self.calendar.open_bars(day)[0])
         if has_begun and day not in self.calendar.days:
-            days = f"{date_text(self.days.min())} to {date_text(last_day)}"
-            raise InputError(
-                f"There are no bars with trades for {self._symbol} on {date_text(day)}. They run from {days}."
-            )
+            span = f"They run from {date_text(self.days.min())} to {date_text(last_day)}."
+            raise InputError(f"There are no bars with trades for {self._symbol} on {date_text(day)}. {span}")
         if not has_begun and self.calendar.exchange is None and day not in self.open_days:
             raise InputError(f"{date_text(day)} is not a day on which the project's market trades.")
         return has_begun
@@ -219,6 +216,7 @@ class Feed:
         days = np.concatenate([stored[-1:], given[given > stored.max(initial=0)]])[-days_read:]
         # Amid the given bars, a few days without any are a holiday or a suspension.
         is_gap = np.diff(days) > LONGEST_HOLIDAY
+        # Between the project's last day and the first given one, any day counts.
         is_gap |= (np.diff(days) > 1) & (days[:-1] < given.min(initial=yesterday))
         for last, following in reversed(list(zip(days[:-1][is_gap], days[1:][is_gap]))):
             between = self._open_between(int(last), int(following))
@@ -231,24 +229,21 @@ class Feed:
 
     def bar_times(self, day: int) -> np.ndarray:
         """The stamp at which each bar of a trading day starts, also for a day that has no bars yet."""
+        minutes, night = self._trading_day.minutes, day
         if day in self.calendar.days:
-            return self.calendar.bar_times(day)
-        minutes, sessions = self._trading_day.minutes, self._trading_day.sessions
-        dates = np.full(len(minutes), day)
-        if self._trading_day.has_night:  # Monday's night session is on Friday evening.
-            before = self._open_between(day - LONGEST_HOLIDAY, day)
-            dates[minutes < sessions[0][1]] = max(before, default=day - 1) + 1
+            night = self.calendar.first_date(day)
+        elif self._trading_day.has_night:  # Monday's night session is on Friday evening.
+            night = max(self._open_between(day - LONGEST_HOLIDAY, day), default=day - 1) + 1
+        dates = np.where(minutes < self._trading_day.sessions[0][1], night, day)
         return np.asarray(dates * DAY_SECONDS + minutes * 60)
 
     def _open_between(self, last: int, following: int) -> list[int]:
-        """The market's trading days between these two, without them."""
-        days = []
-        day = self.calendar.day_after(last)
-        while day < following:
-            if self.calendar.exchange is not None or day in self.open_days:
-                days.append(day)
-            day = self.calendar.day_after(day)
-        return days
+        """The trading days between these two: the exchange's as far as its calendar goes, or else the project's."""
+        days, exchange = range(last + 1, following), self.calendar.exchange
+        if exchange is None:
+            return [day for day in days if day in self.open_days]
+        exchange.cover(last, following)
+        return [day for day in days if day in (exchange.hours if day in exchange.known else self.open_days)]
 
     def _is_without_trades(self, day: int) -> bool:
         """Whether the caller says that a day had no trades, with `did_not_trade` or by bars without volume."""
@@ -296,6 +291,7 @@ class Feed:
         return [_Gap(day, last + 1, then, then == stop) for last, then in zip(edges, edges[1:]) if then - last > 1]
 
     def _described(self, gap: _Gap, is_refused: bool) -> MissingBars:
+        """The gap as a sentence, and as a period for `did_not_trade`."""
         minutes, size = self._trading_day.minutes, self._trading_day.bar_size
         hours = f"from {time_text(minutes[gap.first])} to {time_text(minutes[gap.stop - 1] + size)}"
         stamps = self.bar_times(gap.day)

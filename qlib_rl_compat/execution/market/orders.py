@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import numbers
 import re
 from dataclasses import replace
@@ -86,6 +87,7 @@ class _OrderReader:
         self.usable = {stock.symbol: set(stock.days[stock.tradable].tolist()) for stock in market.stocks}
         self.reasons = {(symbol, str(date)): reason for symbol, date, reason in market.left_out.itertuples(index=False)}
         self.known = {*self.usable, *market.left_out["symbol"]}
+        self._match = functools.lru_cache(None)(functools.partial(match_symbol, known=self.known))
         self.orders: list[tuple[int, str, float, int, int, int, float]] = []
         self.notes: list[str] = []
         self.dropped: list[str] = []
@@ -151,7 +153,7 @@ class _OrderReader:
             raise InputError(f"there are no bars for {symbol} on {date_text(day)}. Is it a holiday?")
 
     def _symbol(self, text: str) -> str:
-        symbol = match_symbol(text, self.known)
+        symbol = self._match(text)
         if symbol in self.known:
             return symbol
         if self.options.instruments:

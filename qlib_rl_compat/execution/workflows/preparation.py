@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import html
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Mapping, Sequence
@@ -41,8 +42,8 @@ class Prepared:
     Attributes:
         path: The project's folder.
         manifest: The contents of project.json.
-        left_out: The symbol, date and reason of each day that has bars and gets no orders.
-        notes: What was assumed, mended or not used.
+        left_out: The ``symbol``, ``date`` and ``reason`` of each day that has bars and gets no orders.
+        notes: A sentence for each thing that was assumed, mended or not used.
     """
 
     path: Path
@@ -59,6 +60,7 @@ class Prepared:
         return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(rows)}</table>'
 
     def _rows(self) -> list[tuple[str, str]]:
+        """The label and the text of each line of the output."""
         facts = self.manifest
         assumed = ", assumed because the times fit either" if facts["stamp_is_assumed"] else ""
         rows = [
@@ -82,8 +84,9 @@ class Prepared:
 
 
 def _left_out_lines(left_out: pd.DataFrame, most: int = 8) -> list[str]:
+    """A line for each of the first few dates and reasons, with its symbols."""
     groups = left_out.groupby(["date", "reason"])["symbol"]
-    lines = [f"{date} {some(symbols, 2)}: {reason}" for _, ((date, reason), symbols) in zip(range(most), groups)]
+    lines = [f"{date} {some(symbols, 2)}: {reason}" for (date, reason), symbols in itertools.islice(groups, most)]
     if groups.ngroups > most:
         lines.append(f"and more: left_out.csv lists all {len(left_out):,}")
     return lines
@@ -133,7 +136,7 @@ def prepare(
         sample: Use synthetic bars with a learnable pattern in place of `bars`.
         seed: The seed of the sample.
         symbol: The symbol of bars that have no symbol column, which is otherwise taken from the file's name. Of
-            bars that have one, the symbol to keep.
+            bars that have one, or of a folder whose files are named for theirs, the symbol to keep.
         instruments: The symbols to keep or, in a Qlib data folder, one market such as ``"csi300"``.
         start: The first day to read.
         end: The last day to read.
@@ -175,7 +178,8 @@ def prepare(
             is False. The message names the cause and the option that helps. Nothing is written.
         ImportError: If `exchange` is given and exchange_calendars is not installed.
     """
-    sources, own_orders = sources_of(bars), None if orders is None else source_of(orders)
+    sources = sources_of(bars)
+    own_orders = None if orders is None else source_of(orders)
     if bool(sources) == sample:
         raise InputError("Give either files of bars or --sample.")
     if max_missing is not None and not 0 <= max_missing <= 1:
@@ -214,10 +218,11 @@ def prepare(
         found = sample_bars(seed) if sample else read_bars(sources, options)
         check_volumes(found, options, running_totals=False, units={})
         trading_day = find_trading_day(found, options, calendar, sessions, step)
-        market = arrange(found, trading_day, calendar, max_missing, shifted_days(found, trading_day, options))
+        shifted = shifted_days(found, trading_day, options)
+        market = arrange(found, trading_day, calendar, max_missing, shifted)
         notes, bad_rows = found.notes + market.notes, found.bad_rows
         reading = reading_record(found, options, market, max_missing)
-        del found
+        del found  # to free its memory before the writing
         _check_usable(market, trading_day)
         if own_orders is None:
             splits = order_lists.split(order_lists.generate(market), *cuts)
@@ -283,6 +288,7 @@ def _write(
 
 
 def _check_usable(market: Market, trading_day: TradingDay) -> None:
+    """Raise InputError unless training, validation and testing can each have a day."""
     usable = {day for stock in market.stocks for day in stock.days[stock.tradable].tolist()}
     if len(usable) < 3:
         fix = "Add days, or see --hours and --max-missing."
@@ -298,6 +304,7 @@ def _check_usable(market: Market, trading_day: TradingDay) -> None:
 def _manifest(
     market: Market, splits: dict[str, pd.DataFrame], scales: list[features.Scale], sample: bool
 ) -> dict[str, Any]:
+    """The contents of project.json."""
     trading_day, exchange = market.calendar.trading_day, market.calendar.exchange
     return {
         "format": folder.FORMAT,

@@ -152,6 +152,7 @@ class PriceChecks:
         return np.log(money[money > 0]) if money[-1] else np.zeros(1)
 
     def _day(self, position: int) -> int:
+        """The position of the day in which a move lies."""
         return int(self._rows[position] // self._width)
 
     def _describe(self, jump: int) -> str:

@@ -112,9 +112,11 @@ class _BarReader:
             self.bars.turnover = np.full(room, np.nan, np.float32)
 
     def note(self, kind: str, items: Iterable[str]) -> None:
+        """Add items to one of NOTES."""
         self.noted[kind].update(dict.fromkeys(items))
 
     def read(self) -> Bars:
+        """Read all tables, and sort their rows."""
         bars, codes = self.bars, self.symbols.codes
         progress = tqdm(desc="Reading", total=len(self.line), unit=" bars", unit_scale=True, disable=None, leave=False)
         with progress:

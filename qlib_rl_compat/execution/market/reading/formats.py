@@ -47,9 +47,9 @@ HEADERLESS = {
 
 XLSX, XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MOST_UNPACKED_BYTES = 500_000_000  # a full sheet of bars has about 350 MB
-LITERAL = r'((?:"[^"]*"|\\.)*)'
+LITERAL = r'((?:"[^"]*"|\\.)*)'  # text in a cell's number format
 # A cell's number format that pads with zeros, between two optional texts.
-match_padding = functools.lru_cache(maxsize=256)(re.compile(rf"{LITERAL}(000+){LITERAL}(?:_.|;.*)*").fullmatch)
+_match_padding = functools.lru_cache(maxsize=256)(re.compile(rf"{LITERAL}(000+){LITERAL}(?:_.|;.*)*").fullmatch)
 LARGEST_WHOLE_FILE = 50_000_000  # bytes, of the formats that can only be loaded whole
 BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
@@ -207,7 +207,7 @@ def _as_csv(sheet: ReadOnlyWorksheet, most_rows: int) -> tuple[bytes, int]:
 
 def _shown(cell: ReadOnlyCell) -> object:
     """The cell's value. A code such as 000001 or 0700.HK is often a number, with the rest in the cell's format."""
-    if not isinstance(cell.value, (int, float)) or cell.value % 1 or not (match := match_padding(cell.number_format)):
+    if not isinstance(cell.value, (int, float)) or cell.value % 1 or not (match := _match_padding(cell.number_format)):
         return cell.value
     before, zeros, after = (re.sub(r'["\\]', "", part) for part in match.groups())
     return f"{before}{int(cell.value):0{len(zeros)}d}{after}"

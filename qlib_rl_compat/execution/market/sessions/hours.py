@@ -12,12 +12,7 @@ from qlib_rl_compat.execution.market.bars import Bars
 from qlib_rl_compat.execution.market.clock import DAY_SECONDS, Sessions, hours_text, parse_hours, time_text
 from qlib_rl_compat.execution.market.errors import InputError
 from qlib_rl_compat.execution.market.options import ReadingOptions
-from qlib_rl_compat.execution.market.sessions.intraday_profile import (
-    CoveredHours,
-    IntradayProfile,
-    auction_notes,
-    find_auctions,
-)
+from qlib_rl_compat.execution.market.sessions.intraday_profile import CoveredHours, IntradayProfile, find_auctions
 from qlib_rl_compat.execution.market.sessions.time_zones import check_clock, check_hours_fit
 from qlib_rl_compat.execution.market.sessions.trading_calendar import ExchangeCalendar
 from qlib_rl_compat.execution.market.sessions.trading_day import TradingDay
@@ -79,21 +74,11 @@ def find_trading_day(
     if exchange is not None:
         own_hours.append(exchange.usual_hours)
     own_edges = {edge for each in own_hours for session in each for edge in session}
-    found = find_auctions(profile, sessions, stamp, own_edges)
-    bars.notes += auction_notes(found, sessions, profile.volume.sum())
-    day = TradingDay(
-        sessions,
-        size,
-        source,
-        stamp,
-        assumed,
-        _step_minutes(sessions, size, step),
-        auctions={edge: auction.seconds for edge, auction in found.items()},
-        lunch_break=lunch_break,
-        trust_prices=options.trust_prices,
-    )
+    auctions = find_auctions(profile, sessions, stamp, own_edges, bars.notes)
+    day = TradingDay(sessions, size, source, stamp, assumed, _step_minutes(sessions, size, step), auctions)
     inside = day.locate(np.arange(DAY_SECONDS))[1] >= 0
-    day = dataclasses.replace(day, volume_in_hours=share_of(profile.volume, inside))
+    share = share_of(profile.volume, inside)
+    day = dataclasses.replace(day, lunch_break=lunch_break, volume_in_hours=share, trust_prices=options.trust_prices)
     check_hours_fit(bars, day, exchange, hours_are_given=hours is not None)
     if day.clock_shift:
         whose = "the day that follows" if day.clock_shift > 0 else "the day on which it starts"

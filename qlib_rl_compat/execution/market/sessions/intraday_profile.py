@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Collection, NamedTuple
+from typing import Collection
 
 import numpy as np
 
@@ -148,19 +148,13 @@ def _in_trading_order(sessions: Sessions) -> Sessions:
     return sessions
 
 
-class Auction(NamedTuple):
-    """What trades just before an opening or after a close."""
-
-    seconds: int  # how far it reaches outside the session
-    volume: float
-
-
 def find_auctions(
-    profile: IntradayProfile, sessions: Sessions, stamp: str, own_edges: Collection[int]
-) -> dict[int, Auction]:
-    """The auctions just outside the sessions, by the minute of the opening or close that they lie beside.
+    profile: IntradayProfile, sessions: Sessions, stamp: str, own_edges: Collection[int], notes: list[str]
+) -> dict[int, int]:
+    """For each opening or close that has an auction just outside it, by its minute: the seconds that this reaches.
 
-    Only `own_edges` are the market's openings and closes. Beyond one that the user chose, trading goes on.
+    Only `own_edges` are the market's openings and closes. Beyond one that the user chose, trading goes on. An auction
+    with more than a trace of the volume is added to `notes`.
     """
     slot = max(profile.source, 60)
     volume, traded = (np.roll(each, -(stamp == "end")) for each in (profile.volume, profile.traded))
@@ -186,7 +180,11 @@ def find_auctions(
             if not reach and is_stamped_on_edge and not is_followed:
                 reach = 1
             if reach:
-                found[edge] = Auction(reach * slot, float(volumes[:reach].sum()))
+                found[edge] = reach * slot
+            if volumes[:reach].sum() > volume.sum() / 1000:
+                where = f"{'before' if edge == opening else 'after'} {time_text(edge)}"
+                share = f"{volumes[:reach].sum() / volume.sum():.1%} of the volume"
+                notes.append(f"Took what trades just {where} for an auction, with {share}. It joins the bar beside it.")
     return found
 
 
@@ -198,14 +196,3 @@ def _reach(volumes: np.ndarray, most: int, is_followed: bool) -> int:
         return peak + 1 if stands_out else 0
     heavy = np.flatnonzero(volumes[:most] >= 0.25)
     return int(heavy[-1]) + 1 if len(heavy) else 0
-
-
-def auction_notes(auctions: dict[int, Auction], sessions: Sessions, total_volume: float) -> list[str]:
-    """A note for each auction that has more than a trace of the volume."""
-    openings = {start for start, _ in sessions}
-    return [
-        f"Took what trades just {'before' if edge in openings else 'after'} {time_text(edge)} for an auction, with "
-        f"{auction.volume / total_volume:.1%} of the volume. It joins the bar beside it."
-        for edge, auction in sorted(auctions.items())
-        if auction.volume > total_volume / 1000
-    ]

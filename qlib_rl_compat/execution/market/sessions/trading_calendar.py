@@ -35,7 +35,6 @@ class ExchangeCalendar:
         first, last = ((bound.date() - datetime.date(1970, 1, 1)).days for bound in bounds)
         self.known = range(first, last + 1)  # the days whose holidays the calendar has
         self._loaded = range(0)
-        self._weekdays: set[int] = set()
 
     def hours_text(self) -> str:
         """The usual hours, for messages."""
@@ -54,10 +53,6 @@ class ExchangeCalendar:
                 f"{assumed} For a longer calendar, once there is one: {upgrade}"
             )
         return notes
-
-    def is_expected(self, day: int) -> bool:
-        """Whether a loaded day is a trading day or, beyond the calendar, on a day of the week that usually is."""
-        return day in self.hours and (day in self.known or day % 7 in self._weekdays)
 
     def cover(self, first: int, last: int) -> None:
         """As `load`, which is slow, unless those days are there. Days that were loaded stay."""
@@ -81,7 +76,6 @@ class ExchangeCalendar:
             self.hours[day] = list(zip(minutes[::2], minutes[1::2]))
         counts = collections.Counter(map(tuple, self.hours.values()))
         self.usual_hours = list(counts.most_common(1)[0][0]) if counts else []
-        self._weekdays = {day % 7 for day in self.hours}
         self.hours.update({day: self.usual_hours for day in wanted if day not in self.known})
 
 
@@ -154,18 +148,9 @@ class MarketCalendar:
         self.exchange.cover(day, day)
         return self._bars_within(self.exchange.hours.get(day), self.exchange.usual_hours)
 
-    def day_after(self, day: int) -> int:
-        """The next trading day or, with no calendar, the next date."""
-        if self.exchange is None:
-            return day + 1
-        self.exchange.cover(day, day + 30)
-        return next((later for later in range(day + 1, day + 31) if self.exchange.is_expected(later)), day + 1)
-
-    def bar_times(self, day: int) -> np.ndarray:
-        """The real time at which each bar of a trading day starts."""
-        minutes = self.trading_day.minutes
-        night = int(np.argmax(self._owner == day)) + self._first
-        return np.asarray(np.where(minutes < self.trading_day.sessions[0][1], night, day) * DAY_SECONDS + minutes * 60)
+    def first_date(self, day: int) -> int:
+        """The earliest date that counts to a trading day with bars. Friday's night, on Saturday, counts to Monday."""
+        return int(np.argmax(self._owner == day)) + self._first
 
     def why_closed(self, day: int) -> str:
         """Why a day with bars has none within the trading hours."""

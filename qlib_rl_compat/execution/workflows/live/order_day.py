@@ -143,6 +143,7 @@ class LiveAgent:
 
 
 def _for_qlib(order: LiveOrder, day: OrderDay) -> Order:
+    """The order as Qlib's `Order`, on the clock of the project's files."""
     midnight = int(day.stock.days[-1]) * DAY_SECONDS
     starts = day.trading_day.starts
     minutes = starts[order.first], starts[order.stop - 1] + 1  # as Qlib ends an order
