@@ -72,7 +72,8 @@ class Baseline:
     """A schedule that a policy is compared with.
 
     A subclass defines `amount` for one order, or ``on_arrays(states)``, or both. ``on_arrays`` takes the `States` of
-    many orders, and returns the shares that each is to trade in its next step.
+    many orders, and returns the shares that each is to trade in its next step. If a baseline fails on a test order,
+    take it out of the config's ``baselines`` and resume the run.
 
     Attributes:
         name: Comes before its columns in a run's tables. By default, the class's name in lower case with underscores.

@@ -37,6 +37,10 @@ class MarketStateInterpreter(StateInterpreter):
     and a sell. ``price_features`` matter by the ``side``, which is -1 for a buy and 1 for a sell. ``vwap_share`` is the
     share of the position that VWAP would trade in the next step.
 
+    A subclass may add columns to ``features`` and ``price_features``. Training records them once, along VWAP's
+    schedule, so they must not depend on the position. After a split that has no factor in the data, the usual volume is
+    wrong for a few days.
+
     Args:
         bars_per_step: The bars between two decisions.
         processed_data_provider: Qlib's ``HandlerProcessedDataProvider``, or its config.

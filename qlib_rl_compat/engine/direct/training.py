@@ -39,7 +39,8 @@ _SMALLEST_FILL = 1e-9  # of the order: the impact of a smaller one has no gradie
 class DirectVessel(TrainingVessel):
     """Trains a `DirectPolicy` on the gradient of its orders' scores. It collects no steps, and learns from no reward.
 
-    It takes the keyword arguments of Qlib's ``TrainingVessel``.
+    It takes the keyword arguments of Qlib's ``TrainingVessel``. Training ignores the simulator's ``lot_size``, since
+    rounding has no gradient. Validation and tests keep to it.
 
     Args:
         simulator_fn: A ``functools.partial`` of `SimulatorWithCosts`, whose costs and objective give the score.

@@ -27,7 +27,7 @@ class States:
     with a column for each bar of the day. Bars are counted from 0 at the day's start.
 
     As in Qlib, prices, volumes and features are of the whole day. Mask them with `is_past` in anything that a policy
-    sees.
+    sees. The features exist only with Qlib's ``HandlerProcessedDataProvider`` and a state interpreter on arrays.
     """
 
     symbol = _of_orders("symbol", "The stock's name.")

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 class SimulatorWithCosts(Simulator):
     """Qlib's ``SingleAssetOrderExecutionSimple`` with costs, objectives and lots.
 
-    Nothing fills in a bar that has no volume or no price. The metrics gain ``cost_bp``, ``penalty_bp``, ``net_pa``,
-    ``risk_bp`` and ``score``. Like Qlib's simulator, it has the fields of its state as attributes, and ``twap_price``.
+    Nothing fills in a bar that has no volume or no price. ``history_exec`` gains the column ``cost_bp``, and
+    ``history_steps`` also ``penalty_bp``, ``net_pa`` and ``risk_bp``. The metrics gain those four, ``score`` and
+    ``twap_score``. Like Qlib's simulator, it has the fields of its state as attributes, and ``twap_price``.
 
     Args:
         order: The order to execute.

@@ -47,7 +47,7 @@ ARRIVALS = {
     "first close": "the close of the order's first bar, as runs took it before format 4",
 }
 """What the arrival price is, by the name that a run's result.json gives its rule."""
-SYMBOL_COSTS = {"fee_bp": "Fee", "sell_tax_bp": "Tax on sells", "half_spread_bp": "Half spread"}
+SYMBOL_COSTS = Costs.per_share_labels()
 _NO_SETTINGS = {"trainer.checkpoint_path", "runtime.seed"}
 """Keys that are no difference between configs, since they follow from a run's name and seed."""
 
@@ -83,9 +83,11 @@ def costs(group: RunGroup) -> str:
     charged = _simulator(group).costs
     if charged is None:
         return "none. Trades are free, and so is leaving shares unfilled."
+    rates = ", ".join(
+        f"a {label.lower()} of {exact(getattr(charged, name))} bp" for name, label in SYMBOL_COSTS.items()
+    )
     text = (
-        f"a fee of {exact(charged.fee_bp)} bp, a tax of {exact(charged.sell_tax_bp)} bp on sells, a half spread of "
-        f"{exact(charged.half_spread_bp)} bp, and an impact of {exact(charged.impact)} x daily volatility x "
+        f"{rates}, and an impact of {exact(charged.impact)} x daily volatility x "
         f"participation ^ {exact(charged.impact_exponent)}. An unfilled share is charged "
         f"{exact(charged.unfilled_bp)} bp more than the worst way to trade it."
     )
@@ -95,7 +97,7 @@ def costs(group: RunGroup) -> str:
 
 
 def costs_by_symbol(group: RunGroup) -> dict[tuple[float, ...], list[str]]:
-    """The symbols that have costs of their own, by their fee, tax and half spread."""
+    """The symbols that have costs of their own, by their rates in the order of `SYMBOL_COSTS`."""
     charged = _simulator(group).costs or Costs()
     found: dict[tuple[float, ...], list[str]] = {}
     for symbol, own in sorted(charged.by_symbol.items()):
