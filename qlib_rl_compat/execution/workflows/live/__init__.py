@@ -1,1 +1,1 @@
-"""`load`, and the policy that it returns. A call reads, checks, arranges and decides, in `trained_policy`."""
+"""`load`, and the policy that it returns. A live call starts in `trained_policy`."""
