@@ -197,3 +197,15 @@ def test_a_call_may_give_its_symbols_lot_size(policy):
         assert traded_live(policy, planned.index, 0, lot_size=lot_size).tolist() == planned.tolist()
     with pytest.raises(ValueError, match=r"lot_size is 0\.5"):
         policy.schedule(BARS, date=DAY, **ORDER, lot_size=0.5)
+
+
+def test_a_live_call_takes_its_symbols_lot_size_from_the_config(project):
+    folder = shutil.copytree(project, "p")
+    changes = {"trainer.floor": False, "trainer.max_epoch": 1, "simulator.lot_size": {"AAA": 100, "default": 700}}
+    train(folder, "direct", changes=changes, name="lots")
+    policy, order = load(folder, "lots", new_symbols=True), {**ORDER, "now": f"{DAY} 09:30"}
+    for symbol, lot_size in (("AAA", 100), ("NEW", 700)):
+        bars, order["symbol"] = BARS.assign(symbol=symbol), symbol
+        amount = policy.next_amount(bars, **order)
+        assert amount > 0 and amount % lot_size == 0
+        assert amount == policy.next_amount(bars, **order, lot_size=lot_size)
