@@ -1,4 +1,4 @@
-"""Changing one object for the length of a block."""
+"""Giving an object a stand-in for an attribute within a block, and the error for one that was never called."""
 
 from __future__ import annotations
 

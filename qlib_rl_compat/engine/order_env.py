@@ -98,7 +98,7 @@ class OrderEnv(ArrayEnv):
 
     def evaluate_at_once(self, group: WorkerGroup, policy: BasePolicy, writers: Sequence[LogWriter]) -> None:
         """Run the stage's orders in large batches, if the writers keep only the means of each order's logs."""
-        is_fresh_list = self.is_finite and group.stage != "train" and group.filler is None
+        is_fresh_list = self.is_finite and group.stage != "train" and group.placeholder is None
         needs_only_means = self._loglevel == _PERIODIC and all(map(_ignores_steps, writers))
         if group.initial_states is None or not (is_fresh_list and needs_only_means and self._parts.on_arrays):
             return

@@ -97,8 +97,8 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
             observations = self.env.reset(np.array(list(begun)), list(begun.values()))
             self._under_way += len(begun)
             group.unplayed.update((row, (observations, position)) for position, row in enumerate(begun))
-            if group.filler is None:
-                group.filler = observations[[0]], 0
+            if group.placeholder is None:
+                group.placeholder = observations[[0]], 0
             for row, observation in zip(begun, self._for_writers(observations)):
                 for writer in self._logger:
                     writer.on_env_reset(row, observation)
@@ -124,9 +124,9 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
         return dict(itertools.islice(assigned.items(), max(surplus, 0), None))
 
     def step(self, action: Batch | np.ndarray, id: finite.Ids = None) -> tuple[Any, ...]:
-        """Step these rows. One that has run out answers with filler, of which the writers do not hear."""
+        """Step these rows. One that has run out answers with a placeholder, of which the writers do not hear."""
         group, slots = self._group, finite.slots_of(self, id)
-        if group.filler is None:
+        if group.placeholder is None:
             raise RuntimeError("The vector env must be reset before its first step.")
         if len(action) != len(slots):
             raise ValueError(f"Got {len(action)} actions for {len(slots)} environments.")
@@ -143,7 +143,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
             infos = self._tell_writers(rows, stepped)
         indices = group.after_step(slots, is_real)
         if group.real_rows is not None:
-            observations, infos = self._with_filler(indices, observations, infos)
+            observations, infos = self._with_placeholders(indices, observations, infos)
         return finite.step_result(group, self._for_collector(observations), rewards, done, np.zeros_like(done), infos)
 
     def _tell_writers(self, rows: list[int], stepped: ArrayStep) -> list[dict[str, Any]]:
@@ -160,7 +160,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
                 on_env_step(*step)
         return infos
 
-    def _with_filler(
+    def _with_placeholders(
         self, indices: list[int], observations: Batch | np.ndarray | None, infos: list[dict[str, Any]]
     ) -> tuple[Batch | np.ndarray, list[dict[str, Any]]]:
         """An observation and an info for each of these workers, given the real ones."""
@@ -173,7 +173,7 @@ class ArrayVectorEnv(FiniteDummyVectorEnv):
                 all_infos.append(infos[position])
             else:
                 shown.append(group.start_of(index))
-                # Filler must have the keys of the real rows, or they cannot be stacked together.
+                # A placeholder must have the keys of the real rows, or they cannot be stacked together.
                 all_infos.append({**(infos[0] if infos else {}), "env_id": index})
         return _gathered(shown), all_infos
 

@@ -205,14 +205,14 @@ def reset(self: FiniteVectorEnv, id: Ids = None, *, env_id: Ids = None, **kwargs
 
 
 def note_start(group: WorkerGroup, index: int, start: tuple[Any, dict[str, Any]]) -> None:
-    """Keep a worker's first observation and info. As in stock Qlib, the very first observation is the filler."""
+    """Keep a worker's first observation and info. As in stock Qlib, the very first observation is the placeholder."""
     group.unplayed[index] = start
-    if group.filler is None:
-        group.filler = copy.deepcopy(start[0]), {}
+    if group.placeholder is None:
+        group.placeholder = copy.deepcopy(start[0]), {}
 
 
 def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any, ...]:
-    """Step these environments. One that has run out answers with filler, of which the writers do not hear."""
+    """Step these environments. One that has run out answers with a placeholder, of which the writers do not hear."""
     group: WorkerGroup = self._group
     slots = slots_of(self, id)
     indices, actions = group.workers_at(slots), stacking.unstack(action)
@@ -234,7 +234,7 @@ def step(self: FiniteVectorEnv, action: np.ndarray, id: Ids = None) -> tuple[Any
     steps = _tell_writers(self, indices, type(slots[0]), answers)
     indices = group.after_step(slots, is_real)
     if group.real_rows is not None:
-        steps = _with_filler(group, indices, is_real, steps)
+        steps = _with_placeholders(group, indices, is_real, steps)
     observations, rewards, terminated, truncated, infos = zip(*steps)
     stacked = stacking.stack(observations, group.batches_observations), stacking.stack(rewards)
     return step_result(group, *stacked, np.array(terminated), np.array(truncated), infos)
@@ -259,18 +259,18 @@ def _tell_writers(self: FiniteVectorEnv, indices: list[int], id_type: type, answ
     return steps
 
 
-def _with_filler(group: WorkerGroup, indices: list[int], is_real: list[bool], steps: list[Step]) -> list[Step]:
+def _with_placeholders(group: WorkerGroup, indices: list[int], is_real: list[bool], steps: list[Step]) -> list[Step]:
     """A step for each of these workers, given the real ones."""
     info: dict[str, Any] = {}
-    if steps:  # filler must have the shape of the real rows, or they cannot be stacked together
+    if steps:  # A placeholder must have the shape of the real rows, or they cannot be stacked together
         _, reward, _, _, info = steps[0]
-        group.filler_reward = np.zeros_like(reward)[()]
+        group.placeholder_reward = np.zeros_like(reward)[()]
 
-    def filler(index: int) -> Step:
-        return group.start_of(index)[0], group.filler_reward, False, False, {**info, "env_id": index}
+    def placeholder(index: int) -> Step:
+        return group.start_of(index)[0], group.placeholder_reward, False, False, {**info, "env_id": index}
 
     real_steps = iter(steps)
-    return [next(real_steps) if real else filler(index) for index, real in zip(indices, is_real)]
+    return [next(real_steps) if real else placeholder(index) for index, real in zip(indices, is_real)]
 
 
 def reset_result(observations: object, infos: Sequence[dict[str, Any]]) -> Any:

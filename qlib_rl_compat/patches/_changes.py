@@ -1,4 +1,6 @@
-"""The four ways in which a row changes other people's code, and the one record of what they have changed.
+"""The four ways in which a patch changes other people's code, and the one record of what they have changed.
+
+A "row" is a patch, as it stands in ``activation/table.py``.
 
 An upstream function gets one wrapper. Rows that change the same function name the same wrapper, which asks `applied`
 which of them are in force.
@@ -215,3 +217,6 @@ def _check_parameters(owner: Owner, name: str, ours: Function, takes_original: b
     expected = theirs.args[: len(names)] if spec.varargs else theirs.args
     if not theirs.varargs and names != expected:
         raise UnknownCodeError(f"{_upstream.label(owner, name)} no longer takes ({', '.join(names)})")
+    unknown = [keyword for keyword in theirs.kwonlyargs if keyword not in (*names, *spec.kwonlyargs)]
+    if unknown and not spec.varkw:
+        raise UnknownCodeError(f"{_upstream.label(owner, name)} now also takes ({', '.join(unknown)})")

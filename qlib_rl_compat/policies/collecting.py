@@ -86,14 +86,14 @@ def _are_infos(value: Any) -> bool:
 
 
 class CollectedSteps:
-    """Stands in for ``buffer.add``: counts the steps for 0.4's statistics, and leaves out a vector env's filler.
+    """Stands in for ``buffer.add``: counts the steps for 0.4's statistics, and leaves out a vector env's placeholders.
 
     This is the only place where a row can be left out. No collector hook can do it.
     """
 
     def __init__(self, add: Callable[..., tuple[np.ndarray, ...]]) -> None:
         self._add = add
-        self.filler_from: WorkerGroup | None = None
+        self.placeholders_from: WorkerGroup | None = None
         self.steps = 0
         self._was_called = False
         self.episodes: list[tuple[float, int, int]] = []
@@ -101,7 +101,7 @@ class CollectedSteps:
 
     def __call__(self, batch: Batch, buffer_ids: np.ndarray) -> tuple[np.ndarray, ...]:
         self._was_called = True
-        real = None if self.filler_from is None else self.filler_from.real_rows
+        real = None if self.placeholders_from is None else self.placeholders_from.real_rows
         if real is None:
             return self._add_rows(batch, buffer_ids)
         answers = [np.zeros(len(real), dtype) for dtype in (int, float, int, int)]

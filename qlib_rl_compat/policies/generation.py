@@ -71,7 +71,7 @@ def speaking(is_04: bool) -> Iterator[None]:
         _speaks_04.reset(token)
 
 
-class Command:
+class WorkerMessage:
     """A message for a worker process, which speaks as the sender does from the moment that it unpickles it.
 
     The worker gets the plain message, so its loop need not know of this class.

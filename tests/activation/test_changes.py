@@ -114,6 +114,11 @@ def test_a_row_that_fails_half_way_changes_nothing():
     assert "trial" not in _changes.applied
 
 
+def test_a_wrapper_must_take_upstreams_keywords():
+    with pytest.raises(ShapeError, match=r"now also takes \(max_iters, "), _changes.applying("trial"):
+        _changes.wrap(Trainer, "__init__", lambda original, self: None)
+
+
 def test_a_row_steps_aside_from_code_that_it_was_not_written_against(monkeypatch):
     with switched_to("off"), monkeypatch.context() as patch:
         theirs = functools.wraps(Checkpoint._save_checkpoint)(lambda self, trainer: None)

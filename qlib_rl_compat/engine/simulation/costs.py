@@ -4,8 +4,9 @@ The simulator, the rewards, the baselines and `DirectVessel` all get their costs
 
 * A fixed rate, such as a stamp duty, is one more field of `Costs`, made by `per_share_cost`. It is then checked,
   charged, and accepted in a config and under ``by_symbol``.
-* A term that grows with the size of a fill is a field, a term in `Costs._impact`, and that term's marginal cost in
-  `Costs._marginal_impact`.
+* A term that grows with the size of a fill is a field, and one more pair in `Costs._size_terms`.
+
+Put a new field last, since the arguments may be given by position.
 """
 
 from __future__ import annotations
@@ -111,14 +112,20 @@ class Costs:
                 total += rates * np.where(buying, field.metadata["on_buys"], field.metadata["on_sells"])
         return total
 
+    def _size_terms(self, volatility: Array) -> list[tuple[Array, float]]:
+        """The costs that grow with a fill. A share pays ``factor * participation ** exponent`` bp for each pair."""
+        return [(self.impact * BASIS_POINTS * volatility, self.impact_exponent)]
+
     def _impact(self, participation: Array, volatility: Array) -> Array:
         """What each share of a fill pays for the fill's size. `participation` is its share of the bar's volume."""
-        impact: Array = self.impact * BASIS_POINTS * volatility * participation**self.impact_exponent
+        terms = [factor * participation**exponent for factor, exponent in self._size_terms(volatility)]
+        impact: Array = sum(terms[1:], terms[0])
         return impact
 
     def _marginal_impact(self, participation: np.ndarray, volatility: np.ndarray) -> np.ndarray:
         """What one more share adds: its own impact, and the rise in that of the fill's other shares."""
-        return np.asarray((1 + self.impact_exponent) * self._impact(participation, volatility))
+        terms = self._size_terms(volatility)
+        return np.asarray(sum((1 + exponent) * (factor * participation**exponent) for factor, exponent in terms))
 
     def of_fills(self, dealt: Array, volume: Array, volatility: Array, per_share_bp: Array) -> Array:
         """The cost of each fill. The arguments are all NumPy arrays, or all torch tensors.

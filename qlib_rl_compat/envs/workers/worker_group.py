@@ -23,7 +23,7 @@ class WorkerGroup:
     """Maps the environment ids that a collector uses, here called slots, to workers.
 
     A collector expects an answer from every slot, even after the initial states have run out. Such a slot answers
-    with filler, which `real_rows` tells apart so that it never reaches the buffer or the writers.
+    with a placeholder, which `real_rows` tells apart so that it never reaches the buffer or the writers.
 
     Near the end of ``collect(n_episode=...)`` a collector retires slots: it stops stepping them. Workers then change
     slots, so that it retires those that have run out, and no initial state is lost.
@@ -45,7 +45,7 @@ class WorkerGroup:
         self.episodes_wanted: Callable[[], int] | None = None
         """During ``collect(n_episode=...)``: gives the number of episodes that the collector still lacks."""
         self.real_rows: list[bool] | None = None
-        """Which rows of the latest step were not filler; None if all were real."""
+        """Which rows of the latest step were no placeholders; None if all were real."""
         self.only_collect: int | None = None
         """The ``n_episode`` of a collector that is known to collect just once, as that of Qlib's vessel does."""
         self.batches_observations = False
@@ -61,9 +61,9 @@ class WorkerGroup:
         """The environments, if they are in this process and so can be called directly."""
         self.unplayed: dict[int, Any] = {}
         """For each worker that is at the start of an episode: what its reset answered."""
-        self.filler: Any = None
+        self.placeholder: Any = None
         """What a worker that has run out answers to a reset. None until an episode has begun."""
-        self.filler_reward: Any = 0.0
+        self.placeholder_reward: Any = 0.0
 
     def enter_stage(self, stage: str) -> None:
         """Note the Trainer's stage: train, val or test."""
@@ -124,7 +124,7 @@ class WorkerGroup:
     def after_reset(self, slots: list[int], indices: list[int]) -> list[int]:
         """The worker that each of these slots has from now on. Raises `exhaustion` if all have run out."""
         if not self.alive:
-            if self.stage == "train" and self.filler is None:
+            if self.stage == "train" and self.placeholder is None:
                 raise ValueError("There is nothing to train on: the collection of initial states is empty.")
             raise exhaustion()
         if self.episodes_wanted is not None and 0 < self.episodes_wanted() < len(self.workers):
@@ -135,8 +135,8 @@ class WorkerGroup:
         return indices
 
     def start_of(self, index: int) -> Any:
-        """What a worker's latest reset answered, or the filler if it has no episode to begin."""
-        return self.unplayed.get(index, self.filler)
+        """What a worker's latest reset answered, or the placeholder if it has no episode to begin."""
+        return self.unplayed.get(index, self.placeholder)
 
     def after_step(self, slots: list[int], is_real: list[bool]) -> list[int]:
         """Note which rows of a step were real, and return the worker that each slot has from now on."""

@@ -1,1 +1,1 @@
-"""The functions that `execution` exports. No module here has the name of one, which importing it would hide."""
+"""The functions that `execution` exports. No module shares a function's name, since importing it would hide that."""

@@ -1,4 +1,4 @@
-"""Later bars as the days that a project's policies read."""
+"""Bars given after `prepare`, served to a policy in place of the project's ``data`` folder."""
 
 from __future__ import annotations
 

@@ -44,6 +44,7 @@ def load(
 
     Raises:
         ValueError: There is no such run, there is more than one config to choose from, or a file is damaged.
+        TypeError: A keyword is unknown.
     """
     root = Path(project)
     with locks.for_opening(root), _garbage_collected_once():

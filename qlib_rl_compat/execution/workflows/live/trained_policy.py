@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from tianshou.policy import BasePolicy
 
 SYMBOLS_REMEMBERED = 1000
-DAYS_THAT_JUDGE_A_TICK = 45  # calendar days; a bad tick is told by the latest moves only
+DAYS_FOR_PRICE_CHECKS = 45  # calendar days; a bad price is told by the latest moves only
 
 
 class TrainedPolicy:
@@ -97,7 +97,7 @@ class TrainedPolicy:
 
         Args:
             bars: A DataFrame or files, with the columns that `prepare` was given. They hold today's bars that have
-                ended, the previous trading day, and the days since the project's last, up to 70.
+                ended, the previous trading day, and the days since the project's last, of which the latest 70 count.
             symbol: The stock to trade.
             amount: The shares of the whole order.
             direction: "buy" or "sell", or Qlib's ``OrderDir``.
@@ -309,7 +309,7 @@ class TrainedPolicy:
     def _known_at_each_step(self, feed: Feed, day: OrderDay, order: LiveOrder) -> dict[int, OrderDay]:
         """The day as the bars before each of the order's steps showed it, by the step's first bar."""
         today, size = int(day.stock.days[-1]), self._agent.bars_per_step
-        is_recent = (feed.days >= today - DAYS_THAT_JUDGE_A_TICK) & (feed.days < today)
+        is_recent = (feed.days >= today - DAYS_FOR_PRICE_CHECKS) & (feed.days < today)
         known = {}
         for start in range(order.first // size * size, order.stop, size):
             tick = max(start, order.first)

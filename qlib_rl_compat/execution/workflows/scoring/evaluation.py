@@ -86,6 +86,7 @@ def evaluate(
 
     Raises:
         ValueError: If no run can be used, if the bars or orders cannot be read, or if they have no unseen day.
+        TypeError: If a keyword is unknown.
     """
     root = Path(project)
     with locks.for_opening(root):

@@ -69,7 +69,7 @@ def real_steps() -> None:
 
 def wrap_collect() -> None:
     """Install the wrapper that ``old_collector``, ``real_steps`` and ``whole_buffer`` share."""
-    decorate(Collector, "collect", _collect)
+    decorate(Collector, "collect", _wrapped_collect)
 
 
 def _init(original: Callable[..., None]) -> Callable[..., None]:
@@ -231,7 +231,7 @@ def _reset_some(original: Callable[..., None]) -> Callable[..., None]:
     return reset_some
 
 
-def _collect(original: Callable[..., Any]) -> Callable[..., Any]:
+def _wrapped_collect(original: Callable[..., Any]) -> Callable[..., Any]:
     def collect(
         self: Collector, n_step: int | None = None, n_episode: int | None = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -243,7 +243,7 @@ def _collect(original: Callable[..., Any]) -> Callable[..., Any]:
             result = original(self, n_step, n_episode, *args, **kwargs)
             _finish_buffer(self.buffer)
             return result
-        with counting_steps(self.buffer) as collected, _LeavingOutFiller(collected, group, n_episode):
+        with counting_steps(self.buffer) as collected, _LeavingOutPlaceholders(collected, group, n_episode):
             result = None
             with _calling_as_in_04(self) if is_04 else contextlib.nullcontext():
                 if is_04 and _REWRITTEN:
@@ -269,7 +269,7 @@ def _finish_buffer(buffer: ReplayBuffer) -> None:
         buffer.finish()
 
 
-class _LeavingOutFiller:
+class _LeavingOutPlaceholders:
     """Around a collect: only a finite vector env's real steps are stored, and running out may end it with a result.
 
     Not a generator: contextlib treats a StopIteration that passes through one specially.
@@ -286,7 +286,7 @@ class _LeavingOutFiller:
             return
         if not self._group.alive:  # it ran out just as the previous collect had all its episodes
             raise exhaustion()
-        self._collected.filler_from = self._group
+        self._collected.placeholders_from = self._group
         self._group.episodes_wanted = self._episodes_wanted if self._n_episode else None
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:

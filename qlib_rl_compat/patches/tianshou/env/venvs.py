@@ -21,7 +21,7 @@ from qlib_rl_compat.envs.protocols import ResetResult, has_infos
 from qlib_rl_compat.envs.workers.base import FiniteFactory
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.patches.tianshou._meaning import is_old_call
-from qlib_rl_compat.policies.generation import Command, means_04
+from qlib_rl_compat.policies.generation import WorkerMessage, means_04
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -75,7 +75,7 @@ class _CommandPipe:
         return getattr(object.__getattribute__(self, "_pipe"), name)
 
     def send(self, message: object) -> None:
-        self._pipe.send(Command(message))
+        self._pipe.send(WorkerMessage(message))
 
 
 def _reset(original: Callable[..., Any], self: BaseVectorEnv, *args: object, **kwargs: object) -> object:

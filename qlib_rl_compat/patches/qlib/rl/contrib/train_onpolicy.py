@@ -1,4 +1,4 @@
-"""Qlib's training command: writers and callbacks from its YAML, and clear errors for its keys and its orders."""
+"""Qlib's training command: further keys in its YAML, and clear errors for its keys and its orders."""
 
 from __future__ import annotations
 

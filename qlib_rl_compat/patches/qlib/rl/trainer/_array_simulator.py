@@ -1,5 +1,7 @@
 """The row ``array_simulator``: a stage runs on the engine if no code of a user's could see a difference.
 
+The row is about Qlib's order-execution simulator. A user's `ArraySimulator` is the row ``simulator_on_arrays``.
+
 This module decides without importing the engine, so that a task of another kind does not pay for that import.
 """
 

@@ -1,4 +1,7 @@
-"""``exact_resume``: a Trainer's ``state_dict`` holds the whole state of its run."""
+"""``exact_resume``: a Trainer's ``state_dict`` holds the whole state of its run.
+
+This also checks the calls in ``fit`` that a resume relies on. The resume itself is in ``training/resume.py``.
+"""
 
 from __future__ import annotations
 

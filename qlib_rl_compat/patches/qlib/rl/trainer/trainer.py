@@ -1,4 +1,4 @@
-"""The Trainer deals the initial states, resumes exactly, and tells the writers what it is doing."""
+"""Qlib's Trainer: it hands out initial states, runs stages on arrays, resumes exactly and informs the writers."""
 
 from __future__ import annotations
 
@@ -91,12 +91,14 @@ def _init(original: Callable[..., None], self: Trainer, *, loggers: finite.Logge
 
 
 def _fit(original: Callable[..., None]) -> Callable[..., None]:
-    def fit(self: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None = None) -> None:
+    def fit(
+        self: Trainer, vessel: TrainingVesselBase, ckpt_path: Path | None = None, *args: object, **kwargs: object
+    ) -> None:
         with _running(self, vessel) as run:
             if "exact_resume" in applied:
                 run.enter_context(resume.starting_from(ckpt_path, self, vessel))
                 ckpt_path = None  # Qlib's reader would run any code that the file names
-            original(self, vessel, ckpt_path)
+            original(self, vessel, ckpt_path, *args, **kwargs)  # a fork may take more
 
     return fit
 

@@ -1,4 +1,4 @@
-"""What Qlib's TrainingVessel accepts and keeps, and how little its collector has to carry."""
+"""Qlib's TrainingVessel: native algorithms, a buffer that loses no step, cheaper collection and portable weights."""
 
 from __future__ import annotations
 
