@@ -16,7 +16,6 @@ from qlib_rl_compat.execution.market.cleaning.volumes import check_volumes
 from qlib_rl_compat.execution.market.clock import date_text, hours_text, parse_hours
 from qlib_rl_compat.execution.market.days import NO_VOLUME, Market, arrange
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.later_bars import reading_record
 from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, reading_options, source_of, sources_of
 from qlib_rl_compat.execution.market.orders import read_orders
 from qlib_rl_compat.execution.market.reading.bars import read_bars
@@ -31,6 +30,7 @@ from qlib_rl_compat.execution.project.config import generated
 from qlib_rl_compat.execution.project.config.generated import write_configs
 from qlib_rl_compat.execution.project.store import folder, locks
 from qlib_rl_compat.execution.project.store.folder import PathLike
+from qlib_rl_compat.execution.workflows.later_bars import reading_record
 
 BAD_ROWS_SHOWN = 10
 

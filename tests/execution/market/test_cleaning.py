@@ -9,9 +9,9 @@ import pytest
 
 from qlib_rl_compat.execution import prepare
 from qlib_rl_compat.execution.market.days import day_so_far
-from qlib_rl_compat.execution.market.later_bars import LaterBarReader
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.project.store import folder
+from qlib_rl_compat.execution.workflows.later_bars import LaterBarReader
 from tests.execution.project.bars import NIGHT_HOURS, contents, futures, make_bars, save, table
 
 pytestmark = pytest.mark.each_numpy

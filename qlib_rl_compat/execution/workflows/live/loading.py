@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Iterator
 
 from qlib_rl_compat.execution.market.errors import InputError, some
-from qlib_rl_compat.execution.market.later_bars import LaterBarReader
 from qlib_rl_compat.execution.project.config import settings
 from qlib_rl_compat.execution.project.config.plans import DEFAULT_CONFIG
 from qlib_rl_compat.execution.project.store import folder, locks
 from qlib_rl_compat.execution.project.store.results import Result, finished_runs, read_result
 from qlib_rl_compat.execution.project.store.runs import find_runs
 from qlib_rl_compat.execution.workflows import qlib_setup
+from qlib_rl_compat.execution.workflows.later_bars import LaterBarReader
 
 if TYPE_CHECKING:
     from qlib_rl_compat.execution.workflows.live.trained_policy import TrainedPolicy

@@ -27,13 +27,13 @@ from qlib_rl_compat.execution.market.bars import FIELDS
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Stock, day_so_far
 from qlib_rl_compat.execution.market.errors import InputError, did_you_mean
-from qlib_rl_compat.execution.market.later_bars import LaterBarReader
 from qlib_rl_compat.execution.market.live import DidNotTrade, Feed, OpenDays, refuse_long_gaps
 from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, sources_of
 from qlib_rl_compat.execution.market.orders import LiveOrder, TimeOfDay, check_order
 from qlib_rl_compat.execution.market.sessions.trading_calendar import MarketCalendar
 from qlib_rl_compat.execution.project import qlib_data
 from qlib_rl_compat.execution.project.store.results import Result
+from qlib_rl_compat.execution.workflows.later_bars import LaterBarReader
 from qlib_rl_compat.execution.workflows.later_data import LaterData, may_read_files
 from qlib_rl_compat.execution.workflows.live.order_day import LiveAgent, OrderDay
 from qlib_rl_compat.execution.workflows.scoring import agent

@@ -12,7 +12,6 @@ import pandas as pd
 from qlib_rl_compat.execution.market.clock import date_text
 from qlib_rl_compat.execution.market.days import Market
 from qlib_rl_compat.execution.market.errors import InputError, counted, some
-from qlib_rl_compat.execution.market.later_bars import LaterBarReader
 from qlib_rl_compat.execution.market.options import PathOrFrame, day_number, source_of, sources_of
 from qlib_rl_compat.execution.market.orders import read_orders
 from qlib_rl_compat.execution.project import qlib_data
@@ -23,6 +22,7 @@ from qlib_rl_compat.execution.project.store.results import Result, finished_runs
 from qlib_rl_compat.execution.project.store.runs import Run
 from qlib_rl_compat.execution.reporting import page
 from qlib_rl_compat.execution.reporting.page import Report
+from qlib_rl_compat.execution.workflows.later_bars import LaterBarReader
 from qlib_rl_compat.execution.workflows.qlib_setup import install_patches, only_warnings
 
 if TYPE_CHECKING:
