@@ -86,8 +86,8 @@ def _arguments(simulator_fn: Callable[[Order], Simulator]) -> dict[str, Any]:
         function = getattr(simulator_fn, "func", simulator_fn)
         refuse(
             f"the simulator_fn {getattr(function, '__name__', type(function).__name__)}, since it cannot see into it",
-            "It takes functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only. "
-            + _OWN_SIMULATOR,
+            f"{_OWN_SIMULATOR} For order execution, pass "
+            "functools.partial(SingleAssetOrderExecutionSimple, data_dir=..., ...), with keywords only.",
         )
     simulator = simulator_fn.func
     if simulator not in _SIMULATORS:

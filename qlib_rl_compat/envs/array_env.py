@@ -91,7 +91,8 @@ class ArrayLogCollector:
         if loglevel >= self._min_loglevel:
             numbers = np.asarray(scalar)
             if numbers.dtype.kind not in "biuf":
-                raise TypeError(f"The log {name!r} needs numbers, and got {describe(scalar)}.")
+                fix = "For text, call self.env.logger.add_string."
+                raise TypeError(f"The log {name!r} needs numbers, and got {describe(scalar)}. {fix}")
             self.add_any(name, self._for_each_row(name, numbers.astype(float)).tolist(), loglevel, where)
 
     def add_string(

@@ -77,19 +77,24 @@ def _tables_of(
 ) -> list[InputTable]:
     """Without the tables that have no symbol column, and whose path shows that they are of another symbol.
 
-    If no path names a known symbol, all are this one's. So is a file that the user gave by itself, unless it is one of
-    several and is named for another.
+    If no path names a known symbol, all are this one's. So is a file that the user named, unless it is named for
+    another. A lone file may still be, if the symbol is new: it may have been renamed.
     """
     wanted = symbols.match_symbol(symbol, known)
-    known, given = {wanted, *known}, {str(source) for source in sources if isinstance(source, Path)}
+    may_be_renamed = len(tables) == 1 and wanted not in known
+    known = {wanted, *known}
+    given = {str(source) for source in sources if isinstance(source, Path)}
     paths = {table.name: table.path for table in tables if table.path and "symbol" not in table.positions}
     owners = {name: symbols.known_symbol_in(path, known) for name, path in paths.items()}
     if not any(owners.values()):
         return tables
-    owners.update({name: wanted for name in given & set(owners) if not owners[name] or len(tables) == 1})
+    owners.update({name: wanted for name in given & set(owners) if not owners[name] or may_be_renamed})
     if own := [table for table in tables if owners.get(table.name, wanted) == wanted]:
         return own
-    raise InputError(f"There are no bars for the symbol {symbol!r}. They are of {some(filter(None, owners.values()))}.")
+    raise InputError(
+        f"There are no bars for the symbol {symbol!r}. By their files' names, they are of "
+        f"{some(filter(None, owners.values()))}. Give this symbol's file, or add a symbol column."
+    )
 
 
 class _BarReader:
