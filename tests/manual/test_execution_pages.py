@@ -56,7 +56,7 @@ def test_the_tutorial_on_a_folder_of_bars(folder_of_bars):
     assert execution.report("demo").table.loc["direct", "days"] >= 5
 
     code = only_block("order-execution.md", "python")
-    changes = {"demo/data/sample_bars.csv": "bars/AAPL_5min.csv", "SYN1": "AAPL", "2024-08-12": "2026-03-02"}
+    changes = {"demo/data/sample_bars.csv": "bars/", "SYN1": "AAPL", "2024-08-12": "2026-03-02"}
     for sample, own in changes.items():
         code = code.replace(sample, own)
     names = {}
