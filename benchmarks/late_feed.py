@@ -1,7 +1,8 @@
 """How far live calls stray from the schedule on real bars, when the feed is late or a window opens within a step.
 
 Each order is traded step by step with `next_amount`, and compared with its `schedule` on the whole day's bars.
-It takes any bars, such as the sets that docs/costs-and-verdict.md names. Prints a Markdown table.
+It takes any bars, such as the sets that docs/costs-and-verdict.md names. Prints a Markdown table, and fails
+if a row's mean is over 5%.
 """
 
 import argparse
