@@ -213,8 +213,8 @@ def test_a_file_that_is_named_for_another_symbol_is_not_read(policy):
     Path("bars/S1_5min_2024.csv").unlink()
     with pytest.raises(ValueError, match="no bars for the symbol 'S1'"):
         policy.schedule("bars", date=LAST_DAY, **ORDER)
-    with pytest.raises(ValueError, match="they are of S2. Give this symbol's file"):
-        policy.schedule("bars/S2_5min_2024.csv", date=LAST_DAY, **ORDER)
+    with pytest.raises(ValueError, match="names, they are of S0"):
+        policy.schedule("bars/S0_5min_2024.csv", date=LAST_DAY, **ORDER)
 
 
 def without(first, stop):
