@@ -51,6 +51,8 @@ CAPABILITIES = {
 
 
 class Problem(NamedTuple):
+    """Something about the installed versions that cannot work."""
+
     cause: str
     fix: str
     """The command that mends it."""

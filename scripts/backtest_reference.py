@@ -1,4 +1,4 @@
-"""Writes tests/patches/plain_backtests.json: what stock Qlib gives on the reference stack.
+"""Writes tests/patches/backtest/plain_backtests.json: what stock Qlib gives on the reference stack.
 
 QLIB_RL_COMPAT=off python -m scripts.backtest_reference
 """
@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from scripts.execution_reference import STACK
-from tests.patches.plain_backtests import PROGRAMS, REFERENCE, universe
+from tests.patches.backtest.plain_backtests import PROGRAMS, REFERENCE, universe
 from tests.portfolio import figures
 
 if __name__ == "__main__":

@@ -17,12 +17,16 @@ from qlib_rl_compat.tracking.progress import ProgressBar
 _DAYS = 8
 
 
-class Day(NamedTuple):
+class SignalState(NamedTuple):
+    """Today's signal, and whether the last position followed its signal."""
+
     signal: int
     was_right: bool
 
 
-class Market(Simulator):
+class SignalSimulator(Simulator):
+    """An episode of days, each with a random signal of -1, 0 or 1."""
+
     def __init__(self, seed: int) -> None:
         self._signals = np.random.default_rng(seed).integers(-1, 2, _DAYS + 1)
         self._day, self._was_right = 0, False
@@ -31,33 +35,41 @@ class Market(Simulator):
         self._was_right = position == self._signals[self._day]
         self._day += 1
 
-    def get_state(self) -> Day:
-        return Day(int(self._signals[self._day]), bool(self._was_right))
+    def get_state(self) -> SignalState:
+        return SignalState(int(self._signals[self._day]), bool(self._was_right))
 
     def done(self) -> bool:
         return self._day == _DAYS
 
 
-class Signal(StateInterpreter):
+class SignalInterpreter(StateInterpreter):
+    """Shows the policy the signal, as a one-hot vector."""
+
     observation_space = spaces.Box(0, 1, (3,), np.float32)
 
-    def interpret(self, day: Day) -> np.ndarray:
+    def interpret(self, day: SignalState) -> np.ndarray:
         return np.array(np.arange(3) == day.signal + 1, np.float32)
 
 
-class Position(ActionInterpreter):
+class PositionInterpreter(ActionInterpreter):
+    """The three actions are short, flat and long."""
+
     action_space = spaces.Discrete(3)
 
-    def interpret(self, day: Day, action: int) -> int:
+    def interpret(self, day: SignalState, action: int) -> int:
         return int(action) - 1
 
 
-class RightSide(Reward):
-    def reward(self, day: Day) -> float:
+class RightSideReward(Reward):
+    """Pays 1 for a position that follows the signal."""
+
+    def reward(self, day: SignalState) -> float:
         return float(day.was_right)
 
 
-class Score(LogWriter):
+class RewardWriter(LogWriter):
+    """Keeps every step's reward."""
+
     def __init__(self) -> None:
         super().__init__()
         self.rewards: list[float] = []
@@ -67,8 +79,18 @@ class Score(LogWriter):
 
 
 def _score(policy: PPO) -> float:
-    score = Score()
-    backtest(Market, Signal(), Position(), range(1000, 1050), policy, score, RightSide(), "dummy", 10)
+    score = RewardWriter()
+    backtest(
+        SignalSimulator,
+        SignalInterpreter(),
+        PositionInterpreter(),
+        range(1000, 1050),
+        policy,
+        score,
+        RightSideReward(),
+        "dummy",
+        10,
+    )
     return float(np.mean(score.rewards))
 
 
@@ -78,11 +100,13 @@ def train_and_score(iterations: int = 8, episodes: int = 40, show_progress: bool
     np.random.seed(0)
     network = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.Tanh())
     network.output_dim = 16
-    policy = PPO(network, Signal.observation_space, Position.action_space, lr=0.01, discount_factor=0.0)
+    policy = PPO(
+        network, SignalInterpreter.observation_space, PositionInterpreter.action_space, lr=0.01, discount_factor=0.0
+    )
     before = _score(policy)
     callbacks = [ProgressBar()] if show_progress else []
     train(
-        *(Market, Signal(), Position(), range(1000), policy, RightSide()),
+        *(SignalSimulator, SignalInterpreter(), PositionInterpreter(), range(1000), policy, RightSideReward()),
         vessel_kwargs={"episode_per_iter": episodes, "update_kwargs": {"batch_size": 64, "repeat": 2}},
         trainer_kwargs={"max_iters": iterations, "finite_env_type": "dummy", "concurrency": 4, "callbacks": callbacks},
     )

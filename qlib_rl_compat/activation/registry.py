@@ -26,6 +26,8 @@ _SWITCHED_OFF = f"switched off by {switch.VARIABLE}"
 
 
 class Outcome(NamedTuple):
+    """What became of a row, and why."""
+
     state: str
     """applied, skipped, failed, or pending until its module is imported."""
     detail: str = ""

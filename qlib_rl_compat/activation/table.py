@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Patch(NamedTuple):
+    """A row of the table: one change that a user can switch off."""
+
     name: str
     """Also the name of the function that makes the change."""
     kind: str

@@ -143,6 +143,8 @@ def built_in() -> list[Baseline]:
 
 
 class Twap(Baseline):
+    """The time-weighted schedule."""
+
     name = "twap"
     label = "TWAP"
     description = "Spreads what is left evenly over the bars that are left."
@@ -152,6 +154,8 @@ class Twap(Baseline):
 
 
 class Vwap(Baseline):
+    """The volume-weighted schedule, which the verdict is against by default."""
+
     name = "vwap"
     label = "VWAP"
     description = "Spreads what is left as the symbol's volume was spread on its previous 60 days."
@@ -161,6 +165,8 @@ class Vwap(Baseline):
 
 
 class AlmgrenChriss(Baseline):
+    """The schedule of Almgren and Chriss (2000), with a fixed urgency."""
+
     name = "almgren_chriss"
     label = "Almgren-Chriss"
     description = "Trades early to cut price risk, by the clock, with kappa times the window's length at 1."
@@ -170,6 +176,8 @@ class AlmgrenChriss(Baseline):
 
 
 class VolumeAlmgrenChriss(Baseline):
+    """The same schedule on a clock that runs with the usual volume."""
+
     name = "volume_almgren_chriss"
     label = "Almgren-Chriss in volume time"
     description = "Trades ahead of VWAP, with the urgency that did best on the validation days."

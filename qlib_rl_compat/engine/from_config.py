@@ -16,12 +16,12 @@ from qlib_rl_compat.engine.simulation.simulator import SimulatorWithCosts
 if TYPE_CHECKING:
     from qlib.rl import Reward
 
-Section = Mapping[str, Any]
+ConfigSection = Mapping[str, Any]
 KEYS_THAT_NEED_COSTS = ("objective", "risk_aversion", "lot_size")
 """The keys of the section, beside ``costs``, that only `SimulatorWithCosts` takes."""
 
 
-def simulator_fn(simulator: Section, source: Section) -> functools.partial[SingleAssetOrderExecutionSimple]:
+def simulator_fn(simulator: ConfigSection, source: ConfigSection) -> functools.partial[SingleAssetOrderExecutionSimple]:
     """Makes an order's simulator, in a form that `OrderLoader` can read. `source` is the YAML's ``data.source``."""
     arguments = {
         "data_dir": Path(source["feature_root_dir"]),
@@ -40,12 +40,12 @@ def simulator_fn(simulator: Section, source: Section) -> functools.partial[Singl
     return functools.partial(SingleAssetOrderExecutionSimple, **arguments)
 
 
-def reward(simulator: Section, given: Reward) -> Reward:
+def reward(simulator: ConfigSection, given: Reward) -> Reward:
     """The reward to train with: the `given` one, or with costs its version from `net_of_costs`."""
     return given if simulator.get("costs") is None else net_of_costs(given, simulator.get("objective", "cost"))
 
 
-def monitor(simulator: Section, trainer: Section) -> str:
+def monitor(simulator: ConfigSection, trainer: ConfigSection) -> str:
     """The validation metric that decides when to stop and which weights are best."""
     if trainer.get("monitor"):
         return str(trainer["monitor"])

@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from tianshou.data import Batch
 
-CHOICES = ("steps", "episodes")
+MINIBATCH_KINDS = ("steps", "episodes")
 
 
 def check(minibatches: object) -> None:
     """Raise unless this is a value of ``trainer.minibatches``."""
-    if minibatches not in CHOICES:
-        raise ValueError(f"minibatches is {minibatches!r}, but must be {' or '.join(CHOICES)}.")
+    if minibatches not in MINIBATCH_KINDS:
+        raise ValueError(f"minibatches is {minibatches!r}, but must be {' or '.join(MINIBATCH_KINDS)}.")
 
 
 class EpisodeBatch(Batch):

@@ -15,16 +15,21 @@ from qlib_rl_compat.patches import _changes
 from qlib_rl_compat.policies import generation
 from tests import conftest
 from tests.market import NEW_YORK
-from tests.patches import plain_backtests, scenarios
+from tests.patches import scenarios
+from tests.patches.backtest import plain_backtests
 
 
 def case(module, test, **arguments):
     return f"tests.{module}", f"test_{test}", arguments
 
 
+def backtest(module, test, **arguments):
+    return case(f"patches.backtest.test_{module}", test, **arguments)
+
+
 def plain_backtest(program):
     name = "accounts_holdings_and_indicators_are_the_reference_stacks"
-    return case("patches.test_plain_backtests", name, program=program)
+    return backtest("plain_backtests", name, program=program)
 
 
 def execution(scenario):
@@ -32,7 +37,7 @@ def execution(scenario):
 
 
 def both_commands(bar, step):
-    return case("patches.test_trading_hours", "both_commands_agree", sessions=NEW_YORK, bar=bar, step=step)
+    return backtest("trading_hours", "both_commands_agree", sessions=NEW_YORK, bar=bar, step=step)
 
 
 def trains(name):
@@ -144,20 +149,18 @@ EVIDENCE = {
     "fill_operators": execution(scenarios.prepared_features),
     "last_valid_value": execution(scenarios.prepared_features),
     "feature_normalisation": execution(scenarios.prepared_features),
-    "order_amounts": case("patches.test_plain_backtests", "a_float32_amount_is_worked_with_in_float64"),
+    "order_amounts": backtest("plain_backtests", "a_float32_amount_is_worked_with_in_float64"),
     "sampled_numbers": plain_backtest(plain_backtests.almgren_chriss),
     "target_weights": plain_backtest(plain_backtests.float32_weights),
     "exchange_numbers": plain_backtest(plain_backtests.float64_price_limit),
     "position_numbers": plain_backtest(plain_backtests.float32_position),
     "tied_scores": plain_backtest(plain_backtests.tied_scores),
-    "indicator_types": case("patches.test_plain_backtests", "pandas_indicators_add_up_to_floats"),
+    "indicator_types": backtest("plain_backtests", "pandas_indicators_add_up_to_floats"),
     "benchmark_type": plain_backtest(plain_backtests.benchmark_over_several_bars),
     "joblib_options": plain_backtest(plain_backtests.tied_scores),
-    "priceless_periods": case("patches.test_nested_backtest", "a_bar_without_prices_does_not_fail_the_backtest"),
-    "last_day": case("patches.test_commands", "the_last_day_trades_as_if_another_followed", with_simulator=False),
-    "benchmark_bars": case(
-        "patches.test_plain_backtests", "intraday_bars_alone_give_what_they_give_beside_daily_bars", bar=30
-    ),
+    "priceless_periods": backtest("nested_backtest", "a_bar_without_prices_does_not_fail_the_backtest"),
+    "last_day": backtest("commands", "the_last_day_trades_as_if_another_followed", with_simulator=False),
+    "benchmark_bars": backtest("plain_backtests", "intraday_bars_alone_give_what_they_give_beside_daily_bars", bar=30),
     "fitting_period": case("patches.test_quick_start", "an_empty_fitting_period_is_named_and_leaves_no_statistics"),
     "missing_fields": case("patches.test_quick_start", "a_missing_field_is_named_with_its_file"),
     # The simple simulator and its data
@@ -166,7 +169,7 @@ EVIDENCE = {
     "simulator_amounts": execution(scenarios.float32_episodes),
     "action_amounts": case("patches.test_simulators", "a_float32_action_gives_an_amount_in_float64"),
     "example_pickles": case("patches.test_data", "the_listed_classes_are_enough_for_the_examples_pickles"),
-    "unfilled_metrics": case("patches.test_commands", "unfilled_orders_keep_their_metrics"),
+    "unfilled_metrics": backtest("commands", "unfilled_orders_keep_their_metrics"),
     "last_step_observation": case("patches.test_simulators", "the_last_current_step_observation_is_valid"),
     "simulator_errors": case("patches.test_bad_data", "an_order_outside_trading_hours"),
     "order_list_errors": case(
@@ -194,14 +197,14 @@ EVIDENCE = {
     "bar_positions": both_commands(15, 75),
     "one_bar_steps": both_commands(30, 30),
     "order_bars": case("patches.test_data", "an_order_has_each_of_its_bars_once_among_other_stocks"),
-    "portfolio_orders": case("patches.test_portfolio", "top_k_buys_and_sells_each_stock_at_its_own_prices"),
+    "portfolio_orders": backtest("portfolio", "top_k_buys_and_sells_each_stock_at_its_own_prices"),
     "quick_start_training": case("patches.test_quick_start", "every_old_key_is_named_with_its_successor"),
-    "twap_step_count": case("patches.test_trading_hours", "twap_relative_actions_of_one_are_twap"),
-    "order_symbols": case("patches.test_commands", "symbols_in_a_csv_keep_their_zeros"),
+    "twap_step_count": backtest("trading_hours", "twap_relative_actions_of_one_are_twap"),
+    "order_symbols": backtest("commands", "symbols_in_a_csv_keep_their_zeros"),
     "checked_backtest": case("patches.test_bad_data", "two_orders_on_a_day_cannot_share_a_cash_limit"),
-    "cash_limit": case("patches.test_commands", "a_cash_limit_needs_no_index_among_the_stocks"),
-    "backtest_report": case("patches.test_commands", "a_report_on_a_suspended_stock"),
-    "backtest_warnings": case("patches.test_commands", "a_backtest_logs_no_false_alarm"),
+    "cash_limit": backtest("commands", "a_cash_limit_needs_no_index_among_the_stocks"),
+    "backtest_report": backtest("commands", "a_report_on_a_suspended_stock"),
+    "backtest_warnings": backtest("commands", "a_backtest_logs_no_false_alarm"),
 }
 
 

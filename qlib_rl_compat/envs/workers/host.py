@@ -15,7 +15,7 @@ from qlib_rl_compat.provenance import is_library_code
 if TYPE_CHECKING:
     from gym import Env, Space
 
-Component = TypeVar("Component")
+_Part = TypeVar("_Part")
 Start = Optional[Tuple[Any, Dict[str, Any]]]
 """An observation and its info, or None where the environment has run out."""
 
@@ -26,7 +26,7 @@ class NeedsReset(NamedTuple):
     seed: int | None
 
 
-def detached_copy(component: Component) -> Component:
+def detached_copy(component: _Part) -> _Part:
     """A copy of an interpreter or a reward, without the environment that last used it."""
     env = getattr(component, "env", None)
     return copy.deepcopy(component, {id(env): None} if type(env) in weakref.ProxyTypes else {})

@@ -35,7 +35,7 @@ UNLIKELY = 1e-4  # a gap's chance, given the share of the stock's other bars tha
 LONGEST_SILENCE = 120  # minutes at the end of the bars, however thinly the stock trades
 LONGEST_LAG = 10  # minutes at the end of the bars that get only a warning, as a single bar does
 LONGEST_HALT = 60  # minutes amid the bars that are taken for a halt
-FEWEST_DAYS = 5  # of a symbol's history, below which its usual volume is mostly chance
+FEWEST_DAYS_OF_HISTORY = 5  # of a symbol's history, below which its usual volume is mostly chance
 
 
 class OpenDays:
@@ -211,7 +211,7 @@ class Feed:
         stored = stored[stored <= yesterday]
         given = self.calendar.days[self.calendar.days <= yesterday]
         advice = f"Give the bars of all days, up to the last {days_read}."
-        if not len(stored) and len(given) < FEWEST_DAYS:
+        if not len(stored) and len(given) < FEWEST_DAYS_OF_HISTORY:
             return [f"The usual volume of {self._symbol} is known from only {counted(len(given), 'day')}. {advice}"]
         days = np.concatenate([stored[-1:], given[given > stored.max(initial=0)]])[-days_read:]
         # Amid the given bars, a few days without any are a holiday or a suspension.

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MOST_NOTES_ON_ROWS = 10
 POLICY_PAGE = "policy.html"
-Outcome = TypeVar("Outcome")
+_WorkResult = TypeVar("_WorkResult")
 
 
 def report(project: folder.PathLike, out: folder.PathLike | None = None, baseline: str | None = None) -> Report:
@@ -263,9 +263,9 @@ class _FailedRuns:
     def __init__(self) -> None:
         self.notes: list[str] = []
 
-    def try_each(self, runs: Sequence[Run], work: Callable[[Run], Outcome]) -> list[Outcome]:
+    def try_each(self, runs: Sequence[Run], work: Callable[[Run], _WorkResult]) -> list[_WorkResult]:
         """What `work` gives for each run of the configs that do not fail. Raises InputError if all of them fail."""
-        outcomes: dict[Run, Outcome] = {}
+        outcomes: dict[Run, _WorkResult] = {}
         failures: dict[str, Exception] = {}
         for run in runs:
             if run.name not in failures:

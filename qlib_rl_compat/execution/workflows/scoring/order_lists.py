@@ -19,7 +19,7 @@ from qlib_rl_compat.execution.project.orders import UNSAMPLED, sampled
 from qlib_rl_compat.execution.project.qlib_data import WINDOW
 from qlib_rl_compat.execution.project.store.runs import SPLITS, Fold
 
-Source = Mapping[str, Any]
+SourceConfig = Mapping[str, Any]
 """A config's ``data.source``."""
 
 
@@ -33,7 +33,7 @@ class OrderList(Sequence[Order]):
         risk_aversion: For the orders that leave theirs empty.
     """
 
-    def __init__(self, table: pd.DataFrame, source: Source, bar_size: int, risk_aversion: float) -> None:
+    def __init__(self, table: pd.DataFrame, source: SourceConfig, bar_size: int, risk_aversion: float) -> None:
         if RISK_AVERSION in table:
             table = table.fillna({RISK_AVERSION: risk_aversion})
         self._table, self._quotes = table, quotes_in(source["feature_root_dir"])
@@ -77,7 +77,7 @@ class OrderList(Sequence[Order]):
         return {"first": first, "last": last, "days": int(self._dates.nunique()), "orders": len(self)}
 
 
-def read_split(source: Source, split: str, fold: Fold | None) -> pd.DataFrame:
+def read_split(source: SourceConfig, split: str, fold: Fold | None) -> pd.DataFrame:
     """The table of a split's orders: the project's own split, or that of a walk-forward window."""
     folder = Path(source["order_dir"])
     if fold is None:

@@ -7,7 +7,7 @@ import pytest
 from qlib.backtest.decision import Order
 from qlib.backtest.high_performance_ds import PandasOrderIndicator
 
-from tests.patches.plain_backtests import PROGRAMS, REFERENCE, universe
+from tests.patches.backtest.plain_backtests import PROGRAMS, REFERENCE, universe
 from tests.portfolio import Universe, figures, levels, rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
