@@ -22,6 +22,7 @@ CAPABILITIES = {
     "huber_loss": ("tianshou", "0.4.9"),
     "collector_reset_options": ("tianshou", "0.4.9"),
     "greedy_discrete_sac": ("tianshou", "0.4.9"),
+    "statistics_normalise": ("tianshou", "0.4.9"),
     "buffer_has_truncated": ("tianshou", "0.4.10"),
     "actor_takes_info": ("tianshou", "0.4.11"),
     "advantage_epsilon": ("tianshou", "0.4.11"),

@@ -23,18 +23,23 @@ def plain_layers_as_trunk():
     return scenarios.through_trainer(task.make_policy(trunk=trunk))
 
 
-def running_statistics():
+def running_statistics(normalises=False):
     found = {}
     shapes, counts = [(7,), (7, 2), (12_800,), (70_000, 1)], [0, 70_000]
     for dtype, shape, count in itertools.product(["float16", "float32", "float64", "uint8"], shapes, counts):
         statistics, data = RunningMeanStd(np.float64(0.1)), (np.random.rand(*shape) * 9).astype(dtype)
         statistics.count = count
-        results = [statistics.norm(data[:2])]
+        norm = statistics.norm if normalises else np.asarray
+        results = [norm(data[:2])]
         for part in (data, data[:3]):
             statistics.update(part)
-            results += [statistics.mean, statistics.var, statistics.norm(data[:2]), statistics.norm(data[0])]
+            results += [statistics.mean, statistics.var, norm(data[:2]), norm(data[0])]
         found[f"{dtype} {shape} {count}"] = [f"{each.dtype} {each.tobytes().hex()}" for each in results]
     return nn.Linear(1, 1), found
+
+
+def normalised_data():
+    return running_statistics(normalises=True)
 
 
 class NarrowRewards(scenarios.OldStyleEnv):
@@ -60,7 +65,7 @@ def float32_priorities():
     return collected_in(PrioritizedVectorReplayBuffer(80, 2, alpha=0.5, beta=0.4))
 
 
-OWN = (plain_layers_as_trunk, running_statistics, float32_rewards, float32_priorities)
+OWN = (plain_layers_as_trunk, running_statistics, normalised_data, float32_rewards, float32_priorities)
 PROGRAMS = {**overriding.SCENARIOS, **{program.__name__: program for program in OWN}}
 
 

@@ -20,7 +20,11 @@ from tests import task
 from tests.policies import same_bits
 
 pytestmark = pytest.mark.core
-NEEDS = {"dqn_huber": "huber_loss", "overridden_collecting": "collector_reset_options and gym_plain_generator"}
+NEEDS = {
+    "dqn_huber": "huber_loss",
+    "normalised_data": "statistics_normalise",
+    "overridden_collecting": "collector_reset_options and gym_plain_generator",
+}
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +55,11 @@ def test_the_critics_values_are_rescaled_in_float32():
 
 def test_running_statistics_have_numpy_1s_types():
     statistics, data = RunningMeanStd(), np.arange(4, dtype=np.float32)
-    assert statistics.norm(data).dtype == np.float32
     statistics.update(data)
     assert type(statistics.mean) is type(statistics.var) is np.float64
-    assert statistics.norm(data).dtype == np.float32
+    assert hasattr(statistics, "norm") == stack.has("statistics_normalise")
+    if stack.has("statistics_normalise"):
+        assert RunningMeanStd().norm(data).dtype == statistics.norm(data).dtype == np.float32
 
 
 def test_a_buffer_works_with_float32_numbers_in_float64():

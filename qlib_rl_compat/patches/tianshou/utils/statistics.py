@@ -12,6 +12,7 @@ from typing import Any, Callable, Union
 import numpy as np
 from tianshou.utils import RunningMeanStd
 
+from qlib_rl_compat import stack
 from qlib_rl_compat.patches._changes import wrap
 from qlib_rl_compat.policies.generation import means_04
 
@@ -93,7 +94,8 @@ class AsInNumpy1:
 
 def running_statistics() -> None:
     wrap(RunningMeanStd, "update", _update)
-    wrap(RunningMeanStd, "norm", _norm)
+    if stack.has("statistics_normalise"):
+        wrap(RunningMeanStd, "norm", _norm)
 
 
 def _is_promoted_as_in_04(data: object) -> bool:
