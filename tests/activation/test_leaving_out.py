@@ -87,7 +87,7 @@ def test_one_row_left_out(patch, small_market, expected, request):
         warnings.simplefilter("ignore")
         out = {each.name for each in NEEDED_HERE if each.name not in _changes.applied}
         assert patch.name in out
-        assert all(registry.outcome(each).state != "failed" for each in PATCHES)
+        assert [outcome for outcome in map(registry.outcome, PATCHES) if outcome.state == "failed"] == []
         assert not any(out.intersection(each.needs) for each in PATCHES if each.name in _changes.applied)
         assert not any(out.intersection(rows) for rows in _changes.changed().values())
         with contextlib.ExitStack() as cleanup:

@@ -64,7 +64,7 @@ def numba_cache() -> None:
     functions = {
         id(value): value
         for module in modules
-        for value in vars(module).values()
+        for value in list(vars(module).values())  # a warning from another thread may add a name meanwhile
         if isinstance(value, numba.core.dispatcher.Dispatcher)
     }
     with shadowing(numba.config, "CACHE_DIR", str(folder)):
