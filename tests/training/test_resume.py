@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from qlib.log import get_module_logger
 from qlib.rl.order_execution.policy import DQN, PPO
 from qlib.rl.reward import RewardCombination
 from qlib.rl.trainer import Checkpoint, EarlyStopping, MetricsWriter, Trainer
@@ -270,7 +271,7 @@ def log():
     """The trainer's messages. Qlib's loggers do not reach pytest's handler."""
     messages, handler = [], logging.Handler()
     handler.emit = lambda record: messages.append(record.getMessage())
-    logger = logging.getLogger("qlib.rl.trainer.trainer")
+    logger = get_module_logger("qlib.rl.trainer.trainer", logging.INFO)  # an earlier qlib.init may have raised it
     logger.addHandler(handler)
     yield messages
     logger.removeHandler(handler)
