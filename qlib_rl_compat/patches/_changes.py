@@ -88,8 +88,7 @@ def assign(owner: Owner, name: str, value: object) -> None:
 def wrap(owner: Owner, name: str, function: Function) -> None:
     """Have calls of ``owner.name`` go to `function`, which gets what was there as its first argument."""
     _check_parameters(owner, name, function, takes_original=True)
-    original = _original(owner, name)
-    _redirect(owner, name, function, functools.partial(function, original))
+    _redirect(owner, name, function, takes_original=True)
 
 
 def replace(owner: Owner, name: str, function: Function) -> None:
@@ -99,7 +98,7 @@ def replace(owner: Owner, name: str, function: Function) -> None:
     if isinstance(owner, type):
         _change(owner, name, function, lambda: _named_as_upstream(owner, name, _copy_of(function)))
     else:
-        _redirect(owner, name, function, function)
+        _redirect(owner, name, function)
 
 
 def decorate(owner: Owner, name: str, decorator: Callable[[Function], Function]) -> None:
@@ -116,14 +115,15 @@ def decorate(owner: Owner, name: str, decorator: Callable[[Function], Function])
     _change(owner, name, decorator, make)
 
 
-def _redirect(owner: Owner, name: str, given: Function, target: Function) -> None:
-    """Have calls of ``owner.name`` go to `target`. Whoever still holds the function after an undo gets the original."""
+def _redirect(owner: Owner, name: str, function: Function, takes_original: bool = False) -> None:
+    """Have calls of ``owner.name`` go to `function`. Whoever still holds it after an undo gets the original."""
     original = _original(owner, name)
+    target = functools.partial(function, original) if takes_original else function
 
     def wrapper(*args: object, **kwargs: object) -> object:
         return (target if change.rows else original)(*args, **kwargs)
 
-    change = _change(owner, name, given, lambda: _named_as_upstream(owner, name, wrapper))
+    change = _change(owner, name, function, lambda: _named_as_upstream(owner, name, wrapper))
 
 
 def _change(owner: Owner, name: str, given: object, make: Callable[[], object]) -> _Change:
