@@ -69,6 +69,14 @@ def explain_episode(error: Exception, initial_states: Sequence[object]) -> None:
         raise named from error
 
 
+def refuse_class(part: object) -> None:
+    """Raise TypeError for an interpreter or a reward that was passed as a class, as the simulator is."""
+    if isinstance(part, type):
+        raise TypeError(
+            f"{part.__name__} is a class, but an interpreter or a reward must be an instance. Pass {part.__name__}()."
+        )
+
+
 def refuse_overrides(owner: object, names: Iterable[str], fix: str) -> None:
     """Raise TypeError for a user's method that stock would call, and that the code which runs here does not.
 

@@ -247,6 +247,14 @@ def test_a_mistake_is_named(parts, words):
         play(**parts)
 
 
+@pytest.mark.parametrize(("simulator", "mode"), [(ManyLamps, "batched"), (Lamps, "dummy"), (Lamps, "subproc")])
+@pytest.mark.parametrize(("name", "cls"), [("observer", Observer), ("chooser", Chooser), ("reward", Pay)])
+def test_a_part_that_is_passed_as_a_class_is_named_and_left_unchanged(simulator, mode, name, cls):
+    with pytest.raises(TypeError, match=rf"is a class.* Pass {cls.__name__}\(\)"):
+        play(simulator, mode, **{name: cls})
+    assert "env" not in vars(cls)
+
+
 class Forgetful(ManyLamps):
     def reset(self, rows, initial_states):
         correct = self.correct.copy()

@@ -59,6 +59,11 @@ def test_initial_states_must_be_a_collection(states):
         make_env(Lamps, Observer(), Chooser(), states, Pay())
 
 
+def test_a_reward_must_be_an_instance():
+    with pytest.raises(TypeError, match=r"Pass Pay\(\)"):
+        make_env(Lamps, Observer(), Chooser(), games(2), Pay)
+
+
 def test_used_components_and_logged_arrays_of_any_length():
     class Chatty(Lamps):
         def step(self, action):

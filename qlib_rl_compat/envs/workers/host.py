@@ -8,7 +8,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Callable, Dict, NamedTuple, Optional, Tuple, TypeVar
 
 from qlib_rl_compat.envs import protocols, random_state, spaces
-from qlib_rl_compat.envs.errors import describe, explain_episode, stray_stop_iteration
+from qlib_rl_compat.envs.errors import describe, explain_episode, refuse_class, stray_stop_iteration
 from qlib_rl_compat.envs.protocols import Step, with_truncated
 from qlib_rl_compat.provenance import is_library_code
 
@@ -28,6 +28,7 @@ class NeedsReset(NamedTuple):
 
 def detached_copy(component: _Part) -> _Part:
     """A copy of an interpreter or a reward, without the environment that last used it."""
+    refuse_class(component)
     env = getattr(component, "env", None)
     return copy.deepcopy(component, {id(env): None} if type(env) in weakref.ProxyTypes else {})
 

@@ -13,6 +13,7 @@ from qlib.rl.utils import EnvWrapper, LogCollector
 from qlib_rl_compat.attributes import shadowing
 from qlib_rl_compat.envs import finite
 from qlib_rl_compat.envs.array_simulator import NEEDS_BATCHED, makes_array_simulator
+from qlib_rl_compat.envs.errors import refuse_class
 from qlib_rl_compat.envs.workers import lifecycle
 from qlib_rl_compat.envs.workers.lifecycle import EnvWrapperFactory, WorkerPool, inherits_memory
 from qlib_rl_compat.envs.workers.worker_group import group_of
@@ -235,6 +236,7 @@ def _with_workers(
     state, action, reward = vessel.state_interpreter, vessel.action_interpreter, vessel.reward
     with contextlib.ExitStack() as hidden:
         for part in (state, action, reward):
+            refuse_class(part)
             if type(getattr(part, "env", None)) in weakref.ProxyTypes:  # of an earlier EnvWrapper: it cannot be copied
                 hidden.enter_context(shadowing(part, "env", None))
         if inherits_memory(mode):
