@@ -128,8 +128,16 @@ def parts_for(market, kind=SingleAssetOrderExecutionSimple):
 
 def run(market, orders=None, **changes):
     options = {"logger": CsvWriter(Path("out")), "finite_env_type": "batched", "concurrency": 2}
-    backtest(initial_states=orders or [order_for(market)], **options, **{**parts_for(market), **changes})
+    backtest(initial_states=orders or [order_for(market)], **{**options, **parts_for(market), **changes})
     return pd.read_csv("out/result.csv")
+
+
+@pytest.mark.parametrize("mode", ["batched", "dummy"])
+@pytest.mark.parametrize("name", ["state_interpreter", "action_interpreter", "reward"])
+def test_a_part_that_is_passed_as_a_class_is_named(market, mode, name):
+    cls = type(parts_for(market)[name])
+    with pytest.raises(TypeError, match=f"{cls.__name__} is a class"):
+        run(market, finite_env_type=mode, **{name: cls})
 
 
 @pytest.mark.parametrize(("envs", "episodes"), [(5, 2), (3, 7)])
