@@ -1,15 +1,21 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and the names that Windows gives no file."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 import uuid
 from pathlib import Path
 from typing import Iterator
 
 _WAITS = (0.01, 0.05, 0.2, 0.5)
+
+
+def is_windows_device(name: str) -> bool:
+    """Whether Windows takes this file name for a device, as it does ``AUX`` and ``nul.txt``."""
+    return re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)", name) is not None
 
 
 def _rename(draft: Path, path: Path) -> None:

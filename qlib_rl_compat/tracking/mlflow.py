@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
 import time
 import warnings
 from typing import TYPE_CHECKING, Any, Collection
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Collection
 from qlib.rl.utils.log import LogLevel
 
 from qlib_rl_compat.extras import import_extra
+from qlib_rl_compat.files import is_windows_device
 from qlib_rl_compat.tracking import allow_if_folder
 from qlib_rl_compat.tracking.writers import MetricWriter
 
@@ -28,9 +30,12 @@ def _legal_key(name: str) -> str:
     parts = [re.sub(r"[^\w\-. ]|^\.", "_", part) or "_" for part in name.split("/")]
     if os.name == "nt":  # Windows drops a file name's last period or space, so MLflow refuses them there
         parts = [re.sub(r"[. ]$", "_", part) for part in parts]
+        parts = [f"_{part}" if is_windows_device(part) else part for part in parts]
     key = "/".join(parts)
-    if key == name and len(key.encode()) <= _KEY_LENGTH:
-        return key
+    return key if key == name and len(key.encode()) <= _KEY_LENGTH else _with_hash(key, name)
+
+
+def _with_hash(key: str, name: str) -> str:
     shortened = key.encode()[: _KEY_LENGTH - 7].decode(errors="ignore")
     return f"{shortened}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
@@ -44,6 +49,15 @@ def _unnested(key: str, known: Collection[str]) -> str:
     for part in rest:
         path += f".{part}" if path in known else f"/{part}"
     return f"{path}_" if any(other.startswith(f"{path}/") for other in known) else path
+
+
+def _key_for(name: str, known: Collection[str]) -> str:
+    """A key for the name that shares no file with another of the `known` keys."""
+    key = _unnested(_legal_key(name), known)
+    ignores_case = sys.platform in ("win32", "darwin")
+    if ignores_case and key not in known and key.lower() in map(str.lower, known):
+        return _with_hash(key, name)
+    return key
 
 
 def _active_recorder() -> Any:
@@ -117,9 +131,9 @@ class MlflowRun(MetricWriter):
         known, self._metric_keys = dict(logged.params), set(logged.metrics)
         params = []
         for name, value in self.hparams.items():
-            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], _unnested(_legal_key(name), known)
+            text, key = str(value)[:MAX_PARAM_VAL_LENGTH], _key_for(name, known)
             if known.get(key, text) != text:  # MLflow never lets a parameter change
-                key = _unnested(_legal_key(f"{name} from iteration {resumed_after + 1}"), known)
+                key = _key_for(f"{name} from iteration {resumed_after + 1}", known)
             if key not in known:
                 known[key] = text
                 params.append(Param(key, text))
@@ -145,7 +159,7 @@ class MlflowRun(MetricWriter):
         now = int(time.time() * 1000)
         metrics = []
         for tag in sorted(scalars):
-            key = _unnested(_legal_key(tag), self._metric_keys)
+            key = _key_for(tag, self._metric_keys)
             self._metric_keys.add(key)
             metrics.append(Metric(key, scalars[tag], now, self.iteration))
         self._log("metrics", metrics)

@@ -97,6 +97,8 @@ def test_mlflow_gets_the_same_within_its_limits(store):
         "../up": 3,
         "std. /dev.": 5,
         "data/kind": 4,
+        "aux": 6,
+        "weights/nul.first": 7,
         "k" * 300: "v" * 9000,
         **{f"many{n}": n for n in range(150)},
     }
@@ -109,6 +111,23 @@ def test_mlflow_gets_the_same_within_its_limits(store):
     params = run.data.params
     assert (params["policy/lr"], params["lr"], params["lr from iteration 3"]) == ("0.5", "0.1", "0.2")
     assert len(params) == 8 + len(awkward) + 2
+
+
+def test_mlflow_keeps_apart_names_that_differ_only_in_case(store):
+    from mlflow.tracking import MlflowClient
+
+    class Both(task.Pay):
+        def reward(self, scene):
+            self.log("pa", 1.0)
+            self.log("PA", 2.0)
+            return 0.0
+
+    writer = MlflowWriter("cases", tracking_uri=store)
+    task.fit(task.make_vessel(reward=Both()), iterations=2, loggers=writer)
+    client = MlflowClient(store)
+    keys = [key for key in client.get_run(writer.run_id).data.metrics if key.lower().startswith("train/pa")]
+    histories = [[each.value for each in client.get_metric_history(writer.run_id, key)] for key in keys]
+    assert sorted(histories) == [[1, 1], [2, 2]]
 
 
 def test_mlflow_hears_of_a_failure(store):

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Collection, Iterable
 
 from qlib_rl_compat.execution.market.errors import InputError
+from qlib_rl_compat.files import is_windows_device
 
 LONGEST_SYMBOL = 50
-WINDOWS_DEVICE = re.compile(r"(CON|PRN|AUX|NUL|COM\d|LPT\d)(\.|$)")
 
 COMPRESSIONS = "gz|gzip|bz2|xz|snappy|zstd?|lz4|brotli"
 MONTH = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
@@ -38,7 +38,7 @@ def normalize(text: str) -> str:
 def as_file_name(symbol: str) -> str:
     """A name that is one plain file name on every system, and no formula in a spreadsheet."""
     name = re.sub(r"[^\w.^=&+-]|^[.=+-]|\.$", "_", symbol)
-    return "_" + name if WINDOWS_DEVICE.match(name) else name
+    return "_" + name if is_windows_device(name) else name
 
 
 def is_unusable(symbol: str) -> bool:

@@ -13,11 +13,12 @@ from qlib_rl_compat.execution.project.config import settings
 from qlib_rl_compat.execution.project.config.settings import Config
 from qlib_rl_compat.execution.project.store import folder, migration, runs
 from qlib_rl_compat.execution.project.store.runs import Run, find_runs
+from qlib_rl_compat.files import is_windows_device
 
 DEFAULT_CONFIG = "opds"
 LONGEST_TRIAL_NAME = 60
-# What can name a folder on every system. Windows reserves con and its kin, and drops a closing dot.
-_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))\w[\w.=+-]*(?<!\.)", re.IGNORECASE)
+# What can name a folder on every system. Windows drops a closing dot.
+_NAME = re.compile(r"\w[\w.=+-]*(?<!\.)")
 
 
 class RunConfig(NamedTuple):
@@ -108,7 +109,8 @@ def _name_for(start: str, run_config: RunConfig, changes: Mapping[str, object], 
 
 
 def _is_usable(name: str) -> bool:
-    return len(name) <= LONGEST_TRIAL_NAME and bool(_NAME.fullmatch(name)) and runs.split_run_name(name)[1] is None
+    names_a_folder = len(name) <= LONGEST_TRIAL_NAME and bool(_NAME.fullmatch(name)) and not is_windows_device(name)
+    return names_a_folder and runs.split_run_name(name)[1] is None
 
 
 def _check_name(name: object, project: Path, trials: Collection[str]) -> None:
