@@ -19,6 +19,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import io
+import os
 import re
 import shlex
 import sys
@@ -78,7 +79,8 @@ def blocks(page: Path) -> list[Snippet]:
 
 def matches(shown: str, printed: str) -> bool:
     parts = [r"\s+".join(map(re.escape, part.split())) for part in shown.split("...")]
-    return re.fullmatch(".*".join(parts), printed.strip(), re.DOTALL) is not None
+    pattern = ".*".join(parts).replace("/", f"[/{re.escape(os.sep)}]")  # Windows prints its paths with backslashes
+    return re.fullmatch(pattern, printed.strip(), re.DOTALL) is not None
 
 
 def run(page: Path, names: dict | None = None) -> dict:

@@ -140,10 +140,10 @@ def test_a_backtest_reads_a_users_own_storage(one_order, monkeypatch):
 
 
 def test_a_backtest_finds_a_stock_whose_folder_qlib_renames(tmp_path):
-    market = Market(tmp_path, day_count=1)
+    market = Market(tmp_path, stock_count=1, day_count=1).write()
     market.stocks = ["PRN"]  # a name that Windows reserves
-    market.write()
-    (tmp_path / "bin/features/prn").rename(tmp_path / "bin/features/_qlib_prn")
+    market.save_orders(market.orders())
+    (tmp_path / "bin/features/s000").rename(tmp_path / "bin/features/_qlib_prn")
     assert filled(market.backtest_config("out"))
 
 
