@@ -12,7 +12,9 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-REQUIREMENTS = ("torch==2.13.0", "pyqlib==0.9.7", "tianshou==2.1.0")
+COMMON = ("torch==2.13.0", "pyqlib==0.9.7")
+NEWEST = (*COMMON, "tianshou==2.1.0")
+REFERENCE = (*COMMON, "tianshou==0.4.10", "numpy<1.24", "pandas==1.5.3")
 TOOLS = {
     "wine": "apt-get install wine wine64",
     "x86_64-w64-mingw32-ld": "apt-get install binutils-mingw-w64-x86-64",
@@ -31,7 +33,7 @@ def as_windows(path):
 
 
 class Stack:
-    def __init__(self, home):
+    def __init__(self, home, **variables):
         self.home, self.python = home, home / "python"
         self.variables = {
             **{name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "VIRTUAL_ENV"))},
@@ -42,9 +44,10 @@ class Stack:
             # triples the time of each os.stat.
             "WINEDLLOVERRIDES": f"{MICROSOFT_RUNTIME}=native,builtin;mscoree,mshtml,mountmgr.sys=",
             "KMP_AFFINITY": "disabled",  # Wine has no processor map for torch's OpenMP
+            **variables,
         }
 
-    def build(self):
+    def build(self, requirements):
         if not (self.python / "python.exe").exists():
             call(
                 "micromamba",
@@ -58,7 +61,7 @@ class Stack:
                 "python=3.11",
             )
         target = ("--python-platform=x86_64-pc-windows-msvc", "--python-version=3.11")
-        packages = ("--reinstall-package=qlib-rl-compat", f"{ROOT}[test]", *REQUIREMENTS)
+        packages = ("--reinstall-package=qlib-rl-compat", f"{ROOT}[test]", *requirements)
         call("uv", "pip", "install", "-q", *target, "--target", self.python / "Lib/site-packages", *packages)
         library = self.home / "wine/drive_c/windows/system32/bcryptprimitives.dll"
         if not library.parent.exists():
@@ -93,8 +96,13 @@ def main():
     for tool, source in TOOLS.items():
         if not shutil.which(tool):
             sys.exit(f"{tool} is not on the PATH: {source}")
-    stack = Stack(options.home.resolve())
-    stack.build()
+    home = options.home.resolve()
+    # The last bits depend on the build of torch, so the weights are compared with those of stock Qlib on Windows.
+    stock, stock_results = Stack(home / "stock", QLIB_RL_COMPAT="off"), as_windows(home / "stock_results.json")
+    stock.build(REFERENCE)
+    stock.run("tests.policies.same_bits", stock_results, folder=ROOT)
+    stack = Stack(home, STOCK_RESULTS=stock_results)
+    stack.build(NEWEST)
     stack.run("pytest", "-q", "-p", "no:cacheprovider", "-m", "not ray and not sb3", *for_pytest, folder=ROOT)
     if not for_pytest:
         with tempfile.TemporaryDirectory() as folder:
