@@ -36,7 +36,7 @@ def our_traces():
     """Every attribute of Qlib's and tianshou's modules and classes that comes from this package."""
     modules = {
         name: module
-        for name, module in sys.modules.items()
+        for name, module in sys.modules.copy().items()
         if name.startswith(("qlib.", "tianshou")) and getattr(vars(module).get("__spec__"), "origin", None)
     }
     classes = [value for module in modules.values() for value in vars(module).values() if isinstance(value, type)]

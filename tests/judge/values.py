@@ -27,7 +27,7 @@ def _class_name(cls):
     if cls.__name__ in ("Int64Index", "Float64Index"):
         return "Index"
     if cls.__module__.startswith("qlib"):
-        modules = [module for name, module in list(sys.modules.items()) if name.startswith("qlib.")]
+        modules = [module for name, module in sys.modules.copy().items() if name.startswith("qlib.")]
         if not any(vars(module).get(cls.__name__) is cls for module in modules):
             return f"{cls.__name__} (not Qlib's)"
     return cls.__name__

@@ -63,6 +63,21 @@ def test_numba_compiles_once_and_survives_a_damaged_or_unwritable_cache():
     assert not list(Path().glob("__pycache__/*.nb?"))
 
 
+def test_numba_is_cached_while_a_finalizer_imports_a_module():
+    """Before Python 3.12 any allocation may collect garbage, and a finalizer's warning imports tracemalloc."""
+    code = """
+        import gc, sys, numba, platformdirs
+        from qlib_rl_compat.patches._changes import applied, applying
+        from qlib_rl_compat.patches.tianshou import numba_cache
+        gc.callbacks.append(lambda phase, info: sys.modules.setdefault(f"late{len(sys.modules)}", gc))
+        sys.modules.update({f"early{number}": gc for number in range(10_000)})
+        with applying("numba_cache"):
+            numba_cache()
+        print("numba_cache" in applied)
+    """
+    assert processes.run(code, NUMBA_CACHE_DIR=os.path.abspath("cache")).stdout.split() == ["True"]
+
+
 def test_writers_take_a_mean_without_np_mean():
     with mock.patch.object(np, "mean", side_effect=AssertionError):
         assert LogWriter.aggregation([1.0, 2.0]) == 1.5

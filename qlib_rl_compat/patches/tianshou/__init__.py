@@ -60,11 +60,12 @@ def numba_cache() -> None:
     except OSError as error:
         # numba would fall back on writing into tianshou's installation.
         raise ShapeError(f"cannot write to {folder} ({error.strerror}); set NUMBA_CACHE_DIR") from error
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("tianshou.")]
+    # Copies, because a finalizer or another thread may import a module or add a name at any moment.
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("tianshou.")]
     functions = {
         id(value): value
         for module in modules
-        for value in list(vars(module).values())  # a warning from another thread may add a name meanwhile
+        for value in vars(module).copy().values()
         if isinstance(value, numba.core.dispatcher.Dispatcher)
     }
     with shadowing(numba.config, "CACHE_DIR", str(folder)):
